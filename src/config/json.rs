@@ -1,0 +1,109 @@
+//! Reads JSON as people write it, and says which key is wrong.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+pub(super) struct Problem(pub(super) String);
+
+pub(super) struct Field<'a> {
+    name: String,
+    value: &'a RawValue,
+}
+
+/// An object's fields, as a list, since a map would lose a repeated key without a word.
+struct Object<'a>(Vec<Field<'a>>);
+
+pub(super) fn for_each_field(
+    text: &str,
+    read: impl FnMut(&Field<'_>) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    // Blanked in place, so that lines and columns in errors stay true.
+    let mut text = text.trim_start_matches('\u{feff}').to_owned();
+    json_strip_comments::strip(&mut text).map_err(|_| Problem("a comment is malformed".into()))?;
+    let Object(fields) = serde_json::from_str(&text).map_err(|error| Problem(error.to_string()))?;
+    fields.iter().try_for_each(read)
+}
+
+impl<'a> Field<'a> {
+    /// The name in lower case.
+    pub(super) fn key(&self) -> String {
+        self.name.to_ascii_lowercase()
+    }
+
+    pub(super) fn text(&self) -> Result<Option<String>, Problem> {
+        let text: Option<String> = self.parse("text in quotes")?;
+        Ok(text.filter(|text| !text.is_empty()))
+    }
+
+    pub(super) fn number<T>(&self, expected: &str) -> Result<Option<T>, Problem>
+    where
+        T: FromStr + Default + PartialEq,
+    {
+        Ok(self.scalar(expected)?.filter(|number| *number != T::default()))
+    }
+
+    pub(super) fn boolean(&self) -> Result<Option<bool>, Problem> {
+        self.scalar("true or false")
+    }
+
+    pub(super) fn objects(&self) -> Result<Vec<Vec<Field<'a>>>, Problem> {
+        let items: Option<Vec<&RawValue>> = self.parse("a list of objects")?;
+        let object = |item: &'a RawValue| match serde_json::from_str(item.get()) {
+            Ok(Object(fields)) => Ok(fields),
+            Err(error) => {
+                Err(self.problem(format_args!("has an item that is wrong: {error} of the item")))
+            }
+        };
+        items.into_iter().flatten().map(object).collect()
+    }
+
+    pub(super) fn unknown(&self, known: &str) -> Problem {
+        self.problem(format_args!("is not a known key; the keys here are {known}"))
+    }
+
+    pub(super) fn problem(&self, what: impl fmt::Display) -> Problem {
+        Problem(format!("{:?} {what}", self.name))
+    }
+
+    /// A value that may be in quotes.
+    fn scalar<T: FromStr>(&self, expected: &str) -> Result<Option<T>, Problem> {
+        let text = self.text().unwrap_or_else(|_| Some(self.value.get().to_owned()));
+        let parse = |text: String| text.trim().to_ascii_lowercase().parse();
+        text.map(parse).transpose().map_err(|_| self.wrong(expected))
+    }
+
+    fn parse<T: Deserialize<'a>>(&self, expected: &str) -> Result<T, Problem> {
+        serde_json::from_str(self.value.get()).map_err(|_| self.wrong(expected))
+    }
+
+    fn wrong(&self, expected: &str) -> Problem {
+        self.problem(format_args!("must be {expected}, not {}", self.value.get()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Object(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Object<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of settings, in { }")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some((name, value)) = map.next_entry::<String, _>()? {
+            if self.0.iter().any(|field| field.name.eq_ignore_ascii_case(&name)) {
+                return Err(serde::de::Error::custom(format_args!("{name:?} is given twice")));
+            }
+            self.0.push(Field { name, value });
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,241 @@
+//! The one way to get a result back from a task or from a closure on a pool.
+
+use std::any::Any;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::{error, fmt, io};
+
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicBool, Ordering};
+use crate::unwind::{self, Payload};
+use crate::wait;
+
+/// The result of a task or a pooled closure: await it, or [`join`](Self::join) it from a thread.
+///
+/// Dropping the handle detaches the work, which carries on.
+pub struct JoinHandle<T> {
+    slot: Arc<Slot<T>>,
+    /// Wakes the task, so that it sees an abort. A closure has none.
+    task: Option<Waker>,
+}
+
+/// The working side of a [`JoinHandle`]. Dropping it reports the work as cancelled.
+pub(crate) struct Promise<T>(Option<Arc<Slot<T>>>);
+
+struct Slot<T> {
+    /// Relaxed: the wake that follows the store publishes it.
+    aborted: AtomicBool,
+    state: Mutex<State<T>>,
+}
+
+enum State<T> {
+    Waiting(Option<Waker>),
+    Finished(Result<T, JoinError>),
+    Taken,
+}
+
+pub(crate) fn promise<T>() -> (Promise<T>, JoinHandle<T>) {
+    let slot =
+        Arc::new(Slot { aborted: AtomicBool::new(false), state: Mutex::new(State::Waiting(None)) });
+    (Promise(Some(slot.clone())), JoinHandle { slot, task: None })
+}
+
+impl<T> JoinHandle<T> {
+    pub(crate) fn of_task(self, task: Waker) -> Self {
+        Self { slot: self.slot, task: Some(task) }
+    }
+
+    /// Blocks this thread until the result is there. In a task, await the handle instead.
+    pub fn join(self) -> Result<T, JoinError> {
+        wait::block(self)
+    }
+
+    /// Cancels a task at its next `.await`, or a closure if it has not started.
+    ///
+    /// The handle gives its result once the work has been dropped.
+    pub fn abort(&self) {
+        self.slot.aborted.store(true, Ordering::Relaxed);
+        if let Some(task) = &self.task {
+            task.wake_by_ref();
+        }
+    }
+
+    /// Whether the work has returned, panicked or been cancelled.
+    pub fn is_finished(&self) -> bool {
+        !matches!(*self.slot.state.lock(), State::Waiting(_))
+    }
+}
+
+impl<T> Future for JoinHandle<T> {
+    type Output = Result<T, JoinError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut state = self.slot.state.lock();
+        let next = match &*state {
+            State::Waiting(Some(waker)) if waker.will_wake(cx.waker()) => return Poll::Pending,
+            State::Waiting(_) => State::Waiting(Some(cx.waker().clone())),
+            _ => State::Taken,
+        };
+        let previous = std::mem::replace(&mut *state, next);
+        drop(state);
+        match previous {
+            State::Waiting(_) => Poll::Pending,
+            State::Finished(result) => Poll::Ready(result),
+            State::Taken => panic!("a JoinHandle was polled after it gave its result"),
+        }
+    }
+}
+
+impl<T> fmt::Debug for JoinHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinHandle").field("finished", &self.is_finished()).finish()
+    }
+}
+
+impl<T> Promise<T> {
+    /// For work whose result nobody will ask for.
+    pub(crate) fn detached() -> Self {
+        Self(None)
+    }
+
+    fn is_aborted(&self) -> bool {
+        self.0.as_ref().is_some_and(|slot| slot.aborted.load(Ordering::Relaxed))
+    }
+
+    /// Runs a closure for its result, unless it was aborted first.
+    pub(crate) fn run(mut self, work: impl FnOnce() -> T) {
+        let result = unwind::catch(|| {
+            let work = work;
+            if self.is_aborted() { Err(JoinError::cancelled()) } else { Ok(work()) }
+        });
+        self.finish(result.unwrap_or_else(|payload| Err(JoinError::panicked(payload))));
+    }
+
+    fn finish(&mut self, result: Result<T, JoinError>) {
+        let slot = self.0.take();
+        // The waiter's waker is user code, and so is the destructor of a result that nobody wants.
+        unwind::contain(move || {
+            let Some(slot) = slot else { return drop(result) };
+            let previous = std::mem::replace(&mut *slot.state.lock(), State::Finished(result));
+            if let State::Waiting(Some(waiter)) = previous {
+                waiter.wake();
+            }
+        });
+    }
+}
+
+impl<T> Drop for Promise<T> {
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            self.finish(Err(JoinError::cancelled()));
+        }
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// A future that never panics, in its poll or its destructor, and tells a promise how it ended.
+    pub(crate) struct Joinable<F: Future> {
+        #[pin]
+        future: Option<F>,
+        promise: Promise<F::Output>,
+    }
+
+    impl<F: Future> PinnedDrop for Joinable<F> {
+        fn drop(this: Pin<&mut Self>) {
+            if this.future.is_some() {
+                this.cancel();
+            }
+        }
+    }
+}
+
+impl<F: Future> Joinable<F> {
+    pub(crate) fn new(future: F, promise: Promise<F::Output>) -> Self {
+        Self { future: Some(future), promise }
+    }
+
+    pub(crate) fn cancel(self: Pin<&mut Self>) {
+        self.finish(Err(JoinError::cancelled()));
+    }
+
+    /// Drops the future before the result shows, so that a joiner finds its resources released.
+    fn finish(self: Pin<&mut Self>, mut result: Result<F::Output, JoinError>) {
+        let mut this = self.project();
+        if let Err(payload) = unwind::catch(|| this.future.set(None)) {
+            let replaced = std::mem::replace(&mut result, Err(JoinError::panicked(payload)));
+            unwind::contain(|| drop(replaced));
+        }
+        this.promise.finish(result);
+    }
+}
+
+impl<F: Future> Future for Joinable<F> {
+    type Output = ();
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let this = self.as_mut().project();
+        let result = match this.future.as_pin_mut() {
+            Some(future) if !this.promise.is_aborted() => match unwind::catch(|| future.poll(cx)) {
+                Ok(poll) => Ok(ready!(poll)),
+                Err(payload) => Err(JoinError::panicked(payload)),
+            },
+            _ => Err(JoinError::cancelled()),
+        };
+        self.finish(result);
+        Poll::Ready(())
+    }
+}
+
+/// Why a task or closure gave no result: it panicked, or was cancelled.
+// The mutex makes the error `Sync`.
+pub struct JoinError(Option<Box<Mutex<Payload>>>);
+
+impl JoinError {
+    fn cancelled() -> Self {
+        Self(None)
+    }
+
+    fn panicked(payload: Payload) -> Self {
+        Self(Some(Box::new(Mutex::new(payload))))
+    }
+
+    /// The work was aborted, or its runtime shut down.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// The work panicked, while running or in a destructor.
+    pub fn is_panic(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// The panic's payload, for [`std::panic::resume_unwind`]; or this error, if it is no panic.
+    pub fn try_into_panic(self) -> Result<Box<dyn Any + Send>, Self> {
+        self.0.map(|payload| payload.into_inner()).ok_or_else(Self::cancelled)
+    }
+}
+
+impl fmt::Display for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            None => f.write_str("the task was cancelled"),
+            Some(payload) => write!(f, "the task panicked: {:?}", unwind::message(&payload.lock())),
+        }
+    }
+}
+
+impl fmt::Debug for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "JoinError({self})")
+    }
+}
+
+impl error::Error for JoinError {}
+
+impl From<JoinError> for io::Error {
+    fn from(error: JoinError) -> Self {
+        io::Error::other(error)
+    }
+}

@@ -1,0 +1,44 @@
+//! An async network runtime in which a blocked thread is not an outage.
+//!
+//! A fixed set of workers polls sockets and runs tasks. When a task blocks, in a database driver or
+//! a log write, its worker spills over to a temporary thread and the other tasks carry on. A
+//! [report](runtime::Stall) names the culprit.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! let runtime = overspill::Runtime::builder().workers(1).build()?;
+//! let (sender, receiver) = std::sync::mpsc::channel();
+//! // This blocks the only worker until the next task has run.
+//! let blocked = runtime.spawn(async move { receiver.recv() });
+//! runtime.spawn(async move {
+//!     overspill::time::sleep(Duration::from_millis(1)).await;
+//!     sender.send(7)
+//! });
+//! assert_eq!(blocked.join()?, Ok(7));
+//! # std::io::Result::Ok(())
+//! ```
+//!
+//! There are two ways to serve connections: futures, with [`net`], [`task`] and [`time`]; and
+//! callbacks, with [`server`], which needs less memory and can give each connection a thread.
+
+#[cfg(feature = "config")]
+pub mod config;
+pub mod net;
+pub mod runtime;
+pub mod server;
+pub mod task;
+pub mod time;
+
+mod error;
+mod join;
+mod peer;
+mod pool;
+mod sync;
+mod sys;
+mod unwind;
+mod wait;
+
+pub use error::Refused;
+pub use runtime::{Handle, Runtime, block_on};
+pub use task::{JoinError, JoinHandle, block_in_place, spawn, spawn_blocking};

@@ -1,0 +1,163 @@
+//! What every kind of server needs around its listener: a connection limit, patience when
+//! descriptors run out, and a way to drain.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use socket2::Socket;
+
+use super::socket;
+use crate::runtime::{Handle, Source};
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
+use crate::time;
+
+/// Trouble is logged at most this often, however many clients meet it.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+/// The pause after an `accept` error that has no known remedy.
+const ERROR_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Serving,
+    /// Connections should finish what they are doing, and close.
+    Draining,
+    /// Connections must close now.
+    Cut,
+}
+
+/// A server's count of its connections, with the `settings` that they share.
+#[derive(Debug)]
+pub(crate) struct Door<T> {
+    pub(crate) settings: T,
+    limit: usize,
+    open: AtomicUsize,
+    accepted: AtomicU64,
+    refused: AtomicU64,
+    /// Relaxed: whoever changes it wakes the connections afterwards.
+    stage: AtomicU8,
+    /// Woken by the last connection out.
+    drainer: Mutex<Option<Waker>>,
+}
+
+/// One connection's place among a door's.
+#[derive(Debug)]
+pub(crate) struct Permit<T>(Arc<Door<T>>);
+
+pub(crate) struct Acceptor<T> {
+    listener: Source<Socket>,
+    door: Arc<Door<T>>,
+    last_log: Option<Instant>,
+}
+
+impl<T> Door<T> {
+    pub(crate) fn new(limit: usize, settings: T) -> Arc<Self> {
+        let (open, accepted, refused, stage, drainer) = Default::default();
+        Arc::new(Self { settings, limit, open, accepted, refused, stage, drainer })
+    }
+
+    pub(crate) fn open(&self) -> usize {
+        self.open.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn accepted(&self) -> u64 {
+        self.accepted.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn refused(&self) -> u64 {
+        self.refused.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn stage(&self) -> Stage {
+        match self.stage.load(Ordering::Relaxed) {
+            0 => Stage::Serving,
+            1 => Stage::Draining,
+            _ => Stage::Cut,
+        }
+    }
+
+    pub(crate) fn set_stage(&self, stage: Stage) {
+        self.stage.store(stage as u8, Ordering::Relaxed);
+    }
+
+    /// Waits until no connection is open. One task at a time may wait.
+    pub(crate) async fn drained(&self) {
+        poll_fn(|cx| {
+            *self.drainer.lock() = Some(cx.waker().clone());
+            if self.open() == 0 { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+}
+
+impl<T> Deref for Permit<T> {
+    type Target = Door<T>;
+
+    #[inline]
+    fn deref(&self) -> &Door<T> {
+        &self.0
+    }
+}
+
+impl<T> Drop for Permit<T> {
+    fn drop(&mut self) {
+        // Release: whoever sees none open also sees all that the connections did.
+        if self.open.fetch_sub(1, Ordering::Release) == 1 {
+            let drainer = self.drainer.lock().take();
+            drainer.into_iter().for_each(Waker::wake);
+        }
+    }
+}
+
+impl<T> Acceptor<T> {
+    pub(crate) fn new(listener: Socket, door: Arc<Door<T>>, runtime: &Handle) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        Ok(Self { listener: Source::new(listener, runtime)?, door, last_log: None })
+    }
+
+    /// Gives each connection to `start`, for ever. One past the limit is closed at once.
+    pub(crate) async fn run(
+        mut self,
+        nonblocking: bool,
+        mut start: impl FnMut(Socket, SocketAddr, Permit<T>) -> io::Result<()>,
+    ) {
+        let (door, last_log) = (&self.door, &mut self.last_log);
+        loop {
+            let on_shortage = |error: &io::Error| complain(last_log, "clients must wait", error);
+            let (stream, peer) =
+                match socket::accept(&self.listener, nonblocking, on_shortage).await {
+                    Ok(accepted) => accepted,
+                    Err(error) => {
+                        complain(last_log, "cannot accept", &error);
+                        time::sleep(ERROR_PAUSE).await;
+                        continue;
+                    }
+                };
+            door.accepted.fetch_add(1, Ordering::Relaxed);
+            let started = if door.open() < door.limit {
+                door.open.fetch_add(1, Ordering::Relaxed);
+                let permit = Permit(door.clone());
+                socket::inet(peer).and_then(|peer| start(stream, peer, permit))
+            } else {
+                Err(io::Error::other("`max_connections` are open"))
+            };
+            if let Err(error) = started {
+                door.refused.fetch_add(1, Ordering::Relaxed);
+                complain(last_log, "refusing clients", &error);
+            }
+        }
+    }
+}
+
+fn complain(last_log: &mut Option<Instant>, what: &str, error: &io::Error) {
+    if last_log.is_none_or(|last| last.elapsed() >= LOG_INTERVAL) {
+        *last_log = Some(Instant::now());
+        tracing::warn!(target: "overspill::accept", "{what}: {error}");
+    }
+}

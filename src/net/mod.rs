@@ -1,0 +1,31 @@
+//! Async TCP, named as in std and tokio.
+//!
+//! Streams implement [`futures_io`]'s traits; `futures-lite` or `futures` supplies `read`,
+//! `write_all` and `copy` for them.
+//!
+//! ```
+//! use futures_lite::{AsyncReadExt, AsyncWriteExt};
+//! use overspill::net::{TcpListener, TcpStream};
+//!
+//! overspill::block_on(async {
+//!     let listener = TcpListener::bind("127.0.0.1:0").await?;
+//!     let mut client = TcpStream::connect(listener.local_addr()?).await?;
+//!     let (mut server, _peer) = listener.accept().await?;
+//!     client.write_all(b"ping").await?;
+//!     let mut ping = [0; 4];
+//!     server.read_exact(&mut ping).await
+//! })?;
+//! # std::io::Result::Ok(())
+//! ```
+
+pub(crate) mod acceptor;
+pub(crate) mod addr;
+pub(crate) mod socket;
+mod split;
+mod tcp_listener;
+mod tcp_stream;
+
+pub use addr::{ToSocketAddrs, lookup_host};
+pub use split::{OwnedReadHalf, OwnedWriteHalf, ReadHalf, WriteHalf};
+pub use tcp_listener::TcpListener;
+pub use tcp_stream::TcpStream;

@@ -1,0 +1,48 @@
+use std::io;
+use std::net::SocketAddr;
+
+use socket2::Socket;
+
+use super::socket::{self, impl_as_fd};
+use super::{TcpStream, ToSocketAddrs, lookup_host};
+use crate::runtime::{Handle, Source};
+
+/// A TCP socket that accepts connections.
+#[derive(Debug)]
+pub struct TcpListener {
+    source: Source<Socket>,
+}
+
+impl TcpListener {
+    /// Listens on the first of the addresses that can be bound, with `SO_REUSEADDR` and the
+    /// longest backlog that the system allows. Port 0 picks a free one.
+    pub async fn bind(addr: impl ToSocketAddrs) -> io::Result<Self> {
+        Ok(Self { source: socket::adopt(socket::listen(lookup_host(addr).await?)?)? })
+    }
+
+    /// Registers a listener with the current runtime, and makes it non-blocking.
+    pub fn from_std(listener: std::net::TcpListener) -> io::Result<Self> {
+        Ok(Self { source: socket::adopt(listener.into())? })
+    }
+
+    /// Takes the listener out of its runtime, and makes it blocking.
+    pub fn into_std(self) -> io::Result<std::net::TcpListener> {
+        Ok(socket::release(self.source)?.into())
+    }
+
+    /// Waits for a connection. Several tasks may wait at once, and cancelling loses nothing.
+    ///
+    /// While the process is out of descriptors it waits, and clients stay in the backlog.
+    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        let runtime = Handle::try_current()?;
+        let (stream, peer) = socket::accept(&self.source, true, |_| ()).await?;
+        Ok((TcpStream { source: Source::new(stream, &runtime)? }, socket::inet(peer)?))
+    }
+
+    /// The address that it listens on.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        socket::inet(self.source.get().local_addr()?)
+    }
+}
+
+impl_as_fd!(TcpListener);

@@ -1,0 +1,145 @@
+use std::io;
+use std::net::{Shutdown, SocketAddr};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+
+use super::addr::no_addresses;
+use super::socket::{self, impl_as_fd, impl_async_read, impl_async_write};
+use super::{
+    OwnedReadHalf, OwnedWriteHalf, ReadHalf, ToSocketAddrs, WriteHalf, lookup_host, split,
+};
+use crate::error::context;
+use crate::runtime::{Direction, Source};
+
+/// A TCP connection.
+///
+/// Options that have no method here can be set with `socket2::SockRef::from(&stream)`.
+#[derive(Debug)]
+pub struct TcpStream {
+    pub(super) source: Source<Socket>,
+}
+
+impl TcpStream {
+    /// Connects to each of the addresses in turn, until one answers.
+    ///
+    /// The system gives up on a silent address after about two minutes; wrap the call in a
+    /// [`timeout`](crate::time::timeout) to wait less.
+    pub async fn connect(addr: impl ToSocketAddrs) -> io::Result<Self> {
+        let mut failure = no_addresses();
+        for addr in lookup_host(addr).await? {
+            match Self::dial(addr).await {
+                Ok(stream) => return Ok(stream),
+                Err(error) => failure = context(format_args!("cannot connect to {addr}"), error),
+            }
+        }
+        Err(failure)
+    }
+
+    async fn dial(addr: SocketAddr) -> io::Result<Self> {
+        let socket = Socket::new(Domain::for_address(addr), Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        match socket.connect(&addr.into()) {
+            Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => {
+                return Err(error);
+            }
+            _ => {}
+        }
+        // Registered only now: a socket that has not begun to connect reports a hang-up.
+        let source = Source::new(socket, &crate::Handle::try_current()?)?;
+        let connected = |socket: &Socket| match (socket.take_error()?, socket.peer_addr()) {
+            (Some(error), _) => Err(error),
+            (None, Err(error)) if error.kind() == io::ErrorKind::NotConnected => {
+                Err(io::ErrorKind::WouldBlock.into())
+            }
+            (None, peer) => peer.map(drop),
+        };
+        source.call(Direction::Write, connected).await?;
+        Ok(Self { source })
+    }
+
+    /// Registers a stream with the current runtime, and makes it non-blocking.
+    pub fn from_std(stream: std::net::TcpStream) -> io::Result<Self> {
+        Ok(Self { source: socket::adopt(stream.into())? })
+    }
+
+    /// Takes the stream out of its runtime, and makes it blocking.
+    pub fn into_std(self) -> io::Result<std::net::TcpStream> {
+        Ok(socket::release(self.source)?.into())
+    }
+
+    /// Waits until there is input or its end, so that no buffer need be held while waiting.
+    pub async fn readable(&self) -> io::Result<()> {
+        self.peek(&mut [0]).await.map(drop)
+    }
+
+    /// Waits until a write is worth trying. [`try_write`](Self::try_write) may still find no room.
+    pub async fn writable(&self) -> io::Result<()> {
+        self.source.call(Direction::Write, |_| Ok(())).await
+    }
+
+    /// Waits for input, and copies it without consuming it.
+    pub async fn peek(&self, buf: &mut [u8]) -> io::Result<usize> {
+        self.source.call(Direction::Read, |stream| socket::recv(stream, buf, RecvFlags::PEEK)).await
+    }
+
+    /// Reads what has arrived, or fails with `WouldBlock`.
+    pub fn try_read(&self, buf: &mut [u8]) -> io::Result<usize> {
+        self.source
+            .try_transfer(Direction::Read, |stream| socket::recv(stream, buf, RecvFlags::empty()))
+    }
+
+    /// Writes what fits, or fails with `WouldBlock`.
+    pub fn try_write(&self, buf: &[u8]) -> io::Result<usize> {
+        self.source.try_transfer(Direction::Write, |stream| socket::send(stream, buf))
+    }
+
+    /// Halves for reading and writing at once, in one task.
+    pub fn split(&mut self) -> (ReadHalf<'_>, WriteHalf<'_>) {
+        split::borrowed(&mut self.source)
+    }
+
+    /// Halves for reading and writing in different tasks.
+    pub fn into_split(self) -> (OwnedReadHalf, OwnedWriteHalf) {
+        split::owned(self.source)
+    }
+
+    /// Shuts one or both directions down.
+    pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {
+        self.source.get().shutdown(how)
+    }
+
+    /// This end's address.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        socket::inet(self.source.get().local_addr()?)
+    }
+
+    /// The other end's address.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        socket::inet(self.source.get().peer_addr()?)
+    }
+
+    /// Whether `TCP_NODELAY` is set.
+    pub fn nodelay(&self) -> io::Result<bool> {
+        self.source.get().tcp_nodelay()
+    }
+
+    /// Sets `TCP_NODELAY`, which sends small writes at once. It is off by default, as in std.
+    pub fn set_nodelay(&self, on: bool) -> io::Result<()> {
+        self.source.get().set_tcp_nodelay(on)
+    }
+
+    /// Probes the peer after this much silence, in whole seconds; `None` turns that off.
+    pub fn set_keepalive(&self, idle: Option<Duration>) -> io::Result<()> {
+        match idle {
+            Some(idle) => self.source.get().set_tcp_keepalive(&TcpKeepalive::new().with_time(idle)),
+            None => self.source.get().set_keepalive(false),
+        }
+    }
+}
+
+impl_as_fd!(TcpStream);
+impl_async_read!(TcpStream);
+impl_async_write!(TcpStream);

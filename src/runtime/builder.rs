@@ -1,0 +1,174 @@
+//! A runtime's options, and its start.
+
+use std::num::NonZero;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{fmt, io, thread};
+
+use super::awake::Awake;
+use super::habit::Lanes;
+use super::registry::Registry;
+use super::report::{self, Reporter, Stall};
+use super::shared::Shared;
+use super::worker::Worker;
+use super::{Handle, Runtime, context, watchdog};
+use crate::error::{context, require};
+use crate::pool::{Crew, ThreadOptions};
+use crate::sync::atomic::{AtomicBool, AtomicUsize};
+
+/// Leaves each worker's shard of the registry a million task keys.
+const MOST_WORKERS: usize = 4096;
+
+/// Options for a [`Runtime`].
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    workers: usize,
+    spill_over: bool,
+    max_temporary_threads: usize,
+    max_blocking_threads: usize,
+    keep_alive: Duration,
+    threads: ThreadOptions,
+    on_stall: Option<report::Hook>,
+}
+
+impl Builder {
+    pub(super) fn new() -> Self {
+        Self {
+            workers: thread::available_parallelism().map_or(1, NonZero::get),
+            spill_over: true,
+            max_temporary_threads: 512,
+            max_blocking_threads: 512,
+            keep_alive: Duration::from_secs(2),
+            threads: ThreadOptions::default(),
+            on_stall: None,
+        }
+    }
+
+    /// The number of workers. The default is [`available_parallelism`](thread::available_parallelism).
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.workers = workers;
+        self
+    }
+
+    /// Whether to watch for stalls and move stalled workers to other threads. On by default.
+    ///
+    /// With it off there is no watchdog and no report. `block_in_place` still works.
+    pub fn spill_over(mut self, on: bool) -> Self {
+        self.spill_over = on;
+        self
+    }
+
+    /// The most threads that spill-over adds to the workers'. The default is 512.
+    ///
+    /// At the cap, a stalled worker waits until a thread is free.
+    pub fn max_temporary_threads(mut self, cap: usize) -> Self {
+        self.max_temporary_threads = cap;
+        self
+    }
+
+    /// The most `spawn_blocking` closures that run at once; others queue. The default is 512.
+    pub fn max_blocking_threads(mut self, cap: usize) -> Self {
+        self.max_blocking_threads = cap;
+        self
+    }
+
+    /// How long a thread without work waits for some before it exits. The default is 2 s.
+    pub fn keep_alive(mut self, idle: Duration) -> Self {
+        self.keep_alive = idle;
+        self
+    }
+
+    /// The stack size, in bytes, of every thread that runs user code. The default is std's.
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.threads.stack_size = Some(bytes);
+        self
+    }
+
+    /// Wraps the body of every thread that runs user code, to set up a thread-local context.
+    ///
+    /// ```
+    /// let runtime = overspill::Runtime::builder()
+    ///     .around_thread(|body| {
+    ///         let _span = tracing::info_span!("server").entered();
+    ///         body();
+    ///     })
+    ///     .build()?;
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn around_thread(
+        mut self,
+        hook: impl Fn(&mut dyn FnMut()) + Send + Sync + 'static,
+    ) -> Self {
+        self.threads.hook = Some(Arc::new(hook));
+        self
+    }
+
+    /// Calls `hook` with each stall report, on a thread of its own. Reports also go to `tracing`.
+    ///
+    /// The hook may block. Up to 1,024 reports wait for it; later ones are dropped and counted.
+    pub fn on_stall(mut self, hook: impl Fn(&Stall) + Send + Sync + 'static) -> Self {
+        self.on_stall = Some(Arc::new(hook));
+        self
+    }
+
+    /// Starts the runtime.
+    ///
+    /// # Errors
+    /// If an option is out of range, or the OS refuses a thread or a descriptor.
+    pub fn build(self) -> io::Result<Runtime> {
+        require((1..=MOST_WORKERS).contains(&self.workers), "workers", "from 1 to 4096")?;
+        require(self.max_temporary_threads > 0, "max_temporary_threads", "at least 1")?;
+        require(self.max_blocking_threads > 0, "max_blocking_threads", "at least 1")?;
+        self.start().map_err(|error| context("cannot start the runtime", error))
+    }
+
+    fn start(self) -> io::Result<Runtime> {
+        let crew =
+            |name, capacity| Crew::new(name, self.threads.clone(), capacity, self.keep_alive);
+        let workers = (0..self.workers).map(|index| Worker::new(index).map(Arc::new));
+        let shared = Arc::new(Shared {
+            workers: workers.collect::<io::Result<_>>()?,
+            tasks: Registry::new(self.workers),
+            awake: Awake::new(self.workers),
+            watchdog: OnceLock::new(),
+            lanes: Lanes::new(self.max_temporary_threads),
+            reporter: Reporter::new(crew("overspill-stall", 1), self.on_stall.clone()),
+            counters: Default::default(),
+            spares: crew("overspill-work", self.workers.saturating_add(self.max_temporary_threads)),
+            blocking: crew("overspill-block", self.max_blocking_threads),
+            dedicated: crew("overspill-conn", usize::MAX),
+            next_socket: AtomicUsize::new(0),
+            stopped: AtomicBool::new(false),
+            retrying: AtomicBool::new(false),
+        });
+        // From here on, dropping this stops whatever has started.
+        let mut runtime = Runtime { handle: Handle { shared: shared.clone() }, watchdog: None };
+
+        if self.spill_over {
+            let watched = shared.clone();
+            let thread = ThreadOptions::default()
+                .spawn("overspill-watch", move || watchdog::run(&watched))?;
+            shared.watchdog.get_or_init(|| thread.thread().clone());
+            runtime.watchdog = Some(thread);
+        }
+        let (seated, all_seated) = crossbeam_channel::bounded::<()>(0);
+        for worker in &shared.workers {
+            let (runtime, worker, seated) = (shared.clone(), worker.clone(), seated.clone());
+            let job = move || context::hold(runtime, worker, || drop(seated));
+            shared.spares.start(usize::MAX, || Box::new(job))?;
+        }
+        drop(seated);
+        let _ = all_seated.recv();
+        Ok(runtime)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut f = f.debug_struct("Builder");
+        f.field("workers", &self.workers)
+            .field("spill_over", &self.spill_over)
+            .finish_non_exhaustive()
+    }
+}

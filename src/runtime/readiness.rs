@@ -1,0 +1,223 @@
+//! Turns edge-triggered events into "worth trying" flags and wakers.
+//!
+//! An event sets a *fresh* bit in the worker's [`Table`]. A socket keeps its own *ready* bit per
+//! direction, which needs no lock, and only when that is clear does it lock the table, either to
+//! move the fresh bit over or to leave a waker. The move comes before the system call and the
+//! clearing after it, so an event in between stays in the table for the next look.
+//!
+//! Every bit here can only cause an extra system call. That makes an event for a reused key
+//! harmless, so keys need no generation.
+
+use std::io;
+use std::task::{Poll, Waker};
+
+use slab::Slab;
+
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicU32, Ordering};
+use crate::wait::Waiters;
+
+/// Events. The first two are `1 << Direction`.
+pub(super) const READABLE: u8 = 1;
+pub(super) const WRITABLE: u8 = 2;
+/// The peer closed, or sent an urgent byte: from now on a short read may leave something behind.
+pub(super) const IRREGULAR: u8 = 4;
+pub(super) const FAILED: u8 = 8;
+
+/// A [`Stamp`] is these two bits below a count of moves.
+const READY: u32 = 1;
+const DISTRUST_SHORT: u32 = 2;
+const ONE_MOVE: u32 = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Direction {
+    Read,
+    Write,
+}
+
+/// One worker's sockets.
+#[derive(Default)]
+pub(super) struct Table(Mutex<Slots>);
+
+#[derive(Default)]
+struct Slots {
+    slots: Slab<Slot>,
+    closed: bool,
+}
+
+#[derive(Default)]
+struct Slot {
+    fresh: u8,
+    /// For `poll_*` methods, whose `&mut` receiver allows one waiter per direction.
+    sole: [Option<Waker>; 2],
+    /// For futures on `&self`, of which there may be many.
+    shared: Option<Box<[Waiters; 2]>>,
+}
+
+/// A socket's side of its slot. Relaxed: the table's lock orders all that matters.
+pub(super) struct Readiness {
+    key: u32,
+    stamps: [AtomicU32; 2],
+}
+
+/// Readiness as it was before a system call. Clearing has no effect if an event was moved since.
+#[derive(Clone, Copy)]
+pub(crate) struct Stamp(u32);
+
+pub(super) fn shut_down() -> io::Error {
+    io::Error::other("the runtime that drives this socket has shut down")
+}
+
+impl Table {
+    /// A new socket counts as ready: trying is cheaper than waiting for its first event.
+    pub(super) fn insert(&self) -> Readiness {
+        let key = self.0.lock().slots.insert(Slot::default()) as u32;
+        Readiness { key, stamps: [AtomicU32::new(READY), AtomicU32::new(READY)] }
+    }
+
+    pub(super) fn remove(&self, readiness: &Readiness) {
+        let slot = self.0.lock().slots.remove(readiness.key());
+        drop(slot);
+    }
+
+    /// Records `(key, event bits)` pairs, and collects the wakers that wait for them.
+    #[inline]
+    pub(super) fn dispatch(&self, events: impl Iterator<Item = (usize, u8)>, due: &mut Vec<Waker>) {
+        let mut table = self.0.lock();
+        for (key, event) in events {
+            if let Some(slot) = table.slots.get_mut(key) {
+                slot.signal(event, due);
+            }
+        }
+    }
+
+    pub(super) fn close(&self, due: &mut Vec<Waker>) {
+        let mut table = self.0.lock();
+        table.closed = true;
+        table.slots.iter_mut().for_each(|(_, slot)| slot.signal(READABLE | WRITABLE, due));
+    }
+
+    /// `place` is a shared waiter's; it must [`leave`](Self::leave) if it was given one.
+    #[inline]
+    pub(super) fn poll_ready(
+        &self,
+        readiness: &Readiness,
+        direction: Direction,
+        waker: &Waker,
+        place: Option<&mut Option<usize>>,
+    ) -> Poll<io::Result<Stamp>> {
+        let stamp = readiness.stamp(direction);
+        let seen = stamp.load(Ordering::Relaxed);
+        if seen & READY != 0 {
+            return Poll::Ready(Ok(Stamp(seen)));
+        }
+        let mut table = self.0.lock();
+        if table.closed {
+            return Poll::Ready(Err(shut_down()));
+        }
+        let slot = &mut table.slots[readiness.key()];
+        // Read again: another waiter may have moved the bit.
+        let mut seen = stamp.load(Ordering::Relaxed);
+        if slot.take(1 << direction as u8) {
+            let distrust = if slot.fresh & IRREGULAR != 0 { DISTRUST_SHORT } else { 0 };
+            seen = seen.wrapping_add(ONE_MOVE) | READY | distrust;
+            stamp.store(seen, Ordering::Relaxed);
+        }
+        if seen & READY != 0 {
+            return Poll::Ready(Ok(Stamp(seen)));
+        }
+        let replaced = slot.wait(direction, waker, place);
+        drop((table, replaced));
+        Poll::Pending
+    }
+
+    /// Ready once for each event that reported an error. Waits as the sole writer.
+    pub(super) fn poll_failed(&self, readiness: &Readiness, waker: &Waker) -> Poll<()> {
+        let mut table = self.0.lock();
+        let slot = &mut table.slots[readiness.key()];
+        if slot.take(FAILED) {
+            return Poll::Ready(());
+        }
+        let replaced = slot.wait(Direction::Write, waker, None);
+        drop((table, replaced));
+        Poll::Pending
+    }
+
+    pub(super) fn leave(&self, readiness: &Readiness, direction: Direction, place: usize) {
+        let mut table = self.0.lock();
+        let shared = table.slots[readiness.key()].shared.as_mut();
+        let waker = shared.and_then(|shared| shared[direction as usize].leave(place));
+        drop((table, waker));
+    }
+}
+
+impl Slot {
+    #[inline]
+    fn signal(&mut self, event: u8, due: &mut Vec<Waker>) {
+        self.fresh |= event;
+        for direction in 0..2 {
+            if event & (1 << direction) != 0 {
+                if let Some(waker) = self.sole[direction].take() {
+                    due.push(waker);
+                }
+                if let Some(shared) = &mut self.shared {
+                    due.extend(shared[direction].take_all());
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn take(&mut self, bit: u8) -> bool {
+        let set = self.fresh & bit != 0;
+        self.fresh &= !bit;
+        set
+    }
+
+    /// Returns the waker that this one replaces.
+    #[inline]
+    fn wait(
+        &mut self,
+        direction: Direction,
+        waker: &Waker,
+        place: Option<&mut Option<usize>>,
+    ) -> Option<Waker> {
+        let (index, waker) = (direction as usize, waker.clone());
+        match place {
+            None => self.sole[index].replace(waker),
+            Some(place) => self.shared.get_or_insert_default()[index].enter(place, waker),
+        }
+    }
+}
+
+impl Readiness {
+    #[inline]
+    pub(super) fn key(&self) -> usize {
+        self.key as usize
+    }
+
+    #[inline]
+    fn stamp(&self, direction: Direction) -> &AtomicU32 {
+        &self.stamps[direction as usize]
+    }
+
+    pub(super) fn current(&self, direction: Direction) -> Stamp {
+        Stamp(self.stamp(direction).load(Ordering::Relaxed))
+    }
+
+    /// After `WouldBlock`.
+    #[inline]
+    pub(super) fn clear(&self, direction: Direction, Stamp(seen): Stamp) {
+        let stamp = self.stamp(direction);
+        let _ = stamp.compare_exchange(seen, seen & !READY, Ordering::Relaxed, Ordering::Relaxed);
+    }
+
+    /// After a stream moved fewer bytes than it was offered. epoll and kqueue then promise another
+    /// event, which saves the call that would only say `WouldBlock`.
+    #[inline]
+    pub(super) fn clear_after_short(&self, direction: Direction, stamp: Stamp) {
+        if stamp.0 & DISTRUST_SHORT == 0 {
+            self.clear(direction, stamp);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The state word that says which run a worker is in, and through which the worker changes hands.
+//!
+//! ```text
+//!          enter            flag              take
+//!  idle ---------> running ------> flagged ---------> idle, with a new holder
+//!    ^--- leave -----'                |
+//!    '------------- reclaim ----------'
+//! ```
+//!
+//! Only the holder changes an idle word. Out of `flagged`, the holder's `reclaim` and a spare's
+//! `take` race with one compare-and-swap each, so exactly one thread holds the worker afterwards.
+
+use crate::sync::atomic::{AtomicU64, Ordering};
+
+const RUNNING: u64 = 1;
+const FLAGGED: u64 = 2;
+/// Bits 2..32 count runs, and wrap. Bits 32..64 hold the running task's key.
+const ONE_RUN: u64 = 4;
+const RUN_COUNT: u64 = 0xffff_fffc;
+
+#[derive(Default)]
+pub(super) struct Seat(AtomicU64);
+
+/// One run of one task: a value of the state word, without its flag.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Run(u64);
+
+impl Run {
+    pub(super) fn is_running(self) -> bool {
+        self.0 & RUNNING != 0
+    }
+
+    pub(super) fn task(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    pub(super) fn runs_since(self, earlier: Run) -> u32 {
+        (((self.0 & RUN_COUNT).wrapping_sub(earlier.0 & RUN_COUNT) & RUN_COUNT) / ONE_RUN) as u32
+    }
+
+    fn ended(self) -> u64 {
+        self.0 & RUN_COUNT
+    }
+}
+
+impl Seat {
+    /// Begins a run. Only the holder may call this.
+    #[inline]
+    pub(super) fn enter(&self, task: u32) -> Run {
+        let count = (self.0.load(Ordering::Relaxed) + ONE_RUN) & RUN_COUNT;
+        let run = u64::from(task) << 32 | count | RUNNING;
+        // Release: pairs with `look` and `take`, which see all that the holder did until now.
+        self.0.store(run, Ordering::Release);
+        Run(run)
+    }
+
+    /// Ends a run. False if it was flagged: the caller must try to [`reclaim`](Self::reclaim).
+    #[inline]
+    pub(super) fn leave(&self, run: Run) -> bool {
+        self.swap(run.0, run.ended()).is_ok()
+    }
+
+    /// Ends a flagged run. False if a spare came first, and so holds the worker.
+    pub(super) fn reclaim(&self, run: Run) -> bool {
+        self.swap(run.0 | FLAGGED, run.ended()).is_ok()
+    }
+
+    pub(super) fn look(&self) -> Run {
+        Run(self.0.load(Ordering::Acquire) & !FLAGGED)
+    }
+
+    /// Lets a spare take the worker during this run. False if the run is over.
+    pub(super) fn flag(&self, run: Run) -> bool {
+        self.swap(run.0, run.0 | FLAGGED).err().is_none_or(|word| word == run.0 | FLAGGED)
+    }
+
+    /// Makes the caller the holder, if the worker is in a flagged run.
+    pub(super) fn take(&self) -> bool {
+        self.reclaim(self.look())
+    }
+
+    fn swap(&self, from: u64, to: u64) -> Result<u64, u64> {
+        self.0.compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire)
+    }
+}

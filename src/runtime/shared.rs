@@ -1,0 +1,91 @@
+//! What all of a runtime's threads share.
+
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+use std::time::Duration;
+
+use super::Handle;
+use super::awake::Awake;
+use super::habit::Lanes;
+use super::registry::Registry;
+use super::report::Reporter;
+use super::stats::Counters;
+use super::worker::Worker;
+use crate::pool::{Crew, Job};
+use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+/// How often to ask again for a thread that the OS refused.
+const THREAD_RETRY: Duration = Duration::from_millis(10);
+
+pub(super) struct Shared {
+    pub(super) workers: Box<[Arc<Worker>]>,
+    pub(super) tasks: Registry,
+    pub(super) awake: Awake,
+    /// Unset with spill-over off.
+    pub(super) watchdog: OnceLock<Thread>,
+    pub(super) lanes: Lanes,
+    pub(super) reporter: Reporter,
+    pub(super) counters: Counters,
+    /// The threads that hold workers, have lost them, or run habitual blockers.
+    pub(super) spares: Arc<Crew>,
+    /// For `spawn_blocking`.
+    pub(super) blocking: Arc<Crew>,
+    /// For connections that have a thread each; their servers limit them.
+    pub(super) dedicated: Arc<Crew>,
+    pub(super) next_socket: AtomicUsize,
+    /// Workers exit when their queues are empty. Published by interrupting their polls.
+    pub(super) stopped: AtomicBool,
+    /// A task is asking the OS again for a thread.
+    pub(super) retrying: AtomicBool,
+}
+
+impl Shared {
+    #[inline]
+    pub(super) fn is_stopped(&self) -> bool {
+        self.stopped.load(Ordering::Acquire)
+    }
+
+    pub(super) fn worker_for_socket(&self) -> &Arc<Worker> {
+        &self.workers[self.next_socket.fetch_add(1, Ordering::Relaxed) % self.workers.len()]
+    }
+
+    #[inline]
+    pub(super) fn worker_wakes(&self) {
+        if self.awake.worker_wakes() {
+            self.unpark_watchdog();
+        }
+    }
+
+    pub(super) fn unpark_watchdog(&self) {
+        if let Some(watchdog) = self.watchdog.get() {
+            watchdog.unpark();
+        }
+    }
+
+    /// Asks a sleeping worker to come and steal. Missing one costs only parallelism.
+    #[inline]
+    pub(super) fn rouse_a_sleeper(&self) {
+        if self.awake.count() < self.workers.len() {
+            self.workers.iter().any(|worker| worker.rouse());
+        }
+    }
+
+    /// Queues a job on `spares` or `blocking`. If the OS refuses a thread, a task keeps asking.
+    pub(super) fn submit(self: &Arc<Self>, crew: &Arc<Crew>, job: Job) {
+        if crew.submit(job).is_ok() || self.retrying.swap(true, Ordering::AcqRel) {
+            return;
+        }
+        let shared = self.clone();
+        Handle { shared: self.clone() }.spawn(async move {
+            loop {
+                super::timer::pause(THREAD_RETRY).await;
+                // Lowered first, so that a refusal from here on starts a task of its own.
+                shared.retrying.swap(false, Ordering::AcqRel);
+                let summoned = shared.spares.summon().and(shared.blocking.summon());
+                if summoned.is_ok() || shared.retrying.swap(true, Ordering::AcqRel) {
+                    return;
+                }
+            }
+        });
+    }
+}

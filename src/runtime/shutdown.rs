@@ -1,0 +1,95 @@
+//! How a runtime ends.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+use std::{error, fmt, io};
+
+use super::context;
+use super::report::TaskInfo;
+use super::shared::Shared;
+use crate::sync::atomic::Ordering;
+use crate::wait;
+
+/// Time for unblocked threads to exit, even when a stuck task has used up the deadline.
+const EXIT_GRACE: Duration = Duration::from_millis(20);
+/// The most tasks that an error's message names.
+const MOST_NAMED: usize = 5;
+
+pub(super) fn run(
+    shared: &Shared,
+    watchdog: Option<JoinHandle<()>>,
+    timeout: Duration,
+) -> Result<(), ShutdownError> {
+    let deadline = wait::deadline_in(timeout);
+    context::give_worker_away();
+
+    // 1. Refuse new tasks, and have the workers drop the rest. A destructor may block or use a
+    //    socket, so everything else still runs.
+    shared.tasks.close();
+    let mut sites = HashMap::new();
+    shared.tasks.wake(|site| {
+        sites.entry(Arc::as_ptr(site)).or_insert_with(|| site.clone());
+        true
+    });
+    sites.values().for_each(|site| site.release_waiting());
+    let caller = context::current_task(shared);
+    shared.tasks.wait(deadline, caller);
+
+    // 2. Fail the sockets and timers that are held elsewhere, and stop the workers.
+    shared.stopped.store(true, Ordering::Release);
+    for worker in &shared.workers {
+        worker.close();
+        worker.interrupt();
+    }
+    shared.unpark_watchdog();
+    if let Some(watchdog) = watchdog {
+        let _ = watchdog.join();
+    }
+
+    // 3. Let the pools finish what they accepted, and join their threads.
+    let crews = [&shared.spares, &shared.blocking, &shared.dedicated, &shared.reporter.crew];
+    crews.iter().for_each(|crew| crew.close());
+    let deadline = deadline.max(Instant::now() + EXIT_GRACE);
+    let threads = crews.iter().map(|crew| crew.join(Some(deadline))).sum();
+    let tasks = shared.tasks.wait(Instant::now(), caller);
+    if threads == 0 && tasks.is_empty() { Ok(()) } else { Err(ShutdownError { tasks, threads }) }
+}
+
+/// What was still running when a shutdown's deadline passed.
+///
+/// A thread cannot be killed. Each is left to finish, and then drops its task and exits.
+#[derive(Debug)]
+pub struct ShutdownError {
+    tasks: Vec<TaskInfo>,
+    threads: usize,
+}
+
+impl ShutdownError {
+    /// The tasks that had not been dropped.
+    pub fn tasks(&self) -> &[TaskInfo] {
+        &self.tasks
+    }
+
+    /// How many threads had not exited, including those in `spawn_blocking` closures.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+}
+
+impl fmt::Display for ShutdownError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (threads, tasks) = (self.threads, self.tasks.len());
+        write!(f, "shutdown timed out with {threads} thread(s) and {tasks} task(s) left")?;
+        self.tasks.iter().take(MOST_NAMED).try_for_each(|task| write!(f, "; {task}"))
+    }
+}
+
+impl error::Error for ShutdownError {}
+
+impl From<ShutdownError> for io::Error {
+    fn from(error: ShutdownError) -> Self {
+        io::Error::new(io::ErrorKind::TimedOut, error)
+    }
+}

@@ -1,0 +1,174 @@
+//! One worker's timers: an ordered map of buckets, each holding the wakers due in one tick.
+//!
+//! Timers set at about the same time share a bucket, so the map stays small, and a bucket's memory
+//! goes when its last timer does.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicU64, Ordering};
+
+/// Well under the millisecond to which epoll rounds up, so the two roundings hardly add up.
+const TICK_NANOS: u64 = 125_000;
+const TICKS_PER_SECOND: u64 = 1_000_000_000 / TICK_NANOS;
+const CLOSED: u64 = u64::MAX;
+
+pub(super) struct Timers {
+    origin: Instant,
+    buckets: Mutex<BTreeMap<u64, Slab<Waker>>>,
+    /// Every tick up to this one has fired, and never gets a bucket again. Written under the lock.
+    /// Relaxed: a reader that sees it too low goes on to take the lock, or is woken later.
+    fired: AtomicU64,
+}
+
+/// A timer's place.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Key {
+    tick: u64,
+    index: u32,
+}
+
+pub(super) enum Inserted {
+    /// The tick has already fired.
+    TooLate,
+    /// The worker must be roused, in case it sleeps past this one.
+    Earliest(Key),
+    Behind(Key),
+}
+
+impl Timers {
+    pub(super) fn new(origin: Instant) -> Self {
+        Self { origin, buckets: Mutex::default(), fired: AtomicU64::new(0) }
+    }
+
+    /// The last tick that is not after `time`.
+    fn tick(&self, time: Instant) -> u64 {
+        let since = time.saturating_duration_since(self.origin);
+        let whole = since.as_secs().saturating_mul(TICKS_PER_SECOND).min(CLOSED / 2);
+        whole + u64::from(since.subsec_nanos()) / TICK_NANOS
+    }
+
+    /// The timer may fire up to `slack` late, which lets far-off timers share a bucket.
+    pub(super) fn insert(&self, deadline: Instant, slack: Duration, waker: &Waker) -> Inserted {
+        let grid = (slack.as_secs().saturating_mul(TICKS_PER_SECOND)).clamp(1, CLOSED / 4);
+        let tick = (self.tick(deadline) + 1).next_multiple_of(grid);
+        let mut buckets = self.buckets.lock();
+        if tick <= self.fired.load(Ordering::Relaxed) {
+            return Inserted::TooLate;
+        }
+        let earliest = buckets.first_key_value().is_none_or(|(&first, _)| tick < first);
+        let index = buckets.entry(tick).or_default().insert(waker.clone()) as u32;
+        let key = Key { tick, index };
+        if earliest { Inserted::Earliest(key) } else { Inserted::Behind(key) }
+    }
+
+    #[inline]
+    pub(super) fn has_fired(&self, key: Key) -> bool {
+        key.tick <= self.fired.load(Ordering::Relaxed)
+    }
+
+    /// False if the timer has fired.
+    pub(super) fn update(&self, key: Key, waker: &Waker) -> bool {
+        let mut buckets = self.buckets.lock();
+        let Some(bucket) = buckets.get_mut(&key.tick) else { return false };
+        let stored = &mut bucket[key.index as usize];
+        let replaced = (!stored.will_wake(waker)).then(|| std::mem::replace(stored, waker.clone()));
+        drop((buckets, replaced));
+        true
+    }
+
+    pub(super) fn remove(&self, key: Key) {
+        if self.has_fired(key) {
+            return;
+        }
+        let mut buckets = self.buckets.lock();
+        let Entry::Occupied(mut bucket) = buckets.entry(key.tick) else { return };
+        let waker = bucket.get_mut().remove(key.index as usize);
+        if bucket.get().is_empty() {
+            bucket.remove();
+        }
+        drop((buckets, waker));
+    }
+
+    /// How long the worker may sleep. `now` is called only if there is a timer.
+    pub(super) fn next_in(&self, now: impl FnOnce() -> Instant) -> Option<Duration> {
+        let tick = *self.buckets.lock().first_key_value()?.0;
+        let nanos = tick % TICKS_PER_SECOND * TICK_NANOS;
+        let due = Duration::new(tick / TICKS_PER_SECOND, nanos as u32);
+        Some(due.saturating_sub(now().saturating_duration_since(self.origin)))
+    }
+
+    /// Collects the wakers that are due. `now` is called only if there is a timer.
+    pub(super) fn fire(&self, now: impl FnOnce() -> Instant, due: &mut Vec<Waker>) {
+        let mut buckets = self.buckets.lock();
+        if !buckets.is_empty() {
+            self.fire_through(self.tick(now()), &mut buckets, due);
+        }
+    }
+
+    /// Fires every timer, present and future, so that its owner finds the runtime gone.
+    pub(super) fn close(&self, due: &mut Vec<Waker>) {
+        self.fire_through(CLOSED, &mut self.buckets.lock(), due);
+    }
+
+    fn fire_through(
+        &self,
+        tick: u64,
+        buckets: &mut BTreeMap<u64, Slab<Waker>>,
+        due: &mut Vec<Waker>,
+    ) {
+        while let Some(bucket) = buckets.first_entry().filter(|bucket| *bucket.key() <= tick) {
+            self.fired.store(*bucket.key(), Ordering::Relaxed);
+            due.extend(bucket.remove().drain());
+        }
+        if tick == CLOSED {
+            self.fired.store(CLOSED, Ordering::Relaxed);
+        }
+    }
+}
+
+#[cfg(all(test, not(overspill_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timers_fire_within_a_tick_after_their_deadline_and_leave_nothing_behind() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let origin = Instant::now();
+        let timers = Timers::new(origin);
+        let (mut now, mut live) = (origin, Vec::new());
+        for _ in 0..20_000 {
+            match rng.u8(..4) {
+                0 | 1 => {
+                    let deadline = now + Duration::from_micros(rng.u64(..5_000));
+                    match timers.insert(deadline, Duration::ZERO, Waker::noop()) {
+                        Inserted::Earliest(key) | Inserted::Behind(key) => {
+                            live.push((deadline, key))
+                        }
+                        Inserted::TooLate => panic!("a deadline in the future was too late"),
+                    }
+                }
+                2 if !live.is_empty() => timers.remove(live.swap_remove(rng.usize(..live.len())).1),
+                _ => {
+                    now += Duration::from_micros(rng.u64(..400));
+                    let (mut due, before) = (Vec::new(), live.len());
+                    timers.fire(|| now, &mut due);
+                    live.retain(|&(deadline, key)| {
+                        let fired = timers.has_fired(key);
+                        assert!(!fired || deadline <= now, "fired early");
+                        assert!(fired || now < deadline + Duration::from_nanos(TICK_NANOS), "late");
+                        !fired
+                    });
+                    assert_eq!(due.len(), before - live.len());
+                }
+            }
+        }
+        live.into_iter().for_each(|(_, key)| timers.remove(key));
+        assert_eq!(timers.next_in(|| now), None);
+    }
+}

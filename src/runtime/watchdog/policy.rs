@@ -1,0 +1,196 @@
+//! What counts as a stall, and when to look next. No clock and no IO: the time is passed in.
+
+use std::time::{Duration, Instant};
+
+use crate::runtime::report::StallCause;
+use crate::runtime::seat::Run;
+use crate::sys::ThreadState;
+
+/// Page faults show as disk waits, and are mostly over sooner than a rescue would be.
+const DISK_PATIENCE: Duration = Duration::from_millis(1);
+/// Longer than a scheduler's time slice, so that ordinary preemption is no stall.
+const RUNNING_PATIENCE: Duration = Duration::from_millis(20);
+/// Without a thread's state, a long run is taken for a blocked one.
+const BLIND_PATIENCE: Duration = Duration::from_millis(5);
+/// When the whole process was frozen, a run looks old at the second look. It is gone by the third.
+const FEWEST_LOOKS: u32 = 3;
+
+/// A look costs about as much as a request, so one look per this many runs is a small tax.
+const RUNS_PER_LOOK: u32 = 60;
+const SHORTEST_CALM_TICK: Duration = Duration::from_millis(2);
+const LONGEST_TICK: Duration = Duration::from_millis(10);
+/// The tick just after a stall. Linux adds 50 µs of timer slack to every sleep.
+const ALERT_TICK: Duration = Duration::from_micros(100);
+/// From there it grows by a millisecond each second.
+const CALMING: u32 = 1000;
+/// The wait before a second look at a sleeping thread, which may only be queueing for a lock.
+const CONFIRMATION: Duration = Duration::from_micros(10);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Healthy,
+    Suspect,
+    Stalled(StallCause),
+}
+
+/// What the watchdog has seen of one worker.
+pub(super) struct Watch {
+    run: Run,
+    since: Instant,
+    looks: u32,
+}
+
+impl Watch {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { run: Run::default(), since: now, looks: 0 }
+    }
+
+    /// Returns how many runs have begun since the last look.
+    pub(super) fn observe(&mut self, run: Run, now: Instant) -> u32 {
+        let runs = run.runs_since(self.run);
+        if run != self.run {
+            *self = Self { run, since: now, looks: 0 };
+        }
+        self.looks = self.looks.saturating_add(1);
+        runs
+    }
+
+    pub(super) fn since(&self) -> Instant {
+        self.since
+    }
+
+    pub(super) fn is_long(&self) -> bool {
+        self.looks > 1
+    }
+
+    pub(super) fn judge(&self, state: Option<ThreadState>, now: Instant) -> Verdict {
+        let age = now - self.since;
+        let lasted = |patience| age >= patience && self.looks >= FEWEST_LOOKS;
+        match state {
+            Some(ThreadState::Sleeping) if self.is_long() => Verdict::Stalled(StallCause::Sleeping),
+            Some(ThreadState::DiskWait) if age >= DISK_PATIENCE => {
+                Verdict::Stalled(StallCause::Disk)
+            }
+            Some(ThreadState::Sleeping | ThreadState::DiskWait) => Verdict::Suspect,
+            Some(ThreadState::Runnable) if lasted(RUNNING_PATIENCE) => {
+                Verdict::Stalled(StallCause::Running)
+            }
+            None if lasted(BLIND_PATIENCE) => Verdict::Stalled(StallCause::Unknown),
+            _ => Verdict::Healthy,
+        }
+    }
+}
+
+/// When to look next.
+pub(super) struct Pace {
+    last_look: Instant,
+    last_run: Instant,
+    last_stall: Option<Instant>,
+    runs: u32,
+    suspicious: bool,
+}
+
+impl Pace {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { last_look: now, last_run: now, last_stall: None, runs: 0, suspicious: false }
+    }
+
+    pub(super) fn count_runs(&mut self, runs: u32, now: Instant) {
+        if runs > 0 {
+            self.runs = self.runs.saturating_add(runs);
+            self.last_run = now;
+        }
+    }
+
+    pub(super) fn look_again_soon(&mut self) {
+        self.suspicious = true;
+    }
+
+    /// Quicker looks find the next blocked run sooner. They would not help with computing.
+    pub(super) fn note_stall(&mut self, cause: StallCause, now: Instant) {
+        if cause != StallCause::Running {
+            self.last_stall = Some(now);
+        }
+    }
+
+    /// Parking costs the next request a wake-up, so it is not worth it for a short lull.
+    pub(super) fn is_idle(&self, now: Instant) -> bool {
+        now - self.last_run >= LONGEST_TICK
+    }
+
+    pub(super) fn resume(&mut self, now: Instant) {
+        self.last_run = now;
+    }
+
+    pub(super) fn next_look(&mut self, now: Instant) -> Duration {
+        let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.last_look, now));
+        let runs = std::mem::take(&mut self.runs);
+        if std::mem::take(&mut self.suspicious) {
+            return CONFIRMATION;
+        }
+        let calm = (elapsed * RUNS_PER_LOOK).checked_div(runs).unwrap_or(LONGEST_TICK);
+        let calm = calm.clamp(SHORTEST_CALM_TICK, LONGEST_TICK);
+        self.last_stall.map_or(calm, |stall| calm.min(ALERT_TICK + (now - stall) / CALMING))
+    }
+}
+
+#[cfg(all(test, not(overspill_loom)))]
+mod tests {
+    use super::*;
+    use crate::runtime::seat::Seat;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    /// The verdicts on one run, looked at after each of these times.
+    fn verdicts(state: Option<ThreadState>, times: &[Duration]) -> Vec<Verdict> {
+        let (start, run) = (Instant::now(), Seat::default().enter(0));
+        let mut watch = Watch::new(start);
+        let look = |&time: &Duration| {
+            watch.observe(run, start + time);
+            watch.judge(state, start + time)
+        };
+        times.iter().map(look).collect()
+    }
+
+    #[test]
+    fn a_sleeping_thread_is_stalled_at_the_second_look() {
+        let seen = verdicts(Some(ThreadState::Sleeping), &[Duration::ZERO, CONFIRMATION]);
+        assert_eq!(seen, [Verdict::Suspect, Verdict::Stalled(StallCause::Sleeping)]);
+    }
+
+    #[test]
+    fn a_disk_wait_gets_a_millisecond() {
+        let seen = verdicts(Some(ThreadState::DiskWait), &[Duration::ZERO, MS / 2, MS]);
+        assert_eq!(seen, [Verdict::Suspect, Verdict::Suspect, Verdict::Stalled(StallCause::Disk)]);
+    }
+
+    #[test]
+    fn a_running_thread_needs_both_time_and_three_looks() {
+        use Verdict::{Healthy, Stalled};
+        let running = Some(ThreadState::Runnable);
+        let expected = [Healthy, Healthy, Stalled(StallCause::Running)];
+        assert_eq!(verdicts(running, &[Duration::ZERO, 500 * MS, 502 * MS]), expected);
+        assert_eq!(verdicts(running, &[Duration::ZERO, MS, 19 * MS]), [Healthy, Healthy, Healthy]);
+    }
+
+    #[test]
+    fn without_a_state_time_decides() {
+        let seen = verdicts(None, &[Duration::ZERO, 2 * MS, 4 * MS, 6 * MS]);
+        assert_eq!(seen[2..], [Verdict::Healthy, Verdict::Stalled(StallCause::Unknown)]);
+    }
+
+    #[test]
+    fn the_tick_follows_the_load_and_calms_down_after_a_stall() {
+        let start = Instant::now();
+        let mut pace = Pace::new(start);
+        assert_eq!(pace.next_look(start + 10 * MS), LONGEST_TICK);
+        pace.count_runs(10_000, start + 20 * MS);
+        assert_eq!(pace.next_look(start + 20 * MS), SHORTEST_CALM_TICK);
+
+        let stall = start + 30 * MS;
+        pace.note_stall(StallCause::Sleeping, stall);
+        assert_eq!(pace.next_look(stall), ALERT_TICK);
+        assert_eq!(pace.next_look(stall + 1000 * MS), ALERT_TICK + MS);
+        assert_eq!(pace.next_look(stall + 60_000 * MS), LONGEST_TICK);
+    }
+}

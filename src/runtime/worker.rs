@@ -1,0 +1,203 @@
+//! A worker: a poller, a run queue and timers, held by one thread at a time.
+
+use std::io;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use mio::event::Event;
+use mio::{Events, Token};
+
+use super::context::{self, Post};
+use super::queue::RunQueue;
+use super::readiness::{self, Table};
+use super::seat::Seat;
+use super::shared::Shared;
+use super::spill::Holder;
+use super::task::Runnable;
+use super::timers::Timers;
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicBool, Ordering};
+use crate::unwind;
+
+/// Events fetched per poll; the kernel keeps the rest for the next.
+const EVENTS_PER_POLL: usize = 1024;
+/// Jobs between polls. A request is two jobs, so polling adds 1/64 of a system call to it.
+const JOBS_PER_TURN: usize = 128;
+/// Queued events that are worth a sibling's waking up: by the time it does, fewer would be done.
+const EVENT_BACKLOG: usize = 16;
+const ROUSE: Token = Token(usize::MAX);
+
+pub(super) enum Job {
+    Run(Runnable),
+    /// A waker may be anyone's code, so it is called as a task is: watched, with no lock held, and
+    /// with the other events where the next holder can find them.
+    Wake(Waker),
+}
+
+// Aligned so that two workers never share a cache line.
+#[repr(align(128))]
+pub(super) struct Worker {
+    pub(super) index: usize,
+    pub(super) seat: Seat,
+    pub(super) queue: RunQueue<Job>,
+    pub(super) sockets: Table,
+    pub(super) timers: Timers,
+    pub(super) registry: mio::Registry,
+    /// The thread in the seat. Replaced by each new holder before its first run.
+    pub(super) holder: Mutex<Option<Arc<Holder>>>,
+    /// A spare thread is on its way, and will take whichever run is flagged when it arrives.
+    pub(super) spare_coming: AtomicBool,
+    /// Locked only by the holder, between runs, so never contended.
+    poller: Mutex<Poller>,
+    waker: mio::Waker,
+    /// Set before the timers close. Release, for the Acquire of a task that their closing woke.
+    closed: AtomicBool,
+}
+
+struct Poller {
+    poll: mio::Poll,
+    events: Events,
+    due: Vec<Waker>,
+}
+
+impl Worker {
+    pub(super) fn new(index: usize) -> io::Result<Self> {
+        let poll = mio::Poll::new()?;
+        Ok(Self {
+            index,
+            seat: Seat::default(),
+            queue: RunQueue::new(),
+            sockets: Table::default(),
+            timers: Timers::new(Instant::now()),
+            registry: poll.registry().try_clone()?,
+            holder: Mutex::new(None),
+            spare_coming: AtomicBool::new(false),
+            waker: mio::Waker::new(poll.registry(), ROUSE)?,
+            poller: Mutex::new(Poller {
+                poll,
+                events: Events::with_capacity(EVENTS_PER_POLL),
+                due: Vec::new(),
+            }),
+            closed: AtomicBool::new(false),
+        })
+    }
+
+    #[inline]
+    pub(super) fn push(&self, job: Job) {
+        match self.queue.push(job) {
+            Ok(()) => drop(self.rouse()),
+            // Shutdown woke every task before it stopped the workers. So this one has just come out
+            // of a long run, on this thread, and dropping it here is its cancellation.
+            Err(job) => drop(job),
+        }
+    }
+
+    /// Interrupts the worker's poll if it is asleep, and says whether it was.
+    #[inline]
+    pub(super) fn rouse(&self) -> bool {
+        self.queue.rouse() && self.interrupt()
+    }
+
+    /// Makes the worker's present or next poll return.
+    pub(super) fn interrupt(&self) -> bool {
+        self.waker.wake().is_ok()
+    }
+
+    #[inline]
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::Acquire)
+    }
+
+    /// Fails the sockets and timers that outlive the runtime, and wakes whoever waits on them.
+    pub(super) fn close(&self) {
+        self.closed.store(true, Ordering::Release);
+        let mut due = Vec::new();
+        self.sockets.close(&mut due);
+        self.timers.close(&mut due);
+        due.into_iter().for_each(|waker| unwind::contain(|| waker.wake()));
+    }
+
+    /// Turns every event and due timer into a job. Sleeps first, if there is nothing to do.
+    fn poll(&self, shared: &Shared) {
+        let Poller { poll, events, due } = &mut *self.poller.lock();
+        let idle = self.queue.len() == 0;
+        let mut timeout = Some(Duration::ZERO);
+        if idle {
+            // Steal after saying so: a backlog that forms later then finds this worker asleep.
+            shared.awake.worker_sleeps();
+            if self.queue.prepare_to_sleep() && !self.steal(shared) {
+                timeout = self.timers.next_in(Instant::now);
+            }
+        }
+        if let Err(error) = poll.poll(events, timeout) {
+            assert_eq!(error.kind(), io::ErrorKind::Interrupted, "polling failed: {error}");
+        }
+        if idle {
+            self.queue.woke();
+            shared.worker_wakes();
+        }
+
+        self.sockets.dispatch(events.iter().map(|event| (event.token().0, bits(event))), due);
+        self.timers.fire(Instant::now, due);
+        if !due.is_empty() {
+            self.queue.extend(due.drain(..).map(Job::Wake));
+            due.shrink_to(2 * EVENTS_PER_POLL);
+        }
+        if self.queue.len() >= EVENT_BACKLOG {
+            shared.rouse_a_sleeper();
+        }
+    }
+
+    fn steal(&self, shared: &Shared) -> bool {
+        let (before, after) = shared.workers.split_at(self.index);
+        let mut busy = after[1..].iter().chain(before).filter(|sibling| sibling.queue.len() > 0);
+        busy.any(|sibling| {
+            self.queue.extend(sibling.queue.steal().into_iter());
+            if sibling.queue.len() > 0 {
+                // Pass the word on, to a worker other than this one.
+                self.queue.woke();
+                shared.rouse_a_sleeper();
+            }
+            self.queue.len() > 0
+        })
+    }
+}
+
+/// Holds a worker until it is taken away or the runtime stops.
+pub(super) fn work(post: &Post) {
+    let Post { shared, worker, .. } = post;
+    loop {
+        if shared.is_stopped() && worker.queue.close_if_empty() {
+            return;
+        }
+        worker.poll(shared);
+        post.turn.set(JOBS_PER_TURN);
+        while post.turn.get() > 0 {
+            post.turn.set(post.turn.get() - 1);
+            match worker.queue.pop() {
+                Some(Job::Run(task)) => drop(task.run()),
+                Some(Job::Wake(waker)) => context::wake(post, waker),
+                None => break,
+            }
+            if post.is_lost() {
+                return;
+            }
+        }
+    }
+}
+
+/// A hang-up or an error may come with neither direction set, and must wake both.
+#[inline]
+fn bits(event: &Event) -> u8 {
+    let mut bits = (u8::from(event.is_readable()) * readiness::READABLE)
+        | (u8::from(event.is_writable()) * readiness::WRITABLE);
+    if event.is_read_closed() || event.is_priority() {
+        bits |= readiness::READABLE | readiness::IRREGULAR;
+    }
+    if event.is_write_closed() || event.is_error() {
+        bits |=
+            readiness::READABLE | readiness::WRITABLE | readiness::IRREGULAR | readiness::FAILED;
+    }
+    bits
+}

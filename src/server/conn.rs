@@ -1,0 +1,134 @@
+use std::fmt;
+use std::net::SocketAddr;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+
+use super::builder::Limits;
+use super::output::Output;
+use super::{ConnHandle, ConnId};
+use crate::net::acceptor::Permit;
+use crate::peer::Peer;
+
+/// A handler's side of its connection.
+///
+/// Sending never blocks or fails: it queues. While more than the
+/// [high-water mark](super::Builder::high_water_mark) is queued, no input is offered, so a handler
+/// that only replies needs no more care. One that sends unprompted should watch
+/// [`queued`](Self::queued), or use a [`ConnHandle`].
+pub struct Conn {
+    pub(super) output: Output,
+    pub(super) intent: Intent,
+    pub(super) awaits_flush: bool,
+    /// Made on demand, since most connections need none.
+    pub(super) handle: Option<ConnHandle>,
+    pub(super) server: Permit<Limits>,
+    id: ConnId,
+    peer: Peer,
+}
+
+/// What has been asked of the connection. It only ever moves down this list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Intent {
+    Serve,
+    CloseWhenIdle,
+    Close,
+    Abort,
+}
+
+impl Conn {
+    pub(super) fn new(peer: SocketAddr, server: Permit<Limits>) -> Self {
+        Self {
+            output: Output::default(),
+            intent: Intent::Serve,
+            awaits_flush: false,
+            handle: None,
+            server,
+            id: ConnId::next(),
+            peer: peer.into(),
+        }
+    }
+
+    /// Queues a copy of `data`. After a close it does nothing.
+    #[inline]
+    pub fn send(&mut self, data: &[u8]) {
+        if !self.is_closing() {
+            self.output.copy(data);
+        }
+    }
+
+    /// Queues `data`, in order with [`send`](Self::send), and without copying it unless it is small.
+    pub fn send_bytes(&mut self, data: impl Into<Bytes>) {
+        if !self.is_closing() {
+            self.output.share(data.into());
+        }
+    }
+
+    /// The bytes queued here that the socket has not yet taken.
+    #[inline]
+    pub fn queued(&self) -> usize {
+        self.output.len()
+    }
+
+    /// For [`poll_ready`](super::Handler::poll_ready): ready when nothing is queued.
+    pub fn poll_flush(&mut self, _cx: &mut Context<'_>) -> Poll<()> {
+        // No waker is needed: the connection calls `poll_ready` again whenever output has left.
+        self.awaits_flush = !self.output.is_empty();
+        if self.awaits_flush { Poll::Pending } else { Poll::Ready(()) }
+    }
+
+    /// Offers no more input, sends what is queued, and closes, within the
+    /// [close timeout](super::Builder::close_timeout).
+    pub fn close(&mut self) {
+        self.intend(Intent::Close);
+    }
+
+    /// Closes once the handler is ready and no part of a request is waiting.
+    pub fn close_when_idle(&mut self) {
+        self.intend(Intent::CloseWhenIdle);
+    }
+
+    /// Drops what is queued, and resets the connection.
+    pub fn abort(&mut self) {
+        self.intend(Intent::Abort);
+    }
+
+    /// A handle through which any thread can send or close.
+    pub fn handle(&mut self) -> ConnHandle {
+        let (id, room) = (self.id, self.server.settings.high_water_mark);
+        self.handle.get_or_insert_with(|| ConnHandle::new(id, room)).clone()
+    }
+
+    /// Unique in this process, for ever.
+    pub fn id(&self) -> ConnId {
+        self.id
+    }
+
+    /// The other end's address.
+    pub fn peer_addr(&self) -> SocketAddr {
+        self.peer.addr()
+    }
+
+    #[inline]
+    pub(super) fn is_closing(&self) -> bool {
+        self.intent >= Intent::Close
+    }
+
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.queued() > self.server.settings.high_water_mark
+    }
+
+    pub(super) fn intend(&mut self, intent: Intent) {
+        self.intent = self.intent.max(intent);
+    }
+}
+
+impl fmt::Debug for Conn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Conn")
+            .field("id", &self.id)
+            .field("peer", &self.peer_addr())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,252 @@
+//! Moves bytes between a session and its socket, until the connection ends. Both drivers run this;
+//! they differ only in how input arrives.
+
+use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use socket2::Socket;
+
+use super::conn::Intent;
+use super::deadline::{Deadline, Look, Wait};
+use super::session::{Appetite, Session};
+use super::{CloseReason, Handler};
+use crate::net::acceptor::Stage;
+use crate::net::socket;
+use crate::runtime::Source;
+use crate::{sys, unwind};
+
+/// The most that is read at a time.
+pub(super) const READ_SIZE: usize = 64 * 1024;
+/// Pieces of output per vectored write.
+const SLICES: usize = 64;
+
+/// Where a driver's input comes from.
+pub(super) trait Inlet {
+    /// The next input, empty at its end. `last_call` means that `Pending` closes the connection.
+    fn poll_input(&mut self, cx: &mut Context<'_>, last_call: bool) -> Poll<io::Result<&[u8]>>;
+}
+
+pub(super) struct Connection<H> {
+    session: Session<H>,
+    deadline: Deadline,
+    /// The socket's unacknowledged bytes at the last look.
+    unacknowledged: u32,
+    /// Everything has been written, and the write side shut down.
+    lingering: bool,
+}
+
+/// `Ready(Ok)` is an orderly end.
+type Outcome = Poll<Result<(), CloseReason>>;
+
+impl<H: Handler> Connection<H> {
+    pub(super) fn new(session: Session<H>) -> Self {
+        Self { session, deadline: Deadline::default(), unacknowledged: 0, lingering: false }
+    }
+
+    /// Does all that can be done now. `cx` must wake the same task every time.
+    #[inline]
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &Source<Socket>,
+        inlet: &mut impl Inlet,
+    ) -> Poll<()> {
+        let outcome = unwind::catch(|| self.drive(cx, socket, inlet));
+        self.session.conn.output.settle();
+        let outcome = outcome.unwrap_or(Poll::Ready(Err(CloseReason::Panicked)));
+        outcome.map(|result| self.end(socket.get(), result.err()))
+    }
+
+    /// Ends the connection, unless it has ended.
+    pub(super) fn end(&mut self, socket: &Socket, fault: Option<CloseReason>) {
+        let conn = &self.session.conn;
+        if conn.intent == Intent::Abort || !conn.output.is_empty() {
+            // A reset, so that the peer cannot take what it got for the whole.
+            let _ = socket.set_linger(Some(Duration::ZERO));
+        }
+        self.session.end(fault);
+    }
+
+    #[inline]
+    fn drive(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &Source<Socket>,
+        inlet: &mut impl Inlet,
+    ) -> Outcome {
+        self.session.open();
+        match self.session.conn.server.stage() {
+            Stage::Serving => {}
+            Stage::Draining => self.session.tell_of_shutdown(),
+            Stage::Cut => return Poll::Ready(Err(CloseReason::Shutdown)),
+        }
+        let mut appetite = self.session.offer(cx, &[]);
+        loop {
+            self.session.collect_mail(Some(cx.waker()));
+            if self.session.conn.intent == Intent::Abort {
+                return Poll::Ready(Ok(()));
+            }
+            if self.flush(cx, socket).map_err(CloseReason::Io)? && self.waits_for_room(appetite) {
+                appetite = self.session.offer(cx, &[]);
+                continue;
+            }
+            if self.session.conn.is_closing() {
+                return self.close(cx, socket, inlet);
+            }
+            if appetite == Appetite::Hungry {
+                let last_call = self.session.conn.intent == Intent::CloseWhenIdle;
+                if let Poll::Ready(input) =
+                    inlet.poll_input(cx, last_call).map_err(CloseReason::Io)?
+                {
+                    self.deadline.note_progress();
+                    if input.is_empty() {
+                        self.session.end_input();
+                    }
+                    appetite = self.session.offer(cx, input);
+                    self.session.close_if_idle(appetite);
+                    continue;
+                }
+            }
+            if self.session.close_if_idle(appetite) || self.rest(cx, socket, appetite)? {
+                continue;
+            }
+            return Poll::Pending;
+        }
+    }
+
+    /// Whether output leaving may let the handler, or a handle's messages, go on.
+    #[inline]
+    fn waits_for_room(&mut self, appetite: Appetite) -> bool {
+        let conn = &mut self.session.conn;
+        std::mem::take(&mut conn.awaits_flush)
+            || appetite != Appetite::Hungry
+            || conn.handle.is_some()
+    }
+
+    /// Writes until the output is empty or the socket full. Says whether anything left.
+    #[inline]
+    fn flush(&mut self, cx: &mut Context<'_>, socket: &Source<Socket>) -> io::Result<bool> {
+        let (output, mut progress) = (&mut self.session.conn.output, false);
+        while !output.is_empty() {
+            let written = match output.contiguous() {
+                Some(bytes) => socket::poll_write(socket, cx, bytes),
+                None => {
+                    let mut slices = [IoSlice::new(&[]); SLICES];
+                    let filled = output.gather(&mut slices);
+                    socket::poll_write_vectored(socket, cx, &slices[..filled])
+                }
+            };
+            let Poll::Ready(count) = written? else { break };
+            output.consume(count);
+            self.deadline.note_progress();
+            progress = true;
+        }
+        Ok(progress)
+    }
+
+    /// Sets up the waits of an open connection. Says whether it must be driven again at once.
+    #[inline]
+    fn rest(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &Source<Socket>,
+        appetite: Appetite,
+    ) -> Result<bool, CloseReason> {
+        let conn = &self.session.conn;
+        let (wait, limit) = match (conn.output.is_empty(), conn.server.settings.idle_timeout) {
+            (false, _) => (Wait::Write, conn.server.settings.write_timeout),
+            (true, Some(limit)) => (Wait::Idle, limit),
+            (true, None) => (Wait::Nothing, Duration::MAX),
+        };
+        if appetite != Appetite::Hungry && wait != Wait::Write {
+            // No read or write is waiting, so nothing else would notice a reset.
+            while socket.poll_failed(cx).is_ready() {
+                let error = socket.get().take_error().unwrap_or_else(Some);
+                error.map_or(Ok(()), |error| Err(CloseReason::Io(error)))?;
+            }
+        }
+        if self.deadline.is_waiting(wait) && appetite != Appetite::Paused {
+            return Ok(false);
+        }
+        // A handler's pause is not the peer's idleness, before this look or after it.
+        let excused = appetite == Appetite::Paused && wait == Wait::Idle;
+        let look = self.look(cx, socket, wait, limit, excused)?;
+        match (look, wait) {
+            (Look::Expired, Wait::Write) => return Err(CloseReason::WriteTimeout),
+            (Look::Expired, _) => self.session.fail(CloseReason::IdleTimeout),
+            _ if excused => self.deadline.note_progress(),
+            _ => {}
+        }
+        Ok(self.session.conn.is_closing())
+    }
+
+    /// Closing a socket with unread input resets it, which can destroy output in flight. So input
+    /// is read and dropped until the peer ends it, or has taken everything and fallen quiet.
+    #[cold]
+    fn close(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &Source<Socket>,
+        inlet: &mut impl Inlet,
+    ) -> Outcome {
+        let sent = self.session.conn.output.is_empty();
+        if sent && !self.session.input_has_ended() && !std::mem::replace(&mut self.lingering, true)
+        {
+            socket::shut_write(socket.get()).map_err(CloseReason::Io)?;
+        }
+        while !self.session.input_has_ended() {
+            match inlet.poll_input(cx, false) {
+                Poll::Pending => break,
+                Poll::Ready(Ok([])) => self.session.end_input(),
+                Poll::Ready(Ok(_)) => self.deadline.note_progress(),
+                Poll::Ready(Err(_)) if sent => return Poll::Ready(Ok(())),
+                Poll::Ready(Err(error)) => return Poll::Ready(Err(CloseReason::Io(error))),
+            }
+        }
+        if sent && self.session.input_has_ended() {
+            return Poll::Ready(Ok(()));
+        }
+        // A peer that half-closed is owed its replies for as long as it keeps reading them.
+        let limits = &self.session.conn.server.settings;
+        let (wait, limit, expiry) = if self.session.peer_closed_first() {
+            (Wait::Write, limits.write_timeout, CloseReason::WriteTimeout)
+        } else {
+            (Wait::Close, limits.close_timeout, CloseReason::CloseTimeout)
+        };
+        // The end of output counts as one unacknowledged byte.
+        match (self.look(cx, socket, wait, limit, false)?, sent && self.unacknowledged <= 1) {
+            (Look::Quiet | Look::Expired, true) => Poll::Ready(Ok(())),
+            (Look::Expired, false) => Poll::Ready(Err(expiry)),
+            _ => Poll::Pending,
+        }
+    }
+
+    /// Takes the deadline's look, if one is due.
+    fn look(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &Source<Socket>,
+        wait: Wait,
+        limit: Duration,
+        excused: bool,
+    ) -> Result<Look, CloseReason> {
+        if self.deadline.is_waiting(wait) {
+            return Ok(Look::Busy);
+        }
+        if socket.is_orphaned() {
+            return Err(CloseReason::Shutdown);
+        }
+        // A slow reader may drain the socket's buffer for minutes before it becomes writable.
+        let mut drained = false;
+        if self.deadline.is_in(wait) {
+            let now = sys::unacknowledged(socket.get().as_fd()).unwrap_or(0);
+            drained = std::mem::replace(&mut self.unacknowledged, now) > now && wait != Wait::Close;
+        }
+        if excused || drained {
+            self.deadline.note_progress();
+        }
+        Ok(self.deadline.look(wait, limit, cx.waker()))
+    }
+}

@@ -1,0 +1,125 @@
+//! A connection's one timer, which serves whichever wait it is in.
+//!
+//! Moving bytes only sets a flag. The timer looks at it a few times per timeout, so a request costs
+//! no clock read and no timer operation.
+
+use std::task::Waker;
+use std::time::Duration;
+
+use crate::runtime::Timer;
+use crate::wait;
+
+/// Looks per timeout. A wait ends after this many quiet looks, and so up to one look late.
+const LOOKS: u32 = 4;
+/// While closing, the pause between looks doubles from the first of these to the second.
+const CLOSING_LOOKS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Wait {
+    #[default]
+    Nothing,
+    /// For anything to move.
+    Idle,
+    /// For the peer to take some output.
+    Write,
+    /// For the peer to take all output. Progress buys no time.
+    Close,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Look {
+    Busy,
+    /// Nothing has moved since the last look.
+    Quiet,
+    Expired,
+}
+
+#[derive(Default)]
+pub(super) struct Deadline {
+    timer: Option<Timer>,
+    wait: Wait,
+    moved: bool,
+    /// Quiet looks in a row; while closing, all looks.
+    looks: u32,
+}
+
+impl Deadline {
+    #[inline]
+    pub(super) fn note_progress(&mut self) {
+        self.moved = true;
+    }
+
+    #[inline]
+    pub(super) fn is_in(&self, wait: Wait) -> bool {
+        self.wait == wait
+    }
+
+    /// Whether the timer is running for `wait`, and has not fired.
+    #[inline]
+    pub(super) fn is_waiting(&self, wait: Wait) -> bool {
+        self.is_in(wait) && self.timer.as_ref().is_none_or(|timer| !timer.has_fired())
+    }
+
+    /// Begins `wait`, or takes the look that is due in it. `waker` must be the same every time.
+    pub(super) fn look(&mut self, wait: Wait, limit: Duration, waker: &Waker) -> Look {
+        let (look, pause) = self.advance(wait, limit);
+        // Long waits are rounded, so that many connections share one bucket of timers.
+        let set = |pause| Timer::set(wait::deadline_in(pause), pause / 16, waker);
+        self.timer = pause.and_then(set);
+        if pause.is_some() && self.timer.is_none() {
+            return self.look(wait, limit, waker);
+        }
+        look
+    }
+
+    /// What this look finds, and the pause before the next.
+    fn advance(&mut self, wait: Wait, limit: Duration) -> (Look, Option<Duration>) {
+        let begins = std::mem::replace(&mut self.wait, wait) != wait;
+        let moved = std::mem::take(&mut self.moved) || begins;
+        self.looks = if begins || moved && wait != Wait::Close { 0 } else { self.looks + 1 };
+        let pause = match wait {
+            Wait::Nothing => return (Look::Busy, None),
+            Wait::Idle | Wait::Write => (self.looks < LOOKS).then(|| limit / LOOKS),
+            Wait::Close => {
+                let left = limit.saturating_sub(closing_time(self.looks));
+                let pause = closing_time(self.looks + 1) - closing_time(self.looks);
+                (!left.is_zero()).then(|| pause.min(left))
+            }
+        };
+        match pause {
+            None => (Look::Expired, None),
+            Some(_) => (if moved { Look::Busy } else { Look::Quiet }, pause),
+        }
+    }
+}
+
+/// The time from the start of a close to this look.
+fn closing_time(looks: u32) -> Duration {
+    let (first, longest) = CLOSING_LOOKS;
+    let doublings = looks.min(5);
+    first * ((1 << doublings) - 1) + longest * (looks - doublings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The time until `wait` expires, if something moves before each of the first `busy` looks.
+    fn time_to_expiry(wait: Wait, limit: Duration, busy: usize) -> Duration {
+        let mut deadline = Deadline::default();
+        let pauses = (0..).map_while(|look| {
+            deadline.moved = look <= busy;
+            deadline.advance(wait, limit).1
+        });
+        pauses.sum()
+    }
+
+    #[test]
+    fn progress_extends_a_write_but_not_a_close() {
+        let limit = Duration::from_secs(60);
+        assert_eq!(time_to_expiry(Wait::Write, limit, 0), limit);
+        assert_eq!(time_to_expiry(Wait::Write, limit, 8), 3 * limit);
+        assert_eq!(time_to_expiry(Wait::Close, limit, 1000), limit);
+        assert_eq!(time_to_expiry(Wait::Close, limit / 1000, 0), limit / 1000);
+    }
+}

@@ -1,0 +1,43 @@
+//! The callback API: write a [`Handler`], and a [`Server`] makes one for each connection.
+//!
+//! ```
+//! use std::io;
+//! use std::time::Duration;
+//!
+//! use overspill::server::{Conn, Handler, Server};
+//!
+//! struct Echo;
+//!
+//! impl Handler for Echo {
+//!     fn on_data(&mut self, conn: &mut Conn, data: &[u8]) -> io::Result<usize> {
+//!         conn.send(data);
+//!         Ok(data.len())
+//!     }
+//! }
+//!
+//! let runtime = overspill::Runtime::new()?;
+//! let server = Server::builder().bind("127.0.0.1:0")?.serve(&runtime, || Echo)?;
+//! println!("listening on {}", server.local_addr());
+//! server.shutdown(Duration::from_secs(5))?;
+//! # io::Result::Ok(())
+//! ```
+
+mod builder;
+mod conn;
+mod conn_handle;
+mod connection;
+mod deadline;
+mod handler;
+mod input;
+mod output;
+mod reactor;
+mod running;
+mod session;
+mod threaded;
+
+pub use builder::{Bound, Builder, Mode};
+pub use bytes::Bytes;
+pub use conn::Conn;
+pub use conn_handle::{ConnHandle, ConnId};
+pub use handler::{CloseReason, Handler};
+pub use running::{Server, Stats};

@@ -1,0 +1,105 @@
+//! A running server, and its graceful end.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use super::Builder;
+use super::builder::Limits;
+use crate::join::JoinHandle;
+use crate::net::acceptor::{Door, Stage};
+use crate::runtime::{self, Handle, Site};
+use crate::{time, wait};
+
+/// Time for connections to go once they are cut. Only a blocked handler takes longer.
+const CUT_GRACE: Duration = Duration::from_millis(50);
+
+/// A server that is accepting connections.
+///
+/// Dropping it leaves it serving until its runtime ends, as dropping a `JoinHandle` leaves a task.
+pub struct Server {
+    pub(super) addr: SocketAddr,
+    pub(super) runtime: Handle,
+    pub(super) door: Arc<Door<Limits>>,
+    pub(super) site: Arc<Site>,
+    pub(super) accepting: JoinHandle<()>,
+}
+
+/// A snapshot of a server, from [`Server::stats`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Connections that are open now.
+    pub connections: usize,
+    /// Connections accepted so far, the refused ones included.
+    pub accepted: u64,
+    /// Connections closed at once: at the limit, or for want of a thread.
+    pub refused: u64,
+}
+
+impl Server {
+    /// Options for a server.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// The address that it listens on.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.addr
+    }
+
+    /// The server's counters.
+    pub fn stats(&self) -> Stats {
+        let door = &self.door;
+        Stats { connections: door.open(), accepted: door.accepted(), refused: door.refused() }
+    }
+
+    /// Stops accepting, calls each handler's [`on_shutdown`](super::Handler::on_shutdown), and
+    /// blocks until every connection has closed.
+    ///
+    /// # Errors
+    /// `TimedOut` if connections were still open after `timeout`. They have been cut.
+    pub fn shutdown(self, timeout: Duration) -> io::Result<()> {
+        runtime::give_worker_away();
+        let door = self.door.clone();
+        // The drain keeps its own time, unless every worker is stuck.
+        let backstop = wait::deadline_in(timeout.saturating_add(2 * CUT_GRACE));
+        wait::block_until(Some(backstop), self.shutdown_async(timeout))
+            .unwrap_or_else(|| Err(cut(door.open())))
+    }
+
+    /// Like [`shutdown`](Self::shutdown). It begins at once, and goes on if the future is dropped.
+    pub fn shutdown_async(self, timeout: Duration) -> impl Future<Output = io::Result<()>> + Send {
+        let Self { runtime, door, site, accepting, .. } = self;
+        let deadline = wait::deadline_in(timeout);
+        accepting.abort();
+        door.set_stage(Stage::Draining);
+        let draining = runtime.clone().spawn(async move {
+            runtime.wake_connections(&site);
+            // With the listener closed, the count can only fall.
+            let _ = time::timeout_at(deadline + CUT_GRACE, accepting).await;
+            if time::timeout_at(deadline, door.drained()).await.is_ok() {
+                return Ok(());
+            }
+            let open = door.open();
+            door.set_stage(Stage::Cut);
+            runtime.wake_connections(&site);
+            let _ = time::timeout(CUT_GRACE, door.drained()).await;
+            Err(cut(open))
+        });
+        // Cancelled only if the runtime has shut down, and taken the connections with it.
+        async { draining.await.unwrap_or(Ok(())) }
+    }
+}
+
+fn cut(connections: usize) -> io::Error {
+    let message = format!("shutdown timed out, and cut {connections} connection(s)");
+    io::Error::new(io::ErrorKind::TimedOut, message)
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("addr", &self.addr).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,228 @@
+//! The driver for [`Mode::ThreadPerConnection`](super::Mode::ThreadPerConnection).
+//!
+//! A thread blocks in `recv`, and drives the connection when input comes. Whatever else can happen
+//! (room to write, a waker, a deadline) wakes a companion task, which drives it likewise. Whoever
+//! drives takes the connection out of the slot, so no lock is held around the handler. The thread
+//! waits for its turn; the task never does, and leaves word to drive again instead.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::Shutdown;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use rustix::net::RecvFlags;
+use socket2::Socket;
+
+use super::connection::{Connection, Inlet, READ_SIZE};
+use super::{CloseReason, Handler, output};
+use crate::net::socket;
+use crate::runtime::{Handle, Source, budget};
+use crate::sync::{Condvar, Mutex, MutexGuard};
+
+/// What a thread reads into while it waits. It takes a larger buffer only while input keeps coming.
+const IDLE_READ_SIZE: usize = 4096;
+
+struct Pair<H> {
+    /// Blocking, for the thread's reads. Writes say that they must not wait.
+    socket: Source<Socket>,
+    slot: Mutex<Slot<H>>,
+    /// Signalled when the task has driven the connection.
+    driven: Condvar,
+}
+
+struct Slot<H> {
+    /// Out while it is being driven, and after its end.
+    connection: Option<Box<Connection<H>>>,
+    /// Left by the task's first poll, for the thread to drive with.
+    task: Option<Waker>,
+    /// The thread takes the first turn, so that the handler is made and opened there.
+    opened: bool,
+    wants_input: bool,
+    /// The task was woken while the connection was out.
+    again: bool,
+    /// The connection has ended, or its task has been cancelled.
+    over: bool,
+}
+
+/// The input that the thread has read, if the driver is the thread.
+struct Delivery<'a> {
+    reader: Option<&'a mut Reader>,
+    socket: &'a Socket,
+    wants_input: bool,
+}
+
+#[derive(Default)]
+struct Reader {
+    buffer: Vec<u8>,
+    /// A read that the connection has not taken yet.
+    result: Option<io::Result<usize>>,
+}
+
+/// The task's hold on the pair. Dropping it ends the connection and releases the thread.
+struct Companion<H: Handler>(Arc<Pair<H>>);
+
+/// Starts the connection's thread, and returns its companion.
+pub(super) fn drive<H: Handler>(
+    runtime: &Handle,
+    socket: Source<Socket>,
+    connection: Connection<H>,
+) -> io::Result<impl Future<Output = ()> + use<H>> {
+    let connection = Some(Box::new(connection));
+    let slot = Slot {
+        connection,
+        task: None,
+        opened: false,
+        wants_input: false,
+        again: false,
+        over: false,
+    };
+    let pair = Arc::new(Pair { socket, slot: Mutex::new(slot), driven: Condvar::default() });
+    let companion = Companion(pair.clone());
+    runtime.start_thread(move || pair.serve())?;
+    Ok(poll_fn(move |cx| companion.poll(cx)))
+}
+
+impl<H: Handler> Pair<H> {
+    fn serve(&self) {
+        let started = |slot: &Slot<H>| slot.over || slot.task.is_some();
+        let mut slot = self.driven.wait_until(self.slot.lock(), None, started);
+        let (Some(task), Some(connection)) = (slot.task.take(), slot.connection.take()) else {
+            return;
+        };
+        slot.opened = true;
+        drop(slot);
+        let (cx, mut reader) = (&mut Context::from_waker(&task), Reader::default());
+        slot = self.take_turn(cx, connection, Some(&mut reader));
+        loop {
+            let ready = |slot: &Slot<H>| slot.over || slot.connection.is_some() && slot.wants_input;
+            slot = self.driven.wait_until(slot, None, ready);
+            if slot.over {
+                break;
+            }
+            if reader.result.is_none() {
+                drop(slot);
+                reader.read(self.socket.get());
+                slot = self.slot.lock();
+            } else if let Some(connection) = slot.connection.take() {
+                drop(slot);
+                slot = self.take_turn(cx, connection, Some(&mut reader));
+            }
+        }
+        drop(slot);
+        output::release_spare();
+        task.wake_by_ref();
+    }
+
+    /// Drives the connection until nobody has asked for more, and puts it back unless it is over.
+    fn take_turn(
+        &self,
+        cx: &mut Context<'_>,
+        mut connection: Box<Connection<H>>,
+        reader: Option<&mut Reader>,
+    ) -> MutexGuard<'_, Slot<H>> {
+        let mut delivery = Delivery { reader, socket: self.socket.get(), wants_input: false };
+        loop {
+            if delivery.reader.is_some() {
+                budget::renew();
+            }
+            delivery.wants_input = false;
+            let ended = connection.poll(cx, &self.socket, &mut delivery).is_ready();
+            let mut slot = self.slot.lock();
+            slot.over |= ended;
+            if slot.over {
+                drop(slot);
+                self.end(*connection);
+                return self.slot.lock();
+            }
+            if !std::mem::take(&mut slot.again) {
+                slot.wants_input = delivery.wants_input;
+                slot.connection = Some(connection);
+                return slot;
+            }
+        }
+    }
+
+    fn end(&self, mut connection: Connection<H>) {
+        connection.end(self.socket.get(), Some(CloseReason::Shutdown));
+    }
+}
+
+impl<H: Handler> Companion<H> {
+    fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let pair = &self.0;
+        let mut slot = pair.slot.lock();
+        if !slot.opened {
+            slot.task = Some(cx.waker().clone());
+            pair.driven.notify_all();
+            return Poll::Pending;
+        }
+        match slot.connection.take() {
+            None => slot.again = true,
+            Some(connection) => {
+                drop(slot);
+                slot = pair.take_turn(cx, connection, None);
+                pair.driven.notify_all();
+            }
+        }
+        if slot.over { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+impl<H: Handler> Drop for Companion<H> {
+    fn drop(&mut self) {
+        let pair = &self.0;
+        let mut slot = pair.slot.lock();
+        slot.over = true;
+        slot.task = None;
+        let connection = slot.connection.take();
+        drop(slot);
+        // If the connection is out, the thread ends it when the handler returns.
+        connection.into_iter().for_each(|connection| pair.end(*connection));
+        pair.driven.notify_all();
+        // Ends the thread's `recv`, and sends the peer nothing.
+        let _ = pair.socket.get().shutdown(Shutdown::Read);
+    }
+}
+
+impl Reader {
+    fn read(&mut self, socket: &Socket) {
+        if self.buffer.len() >= IDLE_READ_SIZE {
+            self.buffer.clear();
+            self.buffer.reserve_exact(READ_SIZE);
+            if self.try_read(socket, RecvFlags::DONTWAIT) {
+                return;
+            }
+        }
+        if self.buffer.capacity() != IDLE_READ_SIZE {
+            self.buffer = Vec::with_capacity(IDLE_READ_SIZE);
+            output::release_spare();
+        }
+        while !self.try_read(socket, RecvFlags::empty()) {}
+    }
+
+    fn try_read(&mut self, socket: &Socket, flags: RecvFlags) -> bool {
+        use io::ErrorKind::{Interrupted, WouldBlock};
+        let result = socket::recv_into(socket, &mut self.buffer, flags);
+        let nothing =
+            result.as_ref().is_err_and(|error| matches!(error.kind(), WouldBlock | Interrupted));
+        self.result = (!nothing).then_some(result);
+        !nothing
+    }
+}
+
+impl Inlet for Delivery<'_> {
+    fn poll_input(&mut self, _: &mut Context<'_>, last_call: bool) -> Poll<io::Result<&[u8]>> {
+        if let Some(reader) = &mut self.reader {
+            if last_call && reader.result.is_none() {
+                reader.buffer.reserve(IDLE_READ_SIZE);
+                reader.try_read(self.socket, RecvFlags::DONTWAIT);
+            }
+            if let Some(result) = reader.result.take() {
+                return Poll::Ready(result.map(|_| &reader.buffer[..]));
+            }
+        }
+        self.wants_input = true;
+        Poll::Pending
+    }
+}

@@ -1,0 +1,59 @@
+//! The crate's locks and atomics, imported from one place so that loom checks the shipped code.
+
+use std::sync::PoisonError;
+use std::time::Instant;
+
+#[cfg(all(test, overspill_loom))]
+use loom::sync as imp;
+#[cfg(not(all(test, overspill_loom)))]
+use std::sync as imp;
+
+pub(crate) use imp::{MutexGuard, atomic};
+
+/// A mutex that ignores poison: no user code runs while the crate holds one.
+#[derive(Debug, Default)]
+pub(crate) struct Mutex<T>(imp::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(imp::Mutex::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn into_inner(self) -> T {
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Condvar(imp::Condvar);
+
+impl Condvar {
+    pub(crate) fn notify_all(&self) {
+        self.0.notify_all();
+    }
+
+    /// Waits until `done` holds or the deadline passes.
+    pub(crate) fn wait_until<'a, T>(
+        &self,
+        mut guard: MutexGuard<'a, T>,
+        deadline: Option<Instant>,
+        done: impl Fn(&T) -> bool,
+    ) -> MutexGuard<'a, T> {
+        while !done(&guard) {
+            guard = match deadline.map(|deadline| deadline.checked_duration_since(Instant::now())) {
+                None => self.0.wait(guard).unwrap_or_else(PoisonError::into_inner),
+                Some(None) => break,
+                Some(Some(left)) => {
+                    let woken = self.0.wait_timeout(guard, left);
+                    woken.unwrap_or_else(PoisonError::into_inner).0
+                }
+            };
+        }
+        guard
+    }
+}

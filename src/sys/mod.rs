@@ -1,0 +1,18 @@
+//! Platform calls. Linux is the tuned platform; `portable` does the same jobs with POSIX alone.
+//!
+//! `--cfg overspill_portable` selects the portable way on Linux, so that it can be tested there.
+
+#[cfg_attr(all(target_os = "linux", not(overspill_portable)), path = "linux.rs")]
+#[cfg_attr(not(all(target_os = "linux", not(overspill_portable))), path = "portable.rs")]
+mod platform;
+
+pub(crate) use platform::*;
+
+/// What the kernel's scheduler is doing with a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ThreadState {
+    /// On a CPU, or waiting for one.
+    Runnable,
+    Sleeping,
+    DiskWait,
+}

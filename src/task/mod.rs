@@ -1,0 +1,70 @@
+//! Tasks, and ways to block without holding up a worker.
+
+use std::borrow::Cow;
+use std::future::poll_fn;
+use std::task::Poll;
+
+pub use crate::join::{JoinError, JoinHandle};
+use crate::runtime::{self, Handle};
+
+/// Starts a task on the current runtime.
+///
+/// # Panics
+/// Outside a runtime.
+#[track_caller]
+pub fn spawn<F>(future: F) -> JoinHandle<F::Output>
+where
+    F: Future + Send + 'static,
+    F::Output: Send + 'static,
+{
+    Handle::current().spawn(future)
+}
+
+/// Runs a closure on the current runtime's pool for blocking work.
+///
+/// # Panics
+/// Outside a runtime.
+#[track_caller]
+pub fn spawn_blocking<F, T>(work: F) -> JoinHandle<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    Handle::current().spawn_blocking(work)
+}
+
+/// Runs blocking code here, after offering this thread's worker to another thread.
+///
+/// Blocking without it is survivable too; this skips the wait for the watchdog, and the report.
+/// Either way, futures that are joined or selected *within this task* wait until the code returns.
+pub fn block_in_place<T>(work: impl FnOnce() -> T) -> T {
+    runtime::give_worker_away();
+    work()
+}
+
+/// Lets other tasks run, and the worker poll, before this task goes on.
+pub async fn yield_now() {
+    let mut yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
+/// Names the running task in stall and shutdown reports. Outside a task it does nothing.
+///
+/// ```
+/// # overspill::block_on(async {
+/// overspill::spawn(async {
+///     overspill::task::set_label("nightly export");
+/// });
+/// # });
+/// ```
+pub fn set_label(label: impl Into<Cow<'static, str>>) {
+    let label = label.into();
+    Handle::with_current(|runtime| runtime.set_label(label));
+}

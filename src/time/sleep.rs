@@ -1,0 +1,77 @@
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use crate::runtime::{Timer, budget};
+use crate::wait;
+
+/// Waits for `duration`.
+pub fn sleep(duration: Duration) -> Sleep {
+    Sleep::new(wait::deadline_in(duration), duration.is_zero())
+}
+
+/// Waits until `deadline`.
+pub fn sleep_until(deadline: Instant) -> Sleep {
+    Sleep::new(deadline, deadline <= Instant::now())
+}
+
+/// The future of [`sleep`] and [`sleep_until`]. It is `Unpin`, so a handler can keep one in a field.
+///
+/// # Panics
+/// When it has to wait, and is polled outside a running runtime.
+#[must_use = "futures do nothing unless awaited"]
+pub struct Sleep {
+    deadline: Instant,
+    state: State,
+}
+
+enum State {
+    Unset,
+    Set(Timer),
+    Due,
+}
+
+impl Sleep {
+    fn new(deadline: Instant, due: bool) -> Self {
+        Self { deadline, state: if due { State::Due } else { State::Unset } }
+    }
+
+    /// When the sleep ends.
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    /// Moves the deadline, whether or not it has passed. Poll again afterwards.
+    pub fn reset(&mut self, deadline: Instant) {
+        *self = sleep_until(deadline);
+    }
+
+    /// Polls whatever the budget, so that a busy task still sees its timeout.
+    pub(super) fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let timer = match &self.state {
+            State::Due => None,
+            State::Set(timer) if timer.update(cx.waker()) => return Poll::Pending,
+            State::Set(timer) if !timer.is_orphaned() || self.deadline <= Instant::now() => None,
+            // An orphan moves to the runtime that polls it.
+            State::Set(_) | State::Unset => Timer::set(self.deadline, Duration::ZERO, cx.waker()),
+        };
+        self.state = timer.map_or(State::Due, State::Set);
+        if matches!(self.state, State::Due) { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+impl Future for Sleep {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        // A loop of sleeps that never wait must still yield.
+        if matches!(self.state, State::Due) { budget::spend(cx) } else { self.poll_due(cx) }
+    }
+}
+
+impl fmt::Debug for Sleep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sleep").field("deadline", &self.deadline).finish_non_exhaustive()
+    }
+}

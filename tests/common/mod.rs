@@ -1,0 +1,148 @@
+//! Waiting for conditions, and measuring a process that runs one test alone.
+#![allow(dead_code, reason = "each test program uses its own part")]
+
+use std::alloc::System;
+use std::process::Command;
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use overspill::Runtime;
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+
+#[global_allocator]
+static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+pub const MS: Duration = Duration::from_millis(1);
+/// How long a test waits for what should happen at once. Only a failing test waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn runtime(workers: usize) -> Runtime {
+    Runtime::builder().workers(workers).keep_alive(100 * MS).build().unwrap()
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "never happened: {what}");
+        thread::sleep(MS);
+    }
+}
+
+/// Runs a future on this thread, which fails the test rather than hang.
+#[track_caller]
+pub fn finish<F: Future>(future: F) -> F::Output {
+    let late = async {
+        smol::Timer::after(PATIENCE).await;
+        None
+    };
+    smol::block_on(futures_lite::future::or(async { Some(future.await) }, late)).expect("it hung")
+}
+
+/// Blocks threads until the test opens it.
+#[derive(Clone, Default)]
+pub struct Gate(Arc<(Mutex<(bool, usize)>, Condvar)>);
+
+impl Gate {
+    pub fn wait(&self) {
+        let mut state = self.0.0.lock().unwrap();
+        state.1 += 1;
+        drop(self.0.1.wait_timeout_while(state, 2 * PATIENCE, |state| !state.0).unwrap());
+    }
+
+    /// How many have come to it so far.
+    pub fn arrived(&self) -> usize {
+        self.0.0.lock().unwrap().1
+    }
+
+    pub fn open(&self) {
+        self.0.0.lock().unwrap().0 = true;
+        self.0.1.notify_all();
+    }
+}
+
+/// Runs the calling test's `body` in a process of its own, where it can count threads and bytes.
+pub fn alone<F: FnOnce()>(body: F) {
+    if env::var_os("OVERSPILL_TEST_ALONE").is_some() {
+        // Starts `finish`'s helper thread, so that it is in every baseline.
+        finish(smol::Timer::after(MS));
+        return body();
+    }
+    let path = std::any::type_name::<F>().trim_end_matches("::{{closure}}");
+    let (_, name) = path.split_once("::").unwrap();
+    let mut test = Command::new(env::current_exe().unwrap());
+    let output = test.args([name, "--exact"]).env("OVERSPILL_TEST_ALONE", "1").output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains("ok. 1 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
+}
+
+pub fn threads() -> usize {
+    fs::read_dir("/proc/self/task").unwrap().count()
+}
+
+pub fn descriptors() -> usize {
+    fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
+pub fn heap_bytes() -> usize {
+    let stats = HEAP.stats();
+    stats.bytes_allocated.saturating_sub(stats.bytes_deallocated)
+}
+
+pub fn allocations() -> usize {
+    HEAP.stats().allocations + HEAP.stats().reallocations
+}
+
+/// A number from a `/proc` status file.
+pub fn status_field(status: &str, name: &str) -> u64 {
+    let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse().unwrap()
+}
+
+/// The CPU nanoseconds and the times scheduled, summed over the crate's threads.
+pub fn activity() -> (u64, u64) {
+    let tasks = fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
+    let ours = tasks.filter(|task| {
+        fs::read_to_string(task.join("comm")).is_ok_and(|name| name.starts_with("overspill"))
+    });
+    let stats = ours.filter_map(|task| fs::read_to_string(task.join("schedstat")).ok());
+    stats.fold((0, 0), |sum, line| {
+        let fields: Vec<u64> =
+            line.split_whitespace().map(|field| field.parse().unwrap()).collect();
+        (sum.0 + fields[0], sum.1 + fields[2])
+    })
+}
+
+/// Waits for a stretch in which none of the crate's threads runs at all.
+#[track_caller]
+pub fn assert_goes_quiet() {
+    eventually("the threads stop waking", || {
+        let before = activity();
+        thread::sleep(200 * MS);
+        activity() == before
+    });
+}
+
+/// Bytes in which any loss, repetition or reordering shows.
+pub fn pattern(len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(len as u64).fill(&mut bytes);
+    bytes
+}
+
+/// Makes the OS refuse any thread with a stack of `stack_size`, until the guard is dropped.
+pub fn refuse_threads(stack_size: usize) -> impl Drop {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    struct Restore(Rlimit);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            setrlimit(Resource::As, self.0).unwrap();
+        }
+    }
+    let mapped = status_field(&fs::read_to_string("/proc/self/status").unwrap(), "VmSize") * 1024;
+    let before = getrlimit(Resource::As);
+    setrlimit(Resource::As, Rlimit { current: Some(mapped + stack_size as u64 * 3 / 4), ..before })
+        .unwrap();
+    Restore(before)
+}

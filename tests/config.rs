@@ -1,0 +1,61 @@
+//! Config files as people save them.
+#![cfg(feature = "config")]
+
+use overspill::config::Config;
+use overspill::server::Mode;
+
+fn load(bytes: impl AsRef<[u8]>) -> Result<Config, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("config.json");
+    std::fs::write(&path, bytes).unwrap();
+    Config::load(path).map_err(|error| error.to_string())
+}
+
+#[test]
+fn every_spelling_gives_the_same_settings() {
+    let clean = r#"{"Port": 7000, "servers": [{"use_netpoll_mode": false}]}"#;
+    let expected = load(clean).unwrap();
+    assert_eq!(
+        (expected.mode(), &*expected.listen_addr()),
+        (Mode::ThreadPerConnection, "127.0.0.1:7000")
+    );
+
+    let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let spellings: [Vec<u8>; 6] = [
+        "{\r\n \"Port\": 7000, // 端口\r\n \"servers\": [{ \"use_netpoll_mode\": false, },], /* end */\r\n}".into(),
+        b"{\"Port\": 7000, // caf\xe9\n \"use_netpoll_mode\": false}".into(),
+        r#"{"PORT": "7000", "Servers": [{"Use_Netpoll_Mode": "False"}], "host": ""}"#.into(),
+        r#"{"Port": " 7000 ", "use_netpoll_mode": false, "servers": null, "Host": null}"#.into(),
+        format!("\u{feff}{clean}").into(),
+        utf16,
+    ];
+    spellings.iter().for_each(|bytes| assert_eq!(load(bytes).unwrap(), expected));
+}
+
+#[test]
+fn absent_empty_and_zero_mean_the_default() {
+    for text in ["{}", r#"{"Port": 0, "Host": "", "servers": [{}]}"#, r#"{"Port": ""}"#] {
+        let config = load(text).unwrap();
+        assert_eq!((config.mode(), &*config.listen_addr()), (Mode::Reactor, "127.0.0.1:9999"));
+    }
+    assert_eq!(load(r#"{"Host": "::1"}"#).unwrap().listen_addr(), "[::1]:9999");
+}
+
+#[test]
+fn an_error_names_the_file_and_the_cause() {
+    for (text, cause) in [
+        (r#"{"Prot": 1}"#, r#""Prot" is not a known key"#),
+        (r#"{"servers": [{"netpoll": true}]}"#, r#""netpoll" is not a known key"#),
+        (r#"{"Port": 70000}"#, r#""Port" must be a port number, up to 65535, not 70000"#),
+        (r#"{"use_netpoll_mode": "maybe"}"#, r#"must be true or false, not "maybe""#),
+        (r#"{"servers": {}}"#, "must be a list of objects"),
+        (r#"{"Port": 1, "port": 2}"#, r#""port" is given twice"#),
+        (r#"{"use_netpoll_mode": true, "servers": [{"use_netpoll_mode": false}]}"#, "disagrees"),
+        ("{\n// fine\n\"Port\" 1}", "line 3"),
+        ("[]", "an object of settings"),
+    ] {
+        let error = load(text).unwrap_err();
+        assert!(error.contains("config.json: ") && error.contains(cause), "{text}: {error}");
+    }
+    assert!(Config::load("absent.json").unwrap_err().to_string().starts_with("absent.json: "));
+}

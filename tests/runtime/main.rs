@@ -1,0 +1,11 @@
+//! The runtime and the async API.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod habits;
+mod net;
+mod shutdown;
+mod spill_over;
+mod tasks;
+mod timers;
