@@ -18,6 +18,7 @@ pub(super) struct RunQueue<T> {
     state: Mutex<State<T>>,
     /// A copy of the length, so that thieves and the watchdog can look without locking.
     len: AtomicUsize,
+    /// Only ever swapped: loom does not order a plain store against a swap on another thread.
     asleep: AtomicBool,
 }
 
@@ -81,7 +82,7 @@ impl<T> RunQueue<T> {
 
     /// Raises the flag. True if the queue is empty, so that the holder may go on to sleep.
     pub(super) fn prepare_to_sleep(&self) -> bool {
-        self.asleep.store(true, Ordering::Relaxed);
+        self.asleep.swap(true, Ordering::Relaxed);
         let mut state = self.state.lock();
         if state.jobs.is_empty() && state.jobs.capacity() > KEPT_CAPACITY {
             state.jobs = VecDeque::new();
@@ -90,7 +91,7 @@ impl<T> RunQueue<T> {
     }
 
     pub(super) fn woke(&self) {
-        self.asleep.store(false, Ordering::Relaxed);
+        self.asleep.swap(false, Ordering::Relaxed);
     }
 
     /// Lowers the flag. True if the caller is the one who must interrupt the poll.

@@ -54,7 +54,8 @@ struct Slot {
     shared: Option<Box<[Waiters; 2]>>,
 }
 
-/// A socket's side of its slot. Relaxed: the table's lock orders all that matters.
+/// A socket's side of its slot. A move's Release pairs with the Acquire of a waiter that finds the
+/// stamp without the lock, so that its system call comes after the event.
 pub(super) struct Readiness {
     key: u32,
     stamps: [AtomicU32; 2],
@@ -107,7 +108,7 @@ impl Table {
         place: Option<&mut Option<usize>>,
     ) -> Poll<io::Result<Stamp>> {
         let stamp = readiness.stamp(direction);
-        let seen = stamp.load(Ordering::Relaxed);
+        let seen = stamp.load(Ordering::Acquire);
         if seen & READY != 0 {
             return Poll::Ready(Ok(Stamp(seen)));
         }
@@ -121,7 +122,7 @@ impl Table {
         if slot.take(1 << direction as u8) {
             let distrust = if slot.fresh & IRREGULAR != 0 { DISTRUST_SHORT } else { 0 };
             seen = seen.wrapping_add(ONE_MOVE) | READY | distrust;
-            stamp.store(seen, Ordering::Relaxed);
+            stamp.store(seen, Ordering::Release);
         }
         if seen & READY != 0 {
             return Poll::Ready(Ok(Stamp(seen)));
@@ -202,7 +203,7 @@ impl Readiness {
     }
 
     pub(super) fn current(&self, direction: Direction) -> Stamp {
-        Stamp(self.stamp(direction).load(Ordering::Relaxed))
+        Stamp(self.stamp(direction).load(Ordering::Acquire))
     }
 
     /// After `WouldBlock`.

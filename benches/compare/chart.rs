@@ -1,0 +1,40 @@
+//! A bar per contestant, for a table's first metric.
+
+use std::error::Error;
+use std::path::Path;
+
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use crate::table::{Table, number};
+
+const WIDTH: i32 = 760;
+const ROW: i32 = 24;
+const HEAD: i32 = 54;
+const LEFT: i32 = 190;
+const LONGEST_BAR: f64 = 480.0;
+const OURS: RGBColor = RGBColor(0x1f, 0x6f, 0xd0);
+const THEIRS: RGBColor = RGBColor(0xa8, 0xb0, 0xba);
+
+pub fn draw(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
+    let value = |name| Some((name, table.spread(name, 0, None)?.median));
+    let bars: Vec<_> = table.rows.iter().filter_map(|row| value(row.name)).collect();
+    let most = bars.iter().map(|bar| bar.1).fold(f64::MIN_POSITIVE, f64::max);
+
+    let size = (WIDTH as u32, (HEAD + ROW * bars.len() as i32 + 8) as u32);
+    let area = SVGBackend::new(path, size).into_drawing_area();
+    let font =
+        |size: i32, side| TextStyle::from(("sans-serif", size)).pos(Pos::new(side, VPos::Center));
+    area.fill(&WHITE)?;
+    area.draw_text(&table.title, &font(18, HPos::Left), (10, 16))?;
+    area.draw_text(table.metrics[0], &font(16, HPos::Left), (LEFT, 40))?;
+    for (top, (name, value)) in (HEAD..).step_by(ROW as usize).zip(bars) {
+        let (right, middle) =
+            (LEFT + 1 + (value.max(0.0) / most * LONGEST_BAR) as i32, top + ROW / 2);
+        let colour = if name.starts_with("overspill") { OURS } else { THEIRS };
+        area.draw(&Rectangle::new([(LEFT, top + 3), (right, top + ROW - 3)], colour.filled()))?;
+        area.draw_text(name, &font(16, HPos::Right), (LEFT - 8, middle))?;
+        area.draw_text(&number(value), &font(16, HPos::Left), (right + 6, middle))?;
+    }
+    Ok(area.present()?)
+}

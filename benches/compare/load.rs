@@ -1,0 +1,221 @@
+//! The load generator: a process that holds connections to one server, and checks every byte.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use hdrhistogram::Histogram;
+use mio::net::TcpStream;
+use mio::{Events, Interest, Poll, Token};
+use serde_json::json;
+
+use crate::process::{self, Core, Process};
+
+const MESSAGE: usize = 1024;
+/// A server that answers nothing for this long has failed.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// One round of load.
+#[derive(Clone, Copy, Default)]
+pub struct Plan {
+    /// Requests per second. At 0, each connection sends again as soon as it is answered.
+    pub rate: f64,
+    /// The share of requests that start with `B`.
+    pub blocking: f64,
+    /// A new connection for each request.
+    pub fresh: bool,
+    /// Seconds before measuring begins.
+    pub warm_up: f64,
+    /// Measuring ends after this many seconds, or this many requests if that is not 0.
+    pub seconds: f64,
+    pub requests: u64,
+}
+
+pub struct Outcome {
+    pub per_second: f64,
+    /// The server's, in microseconds per request.
+    pub cpu: f64,
+    /// In microseconds, of the requests that do not block.
+    pub p99: f64,
+}
+
+/// The parent's side of a load generator.
+pub struct Load(Process);
+
+impl Load {
+    /// Returns once every connection has had one echo.
+    pub fn connect(server: &Process, port: u16, connections: usize) -> io::Result<Self> {
+        let mut command_line = process::role("load")?;
+        command_line
+            .extend([server.id() as usize, port.into(), connections].map(|n| n.to_string()));
+        let mut load = Self(Process::start(&command_line, Core::Load)?);
+        load.run(Plan { requests: connections as u64, ..Plan::default() }, 0)?;
+        Ok(load)
+    }
+
+    /// Servers that get the same `seed` get the same requests.
+    pub fn run(&mut self, plan: Plan, seed: u32) -> io::Result<Outcome> {
+        let Plan { rate, blocking, fresh, warm_up, seconds, requests } = plan;
+        let answer = self
+            .0
+            .ask(&json!([rate, blocking, fresh, warm_up, seconds, requests, seed]).to_string())?;
+        Ok(Outcome { per_second: answer[0], cpu: answer[1], p99: answer[2] })
+    }
+}
+
+/// The child's side: runs each plan that arrives on standard input.
+pub fn obey(args: &[String]) -> io::Result<()> {
+    let [server, port, connections] = [0, 1, 2].map(|index| args[index].parse::<u32>().unwrap());
+    let mut generator =
+        Generator::connect(server, (Ipv4Addr::LOCALHOST, port as u16).into(), connections)?;
+    for line in io::stdin().lines() {
+        let (rate, blocking, fresh, warm_up, seconds, requests, seed) =
+            serde_json::from_str(&line?)?;
+        let outcome =
+            generator.run(Plan { rate, blocking, fresh, warm_up, seconds, requests }, seed)?;
+        println!("{} {} {}", outcome.per_second, outcome.cpu, outcome.p99);
+    }
+    Ok(())
+}
+
+struct Generator {
+    server: u32,
+    addr: SocketAddr,
+    poll: Poll,
+    clients: Vec<Client>,
+    /// Clients with no request out, longest idle first.
+    free: VecDeque<usize>,
+    /// Messages are windows on these, so that a reply to the wrong request shows.
+    plain: Vec<u8>,
+    blocking: Vec<u8>,
+}
+
+struct Client {
+    stream: TcpStream,
+    request: Option<Request>,
+}
+
+struct Request {
+    /// When it should have been sent.
+    due: Instant,
+    blocks: bool,
+    offset: usize,
+    received: usize,
+}
+
+impl Generator {
+    fn connect(server: u32, addr: SocketAddr, connections: u32) -> io::Result<Self> {
+        let mut rng = fastrand::Rng::with_seed(0);
+        let plain: Vec<u8> = (0..8 * MESSAGE).map(|_| rng.u8(b'a'..=b'z')).collect();
+        // Every eighth byte can start a blocking message.
+        let blocking =
+            (0..).zip(&plain).map(|(at, &byte)| if at % 8 == 0 { b'B' } else { byte }).collect();
+        let (poll, free) = (Poll::new()?, (0..connections as usize).collect());
+        let mut generator = Self { server, addr, poll, clients: Vec::new(), free, plain, blocking };
+        for index in 0..connections as usize {
+            let stream = generator.dial(index)?;
+            generator.clients.push(Client { stream, request: None });
+        }
+        Ok(generator)
+    }
+
+    fn dial(&self, index: usize) -> io::Result<TcpStream> {
+        let stream = std::net::TcpStream::connect(self.addr)?;
+        stream.set_nodelay(true).and(stream.set_nonblocking(true))?;
+        // Closing resets, so that no port is left in TIME_WAIT.
+        socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
+        let mut stream = TcpStream::from_std(stream);
+        self.poll.registry().register(&mut stream, Token(index), Interest::READABLE)?;
+        Ok(stream)
+    }
+
+    fn run(&mut self, plan: Plan, seed: u64) -> io::Result<Outcome> {
+        let (mut rng, mut events) = (fastrand::Rng::with_seed(seed), Events::with_capacity(1024));
+        let mut latencies = Histogram::<u64>::new_with_max(60_000_000_000, 3).unwrap();
+        let start = Instant::now();
+        let from = start + Duration::from_secs_f64(plan.warm_up);
+        let until = from + Duration::from_secs_f64(plan.seconds);
+        let (mut sent, mut answered, mut last_answer) = (0, 0, start);
+        let (mut first, mut last, server) = (None, None, self.server);
+        loop {
+            let now = Instant::now();
+            let mark = || (now, answered, process::cpu_time(server));
+            if now >= from {
+                first.get_or_insert_with(mark);
+            }
+            if now >= until && answered >= plan.requests {
+                last.get_or_insert_with(mark);
+            }
+            let due = |sent| match plan.rate {
+                0.0 => now,
+                rate => start + Duration::from_secs_f64(sent as f64 / rate),
+            };
+            let wanted = |sent| due(sent) < until || sent < plan.requests;
+            while wanted(sent) && due(sent) <= now && !self.free.is_empty() {
+                let (blocks, offset) =
+                    (rng.f64() < plan.blocking, 8 * rng.usize(..7 * MESSAGE / 8));
+                self.send(Request { due: due(sent), blocks, offset, received: 0 }, plan.fresh)?;
+                sent += 1;
+            }
+            if let (Some(first), Some(last), true) =
+                (first, last, answered == sent && !wanted(sent))
+            {
+                let requests = (last.1 - first.1) as f64;
+                return Ok(Outcome {
+                    per_second: requests / (last.0 - first.0).as_secs_f64(),
+                    cpu: (last.2 - first.2).as_secs_f64() * 1e6 / requests,
+                    p99: latencies.value_at_quantile(0.99) as f64 / 1e3,
+                });
+            }
+            if now - last_answer > PATIENCE {
+                return Err(io::Error::other("the server stopped answering"));
+            }
+            // It spins: a sleep would be too coarse to pace by, and would bill the server for wake-ups.
+            self.poll.poll(&mut events, Some(Duration::ZERO))?;
+            for event in &events {
+                let Some(request) = self.receive(event.token().0)? else { continue };
+                (answered, last_answer) = (answered + 1, now);
+                if plan.rate > 0.0 && !request.blocks && request.due >= from {
+                    latencies.saturating_record(request.due.elapsed().as_nanos() as u64);
+                }
+            }
+        }
+    }
+
+    fn message(&self, request: &Request) -> &[u8] {
+        &(if request.blocks { &self.blocking } else { &self.plain })[request.offset..][..MESSAGE]
+    }
+
+    fn send(&mut self, request: Request, fresh: bool) -> io::Result<()> {
+        let index = self.free.pop_front().expect("the caller checked");
+        if fresh {
+            self.clients[index].stream = self.dial(index)?;
+        }
+        (&self.clients[index].stream).write_all(self.message(&request))?;
+        self.clients[index].request = Some(request);
+        Ok(())
+    }
+
+    /// The request, if this completes its echo.
+    fn receive(&mut self, index: usize) -> io::Result<Option<Request>> {
+        let mut buf = [0; MESSAGE + 1];
+        let len = match self.clients[index].stream.read(&mut buf) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+            read => read?,
+        };
+        let request = self.clients[index].request.take();
+        let fits = |request: &Request| {
+            len > 0 && self.message(request)[request.received..].starts_with(&buf[..len])
+        };
+        let mut request =
+            request.filter(fits).ok_or_else(|| io::Error::other("the echo was wrong"))?;
+        request.received += len;
+        if request.received < MESSAGE {
+            self.clients[index].request = Some(request);
+            return Ok(None);
+        }
+        self.free.push_back(index);
+        Ok(Some(request))
+    }
+}

@@ -1,0 +1,80 @@
+//! Compares overspill with its peers. `docs/benchmarks.md` has the method and the results.
+//!
+//! This one program is also each Rust server and each load generator, started with a role.
+
+mod chart;
+mod heap;
+mod load;
+mod process;
+mod report;
+mod scenarios;
+mod servers;
+mod table;
+#[path = "../common/tasks.rs"]
+mod tasks;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+struct Args {
+    /// Run only the scenarios whose names contain this
+    filter: Option<String>,
+    /// Print the scenarios' names
+    #[arg(long)]
+    list: bool,
+    /// Rounds per contestant, in place of each scenario's default
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
+    /// Write the results and charts into docs/
+    #[arg(long)]
+    save: bool,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+    #[arg(long, hide = true, num_args = 1..)]
+    role: Vec<String>,
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    let done = match &args.role[..] {
+        [] => compare(&args),
+        [role, rest @ ..] if role == "serve" => servers::serve(rest),
+        [role, rest @ ..] if role == "load" => load::obey(rest),
+        _ => Err(io::Error::other("unknown role")),
+    };
+    done.map_or_else(
+        |error| (eprintln!("error: {error}"), ExitCode::FAILURE).1,
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn compare(args: &Args) -> io::Result<()> {
+    let mut scenarios = scenarios::all();
+    scenarios.retain(|scenario| scenario.name.contains(args.filter.as_deref().unwrap_or("")));
+    // `cargo test --all-targets` runs this program too, without `--bench`.
+    if args.list || !args.bench {
+        scenarios.iter().for_each(|scenario| println!("{}", scenario.name));
+        return Ok(());
+    }
+    if scenarios.is_empty() {
+        eprintln!("no comparison matches the filter; `--bench compare -- --list` names them");
+    }
+    process::raise_descriptor_limit()?;
+    for (index, scenario) in scenarios.iter().enumerate() {
+        eprint!("[{}/{}] {} ", index + 1, scenarios.len(), scenario.name);
+        let table = (scenario.run)(args.rounds.unwrap_or(scenario.rounds));
+        eprintln!();
+        match table {
+            Ok(table) => report::publish(&scenario.name, &table, args.save)?,
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+                eprintln!("skipped: {error}")
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! Child processes: pinned, spoken to a line at a time, measured, and never left behind.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
+
+#[derive(Clone, Copy)]
+pub enum Core {
+    Server,
+    Load,
+}
+
+pub struct Process {
+    child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+/// The error for which a scenario or a peer is skipped.
+pub fn unsupported(why: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, why.into())
+}
+
+pub fn raise_descriptor_limit() -> io::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+/// The command line that starts this program in a role.
+pub fn role(role: &str) -> io::Result<Vec<String>> {
+    Ok(vec![env::current_exe()?.display().to_string(), "--role".into(), role.into()])
+}
+
+pub fn scratch(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
+}
+
+pub fn require_program(program: &str, probe: &str) -> io::Result<()> {
+    let found = Command::new(program).arg(probe).output();
+    found.map(drop).map_err(|_| unsupported(format!("{program} is not installed")))
+}
+
+/// Builds one of the programs in `benches/go`.
+pub fn go_program(name: &str) -> io::Result<String> {
+    require_program("go", "version")?;
+    let (program, mut build) = (scratch(&format!("go-{name}")), Command::new("go"));
+    build.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/go"));
+    let built = build
+        .args(["build", "-buildvcs=false", "-o"])
+        .arg(&program)
+        .arg(format!("./{name}"))
+        .output()?;
+    if !built.status.success() {
+        return Err(unsupported(format!(
+            "go build failed: {}",
+            String::from_utf8_lossy(&built.stderr)
+        )));
+    }
+    Ok(program.display().to_string())
+}
+
+impl Process {
+    pub fn start(command_line: &[String], core: Core) -> io::Result<Self> {
+        let cores = core_affinity::get_core_ids().filter(|cores| cores.len() >= 2);
+        let cores = cores.ok_or_else(|| unsupported("the server and the load need a core each"))?;
+        let mut command = Command::new(&command_line[0]);
+        command.args(&command_line[1..]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        // A child inherits the mask of the thread that starts it.
+        let start = || {
+            let core = cores[[cores.len() - 1, 0][core as usize]];
+            assert!(core_affinity::set_for_current(core), "cannot pin to {core:?}");
+            command.spawn()
+        };
+        let mut child = thread::scope(|scope| scope.spawn(start).join().unwrap())?;
+        Ok(Self { output: BufReader::new(child.stdout.take().unwrap()), child })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Sends a line, and reads a line of numbers.
+    pub fn ask(&mut self, line: &str) -> io::Result<Vec<f64>> {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{line}")?;
+        let mut answer = String::new();
+        if self.output.read_line(&mut answer)? == 0 {
+            return Err(io::Error::other("a child process failed"));
+        }
+        answer.split_whitespace().map(|number| number.parse().map_err(io::Error::other)).collect()
+    }
+
+    /// Closes its input, on which a Rust server exits, and waits.
+    pub fn finish(mut self) -> io::Result<()> {
+        self.child.wait().map(drop)
+    }
+
+    /// A number from `/proc/PID/status`.
+    pub fn status(&self, field: &str) -> io::Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        let number = line.and_then(|line| line.split_whitespace().next()?.parse().ok());
+        number.ok_or_else(|| io::Error::other(format!("no {field} in /proc")))
+    }
+
+    /// How often its threads have been given a CPU.
+    pub fn wake_ups(&self) -> io::Result<f64> {
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.id()))?;
+        let stats =
+            tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("schedstat")).ok());
+        Ok(stats.filter_map(|line| line.split_whitespace().nth(2)?.parse::<f64>().ok()).sum())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            let _ = kill_process(Pid::from_child(&self.child), Signal::KILL);
+            let _ = self.child.wait();
+        }
+    }
+}
+
+/// A process's user and system time, to the nanosecond, exited threads included.
+#[expect(unsafe_code, reason = "rustix cannot read another process's clock")]
+pub fn cpu_time(pid: u32) -> Duration {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: both pointers are to live values of the types that the calls write.
+    let read = unsafe {
+        libc::clock_getcpuclockid(pid as libc::pid_t, &raw mut clock) == 0
+            && libc::clock_gettime(clock, &raw mut time) == 0
+    };
+    assert!(read, "process {pid} has gone");
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

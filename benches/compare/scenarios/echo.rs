@@ -1,0 +1,158 @@
+//! Echo servers under load, idle, and with requests that block.
+
+use std::time::Duration;
+use std::{io, thread};
+
+use super::{Scenario, prepare, scenario};
+use crate::load::{Load, Outcome, Plan};
+use crate::servers::{self, *};
+use crate::table::Bound::{AtLeast, AtMost};
+use crate::table::{Table, number};
+
+pub const OURS: &[&str] = &[HANDLER, ASYNC];
+const CPU: &str = "CPU µs per request";
+const RATE: &str = "requests/s";
+const P99: &str = "p99 µs";
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        scenario("busy-100", 11, |rounds| busy(100, 0.1, rounds)),
+        scenario("busy-10000", 5, |rounds| busy(10_000, 0.25, rounds)),
+        scenario("paced-300", 3, |rounds| paced(300.0, rounds)),
+        scenario("paced-3k", 3, |rounds| paced(3_000.0, rounds)),
+        scenario("paced-10k", 3, |rounds| paced(10_000.0, rounds)),
+        scenario("idle", 1, idle),
+        scenario("blocking-0.2", 3, |rounds| some_block(0.2, 0.1, rounds)),
+        scenario("blocking-1", 3, |rounds| some_block(1.0, 0.01, rounds)),
+        scenario("all-block-lasting", 5, |rounds| all_block(false, rounds)),
+        scenario("all-block-fresh", 5, |rounds| all_block(true, rounds)),
+    ]
+}
+
+struct Setup<'a> {
+    servers: &'a [&'static str],
+    connections: usize,
+    block_ms: u32,
+    plan: Plan,
+}
+
+impl Setup<'_> {
+    /// All the servers stay connected, so that rounds can be short and close together.
+    fn measure(
+        &self,
+        table: &mut Table,
+        rounds: u32,
+        pick: fn(Outcome) -> Vec<f64>,
+    ) -> io::Result<()> {
+        let mut contestants = prepare(self.servers, |name| {
+            let (server, port) = servers::start(name, self.block_ms, &[])?;
+            Ok((Load::connect(&server, port, self.connections)?, server))
+        })?;
+        table.measure(&mut contestants, rounds, |(load, _), round| {
+            load.run(self.plan, round).map(pick)
+        })
+    }
+}
+
+fn busy(connections: usize, seconds: f64, rounds: u32) -> io::Result<Table> {
+    let title = format!("{} connections echo 1 KiB flat out", number(connections as f64));
+    let mut table = Table::new(title, &[CPU, RATE], MIO);
+    let servers = &[
+        HANDLER,
+        ASYNC,
+        THREADS,
+        MIO,
+        CHANNEL,
+        WRITABLE,
+        TOKIO,
+        TOKIO_LOCAL,
+        SMOL,
+        GO_NET,
+        GNET,
+        NBIO,
+    ];
+    let plan = Plan { warm_up: seconds / 3.0, seconds, ..Plan::default() };
+    Setup { servers, connections, block_ms: 0, plan }
+        .measure(&mut table, rounds, |it| vec![it.cpu, it.per_second])?;
+    table.target(OURS, 0, AtMost(1.1), &[MIO]);
+    table.target(OURS, 0, AtMost(1.0), &[TOKIO, TOKIO_LOCAL, GNET, NBIO]);
+    Ok(table)
+}
+
+fn paced(rate: f64, rounds: u32) -> io::Result<Table> {
+    let title = format!("10,000 connections share {} requests/s", number(rate));
+    let mut table = Table::new(title, &[CPU, P99], MIO);
+    let servers = &[HANDLER, ASYNC, MIO, TOKIO, GO_NET, GNET];
+    let plan = Plan { rate, warm_up: 0.05, seconds: 0.5, ..Plan::default() };
+    Setup { servers, connections: 10_000, block_ms: 0, plan }.measure(
+        &mut table,
+        rounds,
+        |it| vec![it.cpu, it.p99],
+    )?;
+    table.target(OURS, 0, AtMost(1.3), &[MIO]);
+    if rate == 3_000.0 {
+        table.target(OURS, 0, AtMost(0.5), &[GO_NET]);
+    }
+    Ok(table)
+}
+
+fn idle(rounds: u32) -> io::Result<Table> {
+    const CONNECTIONS: usize = 10_000;
+    let metrics = ["bytes per connection", "threads", "wake-ups/s"];
+    let mut table = Table::new("10,000 connections are idle after one echo each", &metrics, TOKIO);
+    let servers = [HANDLER, ASYNC, THREADS, MIO, TOKIO, SMOL, GO_NET, GNET, NBIO];
+    let mut contestants = prepare(&servers, |name| servers::start(name, 0, &[]).map(|_| name))?;
+    table.measure(&mut contestants, rounds, |name, _| {
+        let (server, port) = servers::start(name, 0, &[])?;
+        let _first = Load::connect(&server, port, 10)?;
+        let before = server.status("RssAnon")?;
+        let _rest = Load::connect(&server, port, CONNECTIONS)?;
+        thread::sleep(Duration::from_millis(300));
+        let wake_ups = server.wake_ups()?;
+        thread::sleep(Duration::from_millis(500));
+        let bytes = (server.status("RssAnon")? - before) * 1024.0 / CONNECTIONS as f64;
+        Ok(vec![bytes, server.status("Threads")?, (server.wake_ups()? - wake_ups) * 2.0])
+    })?;
+    table.target(&[HANDLER], 0, AtMost(0.75), &[GNET]);
+    table.target(OURS, 1, AtMost(4.0), &[]);
+    table.target(OURS, 2, AtMost(0.0), &[]);
+    Ok(table)
+}
+
+fn some_block(percent: f64, share_of_tokio: f64, rounds: u32) -> io::Result<Table> {
+    let title =
+        format!("10,000 requests/s on 1,000 connections; {percent}% block 10 ms unannounced");
+    let mut table = Table::new(title, &["p99 µs of the rest", CPU], TOKIO);
+    let servers = &[HANDLER, ASYNC, THREADS, TOKIO, TOKIO_BLOCKING, GO_NET, GNET];
+    let plan = Plan {
+        rate: 10_000.0,
+        blocking: percent / 100.0,
+        warm_up: 0.2,
+        seconds: 1.0,
+        ..Plan::default()
+    };
+    Setup { servers, connections: 1_000, block_ms: 10, plan }.measure(
+        &mut table,
+        rounds,
+        |it| vec![it.p99, it.cpu],
+    )?;
+    table.target(OURS, 0, AtMost(share_of_tokio), &[TOKIO]);
+    table.target(OURS, 0, AtMost(1.5), &[GO_NET]);
+    table.target(OURS, 1, AtMost(0.8), &[GO_NET]);
+    Ok(table)
+}
+
+fn all_block(fresh: bool, rounds: u32) -> io::Result<Table> {
+    let kind = if fresh { "each on a new connection" } else { "on lasting connections" };
+    let mut table = Table::new(
+        format!("200 requests at a time, {kind}, all block 1 ms"),
+        &[RATE, CPU],
+        THREADS,
+    );
+    let servers = &[HANDLER, ASYNC, THREADS, TOKIO_BLOCKING, GO_NET];
+    let plan = Plan { blocking: 1.0, fresh, warm_up: 0.1, seconds: 0.25, ..Plan::default() };
+    Setup { servers, connections: 200, block_ms: 1, plan }
+        .measure(&mut table, rounds, |it| vec![it.per_second, it.cpu])?;
+    table.target(OURS, 0, AtLeast(0.7), &[THREADS]);
+    Ok(table)
+}

@@ -1,0 +1,46 @@
+//! What is measured, and against which targets.
+
+mod counted;
+mod echo;
+mod tasks;
+
+use std::io;
+
+use crate::table::Table;
+
+pub struct Scenario {
+    pub name: String,
+    /// Few enough that the whole run takes minutes.
+    pub rounds: u32,
+    pub run: Box<dyn Fn(u32) -> io::Result<Table>>,
+}
+
+fn scenario(
+    name: impl Into<String>,
+    rounds: u32,
+    run: impl Fn(u32) -> io::Result<Table> + 'static,
+) -> Scenario {
+    Scenario { name: name.into(), rounds, run: Box::new(run) }
+}
+
+pub fn all() -> Vec<Scenario> {
+    [echo::scenarios(), counted::scenarios(), tasks::scenarios()].into_iter().flatten().collect()
+}
+
+/// Prepares each contestant, and leaves out those whose program is not installed.
+fn prepare<C>(
+    names: &[&'static str],
+    prepare: impl Fn(&'static str) -> io::Result<C>,
+) -> io::Result<Vec<(&'static str, C)>> {
+    let mut contestants = Vec::new();
+    for &name in names {
+        match prepare(name) {
+            Ok(contestant) => contestants.push((name, contestant)),
+            Err(error) if error.kind() == io::ErrorKind::Unsupported && !contestants.is_empty() => {
+                eprint!("(without {name}: {error}) ");
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(contestants)
+}

@@ -1,0 +1,80 @@
+//! Tasks and timers, in this process, on all its cores.
+
+use std::io;
+use std::time::Instant;
+
+use super::{Scenario, scenario};
+use crate::process::cpu_time;
+use crate::table::Bound::{AtLeast, AtMost};
+use crate::table::Table;
+use crate::tasks::{OPERATIONS, Rt, Workload};
+
+const OURS: [&str; 2] = ["overspill, 1 worker", "overspill, 2 workers"];
+const TOKIO: [&str; 2] = ["tokio, 1 worker", "tokio, 2 workers"];
+const TIME: &str = "ns each";
+const CPU: &str = "CPU ns each";
+
+pub fn scenarios() -> Vec<Scenario> {
+    let against_tokio =
+        |name, title, workload| scenario(name, 11, move |rounds| timed(title, workload, rounds));
+    vec![
+        against_tokio("tasks-spawn", "Spawn 20,000 empty tasks and await them", Workload::Spawn),
+        against_tokio("tasks-wake", "Two tasks pass a message back and forth", Workload::Wake),
+        against_tokio(
+            "tasks-timers-cancel",
+            "Set 20,000 timers and cancel them",
+            Workload::CancelTimers,
+        ),
+        against_tokio(
+            "tasks-timers-fire",
+            "2,000 tasks sleep 1 ms, over and over",
+            Workload::FireTimers,
+        ),
+        against_tokio("tasks-mutex", "50 tasks contend for a std::sync::Mutex", Workload::Mutex),
+        scenario("tasks-compute", 5, compute),
+    ]
+}
+
+/// Measures the time and the CPU per operation, in nanoseconds.
+fn measure(
+    table: &mut Table,
+    workload: Workload,
+    rounds: u32,
+    pick: fn(f64, f64) -> Vec<f64>,
+) -> io::Result<()> {
+    fn contestant<R: Rt>(workers: usize, workload: Workload) -> Box<dyn Fn()> {
+        let runtime = R::start(workers);
+        Box::new(move || workload.run(&runtime))
+    }
+    let ours =
+        (1..).zip(OURS).map(|(n, name)| (name, contestant::<overspill::Runtime>(n, workload)));
+    let theirs = (1..)
+        .zip(TOKIO)
+        .map(|(n, name)| (name, contestant::<tokio::runtime::Runtime>(n, workload)));
+    table.measure(&mut ours.chain(theirs).collect::<Vec<_>>(), rounds, |run, _| {
+        run();
+        let (start, cpu, mut operations) = (Instant::now(), cpu_time(std::process::id()), 0);
+        while start.elapsed().as_millis() < 40 {
+            run();
+            operations += OPERATIONS;
+        }
+        let each = |time: std::time::Duration| time.as_nanos() as f64 / f64::from(operations);
+        Ok(pick(each(start.elapsed()), each(cpu_time(std::process::id()) - cpu)))
+    })
+}
+
+fn timed(title: &str, workload: Workload, rounds: u32) -> io::Result<Table> {
+    let mut table = Table::new(title, &[TIME, CPU], TOKIO[1]);
+    measure(&mut table, workload, rounds, |time, cpu| vec![time, cpu])?;
+    for (ours, theirs) in OURS.into_iter().zip(TOKIO) {
+        table.target(&[ours], 0, AtMost(1.0), &[theirs]);
+    }
+    Ok(table)
+}
+
+fn compute(rounds: u32) -> io::Result<Table> {
+    let mut table = Table::new("40 tasks compute for 5 µs between yields", &["slices/s"], OURS[0]);
+    measure(&mut table, Workload::Compute, rounds, |time, _| vec![1e9 / time])?;
+    table.target(&[OURS[1]], 0, AtLeast(1.8), &[OURS[0]]);
+    Ok(table)
+}

@@ -1,0 +1,90 @@
+//! Echo on overspill and on other runtimes. Every async one has a 2 KiB buffer per connection.
+
+use std::any::Any;
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use overspill::server::{Mode, Server};
+
+use super::service::{self, Echo, Work};
+
+/// Serves until it is dropped.
+pub type Running = Box<dyn Any>;
+
+pub fn handler(
+    listener: TcpListener,
+    workers: usize,
+    work: Work,
+    mode: Mode,
+) -> io::Result<Running> {
+    let runtime = overspill::Runtime::builder().workers(workers).build()?;
+    Server::builder().mode(mode).listener(listener)?.serve(&runtime, move || Echo(work))?;
+    Ok(Box::new(runtime))
+}
+
+pub fn futures(listener: TcpListener, workers: usize, work: Work) -> io::Result<Running> {
+    let (runtime, running) =
+        (overspill::Runtime::builder().workers(workers).build()?, Arc::new(()));
+    let listener = runtime.block_on(async { overspill::net::TcpListener::from_std(listener) })?;
+    runtime.spawn(service::accept(listener, work, Arc::downgrade(&running)));
+    Ok(Box::new((runtime, running)))
+}
+
+/// With `OFFLOAD`, the author has found the blocking call and moved it to `spawn_blocking`.
+pub fn tokio<const OFFLOAD: bool>(
+    listener: TcpListener,
+    workers: usize,
+    work: Work,
+) -> io::Result<Running> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    runtime.spawn(tokio_accept::<OFFLOAD>(listener, work));
+    Ok(Box::new(runtime))
+}
+
+pub fn tokio_current_thread(listener: TcpListener, work: Work) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(tokio_accept::<false>(listener, work))
+}
+
+async fn tokio_accept<const OFFLOAD: bool>(listener: TcpListener, work: Work) -> io::Result<()> {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    loop {
+        let (mut stream, _) = listener.accept().await?;
+        tokio::spawn(async move {
+            stream.set_nodelay(true)?;
+            let mut buf = [0; 2048];
+            while let len @ 1.. = stream.read(&mut buf).await? {
+                if OFFLOAD && buf[0] == b'B' {
+                    tokio::task::spawn_blocking(move || work.on(b"B")).await?;
+                } else {
+                    work.on(&buf[..len]);
+                }
+                stream.write_all(&buf[..len]).await?;
+            }
+            io::Result::Ok(())
+        });
+    }
+}
+
+pub fn smol(listener: TcpListener, work: Work) -> io::Result<()> {
+    use smol::io::{AsyncReadExt, AsyncWriteExt};
+    let (executor, listener) = (smol::LocalExecutor::new(), smol::Async::new(listener)?);
+    smol::block_on(executor.run(async {
+        loop {
+            let (mut stream, _) = listener.accept().await?;
+            let echo = async move {
+                stream.get_ref().set_nodelay(true)?;
+                let mut buf = [0; 2048];
+                while let len @ 1.. = stream.read(&mut buf).await? {
+                    work.on(&buf[..len]);
+                    stream.write_all(&buf[..len]).await?;
+                }
+                io::Result::Ok(())
+            };
+            executor.spawn(echo).detach();
+        }
+    }))
+}

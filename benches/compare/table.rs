@@ -1,0 +1,125 @@
+//! Measurements from interleaved rounds, and the targets that they are held to.
+
+use std::io;
+
+pub struct Table {
+    pub title: String,
+    /// The first is the one that is charted, and compared with `baseline`'s.
+    pub metrics: Vec<&'static str>,
+    pub baseline: &'static str,
+    pub rows: Vec<Row>,
+    pub targets: Vec<Target>,
+}
+
+pub struct Row {
+    pub name: &'static str,
+    /// A value per metric for each round.
+    pub rounds: Vec<Vec<f64>>,
+}
+
+pub struct Target {
+    pub subject: &'static str,
+    pub metric: usize,
+    /// With a peer, the bound is on the ratio to it.
+    pub peer: Option<&'static str>,
+    pub bound: Bound,
+}
+
+#[derive(Clone, Copy)]
+pub enum Bound {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+/// A median, between its quartiles.
+pub struct Spread {
+    pub low: f64,
+    pub median: f64,
+    pub high: f64,
+}
+
+impl Table {
+    pub fn new(title: impl Into<String>, metrics: &[&'static str], baseline: &'static str) -> Self {
+        let (title, metrics) = (title.into(), metrics.to_vec());
+        Self { title, metrics, baseline, rows: Vec::new(), targets: Vec::new() }
+    }
+
+    /// Measures every contestant once per round, in an order that rotates.
+    pub fn measure<C>(
+        &mut self,
+        contestants: &mut [(&'static str, C)],
+        rounds: u32,
+        mut measure: impl FnMut(&mut C, u32) -> io::Result<Vec<f64>>,
+    ) -> io::Result<()> {
+        self.rows = contestants.iter().map(|&(name, _)| Row { name, rounds: Vec::new() }).collect();
+        for round in 0..rounds {
+            for turn in 0..contestants.len() {
+                let index = (turn + round as usize) % contestants.len();
+                let (name, contestant) = &mut contestants[index];
+                let named =
+                    |error: io::Error| io::Error::new(error.kind(), format!("{name}: {error}"));
+                self.rows[index].rounds.push(measure(contestant, round).map_err(named)?);
+            }
+            eprint!(".");
+        }
+        Ok(())
+    }
+
+    /// Holds each subject to `bound`: against each peer, or absolutely if there are none.
+    pub fn target(
+        &mut self,
+        subjects: &[&'static str],
+        metric: usize,
+        bound: Bound,
+        peers: &[&'static str],
+    ) {
+        let peers = peers.iter().copied().map(Some).chain(peers.is_empty().then_some(None));
+        for peer in peers {
+            self.targets.extend(subjects.iter().map(|&subject| Target {
+                subject,
+                metric,
+                peer,
+                bound,
+            }));
+        }
+    }
+
+    /// Ratios are taken within each round. `None` if either contestant did not run.
+    pub fn spread(&self, subject: &str, metric: usize, peer: Option<&str>) -> Option<Spread> {
+        let column = |name| {
+            let row = self.rows.iter().find(|row| row.name == name)?;
+            Some(row.rounds.iter().map(move |round| round[metric]))
+        };
+        let mut values: Vec<f64> = match peer {
+            None => column(subject)?.collect(),
+            Some(peer) => {
+                column(subject)?.zip(column(peer)?).map(|(ours, theirs)| ours / theirs).collect()
+            }
+        };
+        values.sort_by(f64::total_cmp);
+        let (last, quarter) = (values.len() - 1, values.len() / 4);
+        let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
+        median.is_finite().then(|| Spread {
+            low: values[quarter],
+            median,
+            high: values[last - quarter],
+        })
+    }
+}
+
+/// Three significant digits or more, with thousands apart.
+pub fn number(value: f64) -> String {
+    match value.abs() {
+        1000.0.. => {
+            let digits = format!("{value:.0}");
+            let groups: Vec<_> =
+                digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+            groups.join(",")
+        }
+        _ if value.fract() == 0.0 => format!("{value}"),
+        100.0.. => format!("{value:.0}"),
+        10.0.. => format!("{value:.1}"),
+        0.1.. => format!("{value:.2}"),
+        _ => format!("{value:.4}"),
+    }
+}

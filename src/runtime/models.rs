@@ -1,0 +1,217 @@
+//! loom models of the protocols, run on the shipped types. A lost wake-up shows as a deadlock.
+//!
+//! `RUSTFLAGS="--cfg overspill_loom" cargo test --lib models`
+
+use std::future::poll_fn;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use loom::cell::UnsafeCell;
+use loom::future::block_on;
+use loom::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use loom::sync::{Arc, Condvar, Mutex};
+use loom::thread;
+
+use super::awake::Awake;
+use super::queue::RunQueue;
+use super::readiness::{Direction, IRREGULAR, READABLE, Readiness, Table};
+use super::seat::Seat;
+use super::timers::{Inserted, Timers};
+
+/// Tries every schedule with up to three preemptions, or `LOOM_MAX_PREEMPTIONS`.
+fn model(scenario: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(3);
+    builder.check(scenario);
+}
+
+/// Stands in for an eventfd or a park token. Unlike loom's `Notify`, it never wakes by itself.
+#[derive(Default)]
+struct Token(Mutex<bool>, Condvar);
+
+impl Token {
+    fn give(&self) {
+        *self.0.lock().unwrap() = true;
+        self.1.notify_one();
+    }
+
+    fn take(&self) {
+        let mut given = self.0.lock().unwrap();
+        while !std::mem::take(&mut *given) {
+            given = self.1.wait(given).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_sleeping_worker_misses_no_job() {
+    model(|| {
+        let worker = Arc::new((RunQueue::new(), Token::default()));
+        for job in 0..2 {
+            let worker = worker.clone();
+            thread::spawn(move || {
+                worker.0.push(job).unwrap();
+                if worker.0.rouse() {
+                    worker.1.give();
+                }
+            });
+        }
+        let (queue, poll) = &*worker;
+        let mut done = 0;
+        while done < 2 {
+            if queue.prepare_to_sleep() {
+                poll.take();
+            }
+            queue.woke();
+            done += std::iter::from_fn(|| queue.pop()).count();
+        }
+    });
+}
+
+#[test]
+fn a_sleeping_worker_misses_no_earlier_timer() {
+    model(|| {
+        let now = Instant::now();
+        let worker = Arc::new((RunQueue::<()>::new(), Timers::new(now), Token::default()));
+        let remote = worker.clone();
+        thread::spawn(move || {
+            let inserted = remote.1.insert(now, Duration::ZERO, Waker::noop());
+            if matches!(inserted, Inserted::Earliest(_)) && remote.0.rouse() {
+                remote.2.give();
+            }
+        });
+        let (queue, timers, poll) = &*worker;
+        while queue.prepare_to_sleep() && timers.next_in(|| now).is_none() {
+            poll.take();
+            queue.woke();
+        }
+    });
+}
+
+#[test]
+fn the_watchdog_never_stays_parked_while_a_worker_is_awake() {
+    model(|| {
+        let shared = Arc::new((Awake::new(0), Token::default()));
+        // One worker wakes and goes back to sleep; the other wakes and stays awake.
+        let workers = [true, false].map(|sleeps_again| {
+            let shared = shared.clone();
+            thread::spawn(move || {
+                if shared.0.worker_wakes() {
+                    shared.1.give();
+                }
+                if sleeps_again {
+                    shared.0.worker_sleeps();
+                }
+            })
+        });
+        let (awake, park) = &*shared;
+        for _ in 0..2 {
+            if awake.watchdog_parks() {
+                park.take();
+                awake.watchdog_wakes();
+            }
+        }
+        workers.into_iter().for_each(|worker| worker.join().unwrap());
+        assert_eq!(awake.count(), 1);
+    });
+}
+
+#[test]
+fn one_thread_holds_a_worker_and_sees_what_the_last_one_did() {
+    struct Worker(Seat, UnsafeCell<usize>);
+    model(|| {
+        let worker = Arc::new(Worker(Seat::default(), UnsafeCell::new(0)));
+        // loom reports a race if two holders' accesses are not ordered.
+        let hold = |worker: &Worker| worker.1.with_mut(|_| ());
+        let spares = [(); 2].map(|()| {
+            let worker = worker.clone();
+            thread::spawn(move || {
+                let run = worker.0.look();
+                let took = run.is_running() && worker.0.flag(run) && worker.0.take();
+                took.then(|| hold(&worker)).is_some()
+            })
+        });
+        let kept = (0..2).all(|task| {
+            hold(&worker);
+            let run = worker.0.enter(task);
+            worker.0.leave(run) || worker.0.reclaim(run)
+        });
+        let takers = spares.map(|spare| usize::from(spare.join().unwrap()));
+        assert_eq!(usize::from(kept) + takers[0] + takers[1], 1);
+    });
+}
+
+/// A socket whose kernel queue is a counter.
+struct Socket {
+    table: Table,
+    readiness: Readiness,
+    queued: AtomicUsize,
+}
+
+impl Socket {
+    fn new() -> Arc<Self> {
+        let table = Table::default();
+        Arc::new(Self { readiness: table.insert(), table, queued: AtomicUsize::new(0) })
+    }
+
+    fn arrive(&self, count: usize, event: u8) {
+        self.queued.fetch_add(count, Relaxed);
+        let mut due = Vec::new();
+        self.table.dispatch([(self.readiness.key(), event)].into_iter(), &mut due);
+        due.into_iter().for_each(Waker::wake);
+    }
+
+    /// Takes one item, as `Source` would; `short` says that the call looked as if it took the last.
+    fn receive(&self, mut place: Option<&mut Option<usize>>, short: bool) {
+        let (table, readiness) = (&self.table, &self.readiness);
+        block_on(poll_fn(|cx| {
+            loop {
+                let ready =
+                    table.poll_ready(readiness, Direction::Read, cx.waker(), place.as_deref_mut());
+                let stamp = std::task::ready!(ready).unwrap();
+                if self.queued.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_err()
+                {
+                    readiness.clear(Direction::Read, stamp);
+                    continue;
+                }
+                if short {
+                    readiness.clear_after_short(Direction::Read, stamp);
+                }
+                return Poll::Ready(());
+            }
+        }));
+    }
+}
+
+#[test]
+fn a_reader_misses_no_edge() {
+    model(|| {
+        let socket = Socket::new();
+        let kernel = socket.clone();
+        thread::spawn(move || (0..2).for_each(|_| kernel.arrive(1, READABLE)));
+        (0..2).for_each(|_| socket.receive(None, false));
+    });
+}
+
+#[test]
+fn the_end_that_arrives_with_data_is_seen_after_a_short_read() {
+    model(|| {
+        let socket = Socket::new();
+        let kernel = socket.clone();
+        thread::spawn(move || kernel.arrive(2, READABLE | IRREGULAR));
+        (0..2).for_each(|_| socket.receive(None, true));
+    });
+}
+
+#[test]
+fn two_acceptors_share_one_edge() {
+    model(|| {
+        let socket = Socket::new();
+        let acceptors = [(); 2].map(|()| {
+            let socket = socket.clone();
+            thread::spawn(move || socket.receive(Some(&mut None), false))
+        });
+        socket.arrive(2, READABLE);
+        acceptors.into_iter().for_each(|acceptor| acceptor.join().unwrap());
+    });
+}
