@@ -14,6 +14,9 @@ use super::worker::Worker;
 use crate::pool::{Crew, Job};
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+/// Queued tasks that are worth a sibling's waking up. A lone one is usually next in line: the task
+/// that woke it is about to wait for it.
+const TASK_BACKLOG: usize = 2;
 /// How often to ask again for a thread that the OS refused.
 const THREAD_RETRY: Duration = Duration::from_millis(10);
 
@@ -59,6 +62,13 @@ impl Shared {
     pub(super) fn unpark_watchdog(&self) {
         if let Some(watchdog) = self.watchdog.get() {
             watchdog.unpark();
+        }
+    }
+
+    #[inline]
+    pub(super) fn share_backlog(&self, worker: &Worker) {
+        if worker.queue.len() >= TASK_BACKLOG {
+            self.rouse_a_sleeper();
         }
     }
 

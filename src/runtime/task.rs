@@ -15,10 +15,6 @@ use super::shared::Shared;
 use super::worker::Job;
 use crate::join::{Joinable, Promise};
 
-/// Queued tasks, woken by a running one, that are worth a sibling's waking up. A lone one is
-/// usually next in line: its waker is about to wait for it.
-const TASK_BACKLOG: usize = 2;
-
 pub(super) type Runnable = async_task::Runnable<Arc<Shared>>;
 
 thread_local! {
@@ -50,9 +46,7 @@ where
     let runnable = shared.tasks.insert(worker.index, origin, make).ok()?;
     let waker = runnable.waker();
     worker.push(Job::Run(runnable));
-    if worker.queue.len() >= TASK_BACKLOG {
-        shared.rouse_a_sleeper();
-    }
+    shared.share_backlog(worker);
     Some(waker)
 }
 
@@ -72,9 +66,8 @@ fn schedule(runnable: Runnable, info: ScheduleInfo) {
                 post.turn.set(post.turn.get().min(queue.len()));
             }
             post.worker.push(Job::Run(runnable));
-            let by_a_task = || info.woken_while_running || context::current_task(shared).is_some();
-            if queue.len() >= TASK_BACKLOG && by_a_task() {
-                shared.rouse_a_sleeper();
+            if info.woken_while_running || context::current_task(shared).is_some() {
+                shared.share_backlog(&post.worker);
             }
         }
         _ => schedule_from_outside(runnable),
@@ -85,9 +78,7 @@ pub(super) fn schedule_from_outside(runnable: Runnable) {
     let shared = runnable.metadata().clone();
     let worker = context::worker_in(&shared);
     worker.push(Job::Run(runnable));
-    if worker.queue.len() >= TASK_BACKLOG {
-        shared.rouse_a_sleeper();
-    }
+    shared.share_backlog(worker);
 }
 
 pin_project_lite::pin_project! {

@@ -136,6 +136,7 @@ impl Worker {
         if idle {
             self.queue.woke();
             shared.worker_wakes();
+            shared.share_backlog(self);
         }
 
         self.sockets.dispatch(events.iter().map(|event| (event.token().0, bits(event))), due);
@@ -154,11 +155,6 @@ impl Worker {
         let mut busy = after[1..].iter().chain(before).filter(|sibling| sibling.queue.len() > 0);
         busy.any(|sibling| {
             self.queue.extend(sibling.queue.steal().into_iter());
-            if sibling.queue.len() > 0 {
-                // Pass the word on, to a worker other than this one.
-                self.queue.woke();
-                shared.rouse_a_sleeper();
-            }
             self.queue.len() > 0
         })
     }

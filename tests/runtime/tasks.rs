@@ -151,6 +151,20 @@ fn a_backlog_spreads_over_the_workers() {
 }
 
 #[test]
+fn workers_that_steal_from_each_other_still_hear_of_new_work() {
+    // No watchdog, so that nothing papers over a lost wake-up.
+    let runtime = Runtime::builder().workers(2).spill_over(false).build().unwrap();
+    for _ in 0..1_000 {
+        let fan_out = runtime.spawn(async {
+            for task in (0..50).map(|_| spawn(async {})).collect::<Vec<_>>() {
+                task.await.unwrap();
+            }
+        });
+        finish(fan_out).unwrap();
+    }
+}
+
+#[test]
 fn blocking_closures_queue_at_their_cap_and_can_be_aborted_there() {
     let runtime = Runtime::builder().workers(1).max_blocking_threads(2).build().unwrap();
     let (gate, ran) = (Gate::default(), Arc::new(AtomicBool::new(false)));

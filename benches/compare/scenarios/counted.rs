@@ -14,8 +14,8 @@ const REQUESTS: u64 = 20_000;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        scenario("counted-100", 1, |rounds| counted(100, rounds)),
-        scenario("counted-10000", 1, |rounds| counted(10_000, rounds)),
+        scenario("counted-100-conns", 1, |rounds| counted(100, rounds)),
+        scenario("counted-10k-conns", 1, |rounds| counted(10_000, rounds)),
     ]
 }
 

@@ -16,11 +16,11 @@ const P99: &str = "p99 µs";
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        scenario("busy-100", 11, |rounds| busy(100, 0.1, rounds)),
-        scenario("busy-10000", 5, |rounds| busy(10_000, 0.25, rounds)),
-        scenario("paced-300", 3, |rounds| paced(300.0, rounds)),
-        scenario("paced-3k", 3, |rounds| paced(3_000.0, rounds)),
-        scenario("paced-10k", 3, |rounds| paced(10_000.0, rounds)),
+        scenario("busy-100-conns", 11, |rounds| busy(100, 0.1, rounds)),
+        scenario("busy-10k-conns", 5, |rounds| busy(10_000, 0.25, rounds)),
+        scenario("paced-300-rps", 3, |rounds| paced(300.0, rounds)),
+        scenario("paced-3k-rps", 3, |rounds| paced(3_000.0, rounds)),
+        scenario("paced-10k-rps", 3, |rounds| paced(10_000.0, rounds)),
         scenario("idle", 1, idle),
         scenario("blocking-0.2", 3, |rounds| some_block(0.2, 0.1, rounds)),
         scenario("blocking-1", 3, |rounds| some_block(1.0, 0.01, rounds)),
