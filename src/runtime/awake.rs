@@ -7,6 +7,7 @@ use crate::sync::atomic::{AtomicUsize, Ordering};
 const WATCHDOG_PARKED: usize = 1 << (usize::BITS - 1);
 
 // Relaxed throughout: the word publishes nothing but itself.
+#[repr(align(128))]
 pub(super) struct Awake(AtomicUsize);
 
 impl Awake {

@@ -1,6 +1,7 @@
 //! What the current thread knows: its runtime, the worker that it holds, and the task that it runs.
 
 use std::cell::{Cell, RefCell};
+use std::ptr;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -15,10 +16,22 @@ use crate::unwind;
 thread_local! {
     static RUNTIME: RefCell<Option<Handle>> = const { RefCell::new(None) };
     static POST: RefCell<Option<Post>> = const { RefCell::new(None) };
-    /// The running task's key and the address of its runtime, which a nested `block_on` may hide.
-    static TASK: Cell<(u32, *const Shared)> = const { Cell::new((NO_TASK, std::ptr::null())) };
+    static TASK: Cell<Running> = const { Cell::new(Running::NOTHING) };
     /// Deals out the work that this thread gives to a runtime from outside.
     static DEALT: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The task that this thread is polling. The pointers are only compared.
+#[derive(Clone, Copy)]
+struct Running {
+    key: u32,
+    /// Not always the current runtime, which a nested `block_on` may change.
+    runtime: *const Shared,
+    waker: *const (),
+}
+
+impl Running {
+    const NOTHING: Self = Self { key: NO_TASK, runtime: ptr::null(), waker: ptr::dangling() };
 }
 
 /// A thread's hold on a worker. Inside a run it is only a memory: the worker may be gone.
@@ -69,11 +82,9 @@ pub(super) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce
 /// Calls `f` with this thread's post. There is none while thread-locals are being destroyed.
 #[inline]
 pub(super) fn with_post<R>(f: impl FnOnce(Option<&Post>) -> R) -> R {
-    if POST.try_with(|_| ()).is_ok() {
-        POST.with(|post| f(post.borrow().as_ref()))
-    } else {
-        f(None)
-    }
+    let mut f = Some(f);
+    let mut call = |post: Option<&Post>| f.take().expect("called once")(post);
+    POST.try_with(|post| call(post.borrow().as_ref())).unwrap_or_else(|_| call(None))
 }
 
 #[inline]
@@ -86,20 +97,26 @@ pub(crate) fn give_worker_away() {
     with_post(|post| post.map(|post| spill::announce(post, post.run.get())));
 }
 
-/// Marks `task` as running on this thread while `code` runs.
+/// Marks a task as running on this thread while `code` runs.
 #[inline]
-pub(super) fn in_task<R>(task: u32, shared: &Shared, code: impl FnOnce() -> R) -> R {
-    TASK.set((task, shared));
+pub(super) fn in_task<R>(key: u32, shared: &Shared, waker: &Waker, code: impl FnOnce() -> R) -> R {
+    TASK.set(Running { key, runtime: shared, waker: waker.data() });
     let result = code();
-    TASK.set((NO_TASK, shared));
+    TASK.set(Running::NOTHING);
     result
 }
 
 /// The key of the task that this thread is running for `shared`.
 #[inline]
 pub(super) fn current_task(shared: &Shared) -> Option<u32> {
-    let (task, runtime) = TASK.get();
-    (task != NO_TASK && std::ptr::eq(runtime, shared)).then_some(task)
+    let task = TASK.get();
+    ptr::eq(task.runtime, shared).then_some(task.key)
+}
+
+/// Whether this is the running task's own waker, which is known to do nothing but queue the task.
+#[inline]
+pub(super) fn is_own_waker(waker: &Waker) -> bool {
+    TASK.get().waker == waker.data()
 }
 
 #[inline]
@@ -111,7 +128,7 @@ pub(super) fn with_runtime<R>(f: impl FnOnce(&Handle) -> R) -> Option<R> {
 #[inline]
 pub(super) fn worker_in(shared: &Shared) -> &Arc<Worker> {
     let own = with_post(|post| {
-        post.filter(|post| std::ptr::eq(&*post.shared, shared)).map(|post| post.worker.index)
+        post.filter(|post| ptr::eq(&*post.shared, shared)).map(|post| post.worker.index)
     });
     let dealt = || DEALT.replace(DEALT.get().wrapping_add(1)) % shared.workers.len();
     &shared.workers[own.unwrap_or_else(dealt)]

@@ -40,6 +40,8 @@ impl Habit {
 }
 
 /// A place that spawns tasks: a line of code, or a server.
+// Aligned so that spawns, which count references, do not write the line that every run reads.
+#[repr(align(128))]
 pub(crate) struct Site {
     pub(super) location: &'static Location<'static>,
     pub(super) handler: Option<&'static str>,
@@ -146,6 +148,7 @@ fn drain(runtime: Handle, site: &Site, mut next: Option<Runnable>) {
 }
 
 /// Runs a task off the workers, where no watchdog looks, and says whether it blocked.
+#[inline(never)]
 pub(super) fn measured<R>(site: &Site, code: impl FnOnce() -> R) -> (R, bool) {
     let (sleeps, start) = (sys::sleep_count(), Instant::now());
     let result = code();

@@ -44,8 +44,20 @@ impl Handle {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
+        self.spawn_from(Location::caller(), future)
+    }
+
+    pub(crate) fn spawn_from<F>(
+        &self,
+        location: &'static Location<'static>,
+        future: F,
+    ) -> JoinHandle<F::Output>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send + 'static,
+    {
         let (promise, handle) = join::promise();
-        match task::spawn(&self.shared, Origin::Code(Location::caller()), future, promise) {
+        match task::spawn(&self.shared, Origin::Code(location), future, promise) {
             Some(task) => handle.of_task(task),
             None => handle,
         }

@@ -14,7 +14,7 @@ use loom::thread;
 
 use super::awake::Awake;
 use super::queue::RunQueue;
-use super::readiness::{Direction, IRREGULAR, READABLE, Readiness, Table};
+use super::readiness::{Direction, Due, IRREGULAR, READABLE, Readiness, Table};
 use super::seat::Seat;
 use super::timers::{Inserted, Timers};
 
@@ -156,9 +156,9 @@ impl Socket {
 
     fn arrive(&self, count: usize, event: u8) {
         self.queued.fetch_add(count, Relaxed);
-        let mut due = Vec::new();
+        let mut due = Due::default();
         self.table.dispatch([(self.readiness.key(), event)].into_iter(), &mut due);
-        due.into_iter().for_each(Waker::wake);
+        due.wake_all();
     }
 
     /// Takes one item, as `Source` would; `short` says that the call looked as if it took the last.
@@ -168,7 +168,7 @@ impl Socket {
             loop {
                 let ready =
                     table.poll_ready(readiness, Direction::Read, cx.waker(), place.as_deref_mut());
-                let stamp = std::task::ready!(ready).unwrap();
+                let stamp = std::task::ready!(ready);
                 if self.queued.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_err()
                 {
                     readiness.clear(Direction::Read, stamp);

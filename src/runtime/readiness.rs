@@ -8,13 +8,14 @@
 //! Every bit here can only cause an extra system call. That makes an event for a reused key
 //! harmless, so keys need no generation.
 
-use std::io;
 use std::task::{Poll, Waker};
 
 use slab::Slab;
 
+use super::context;
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU32, Ordering};
+use crate::unwind;
 use crate::wait::Waiters;
 
 /// Events. The first two are `1 << Direction`.
@@ -26,8 +27,8 @@ pub(super) const FAILED: u8 = 8;
 
 /// A [`Stamp`] is these two bits below a count of moves.
 const READY: u32 = 1;
-const DISTRUST_SHORT: u32 = 2;
-const ONE_MOVE: u32 = 4;
+const DISTRUST_SHORT: u32 = IRREGULAR as u32;
+const ONE_MOVE: u32 = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Direction {
@@ -35,21 +36,25 @@ pub(crate) enum Direction {
     Write,
 }
 
+/// Wakers whose events have come.
+#[derive(Default)]
+pub(super) struct Due {
+    /// Of the runtime's tasks: all they do is queue one.
+    pub(super) own: Vec<Waker>,
+    /// Anyone's code.
+    pub(super) foreign: Vec<Waker>,
+}
+
 /// One worker's sockets.
 #[derive(Default)]
-pub(super) struct Table(Mutex<Slots>);
-
-#[derive(Default)]
-struct Slots {
-    slots: Slab<Slot>,
-    closed: bool,
-}
+pub(super) struct Table(Mutex<Slab<Slot>>);
 
 #[derive(Default)]
 struct Slot {
     fresh: u8,
     /// For `poll_*` methods, whose `&mut` receiver allows one waiter per direction.
     sole: [Option<Waker>; 2],
+    sole_is_own: [bool; 2],
     /// For futures on `&self`, of which there may be many.
     shared: Option<Box<[Waiters; 2]>>,
 }
@@ -65,37 +70,38 @@ pub(super) struct Readiness {
 #[derive(Clone, Copy)]
 pub(crate) struct Stamp(u32);
 
-pub(super) fn shut_down() -> io::Error {
-    io::Error::other("the runtime that drives this socket has shut down")
+impl Due {
+    pub(super) fn wake_all(self) {
+        self.own.into_iter().chain(self.foreign).for_each(|waker| unwind::contain(|| waker.wake()));
+    }
 }
 
 impl Table {
     /// A new socket counts as ready: trying is cheaper than waiting for its first event.
     pub(super) fn insert(&self) -> Readiness {
-        let key = self.0.lock().slots.insert(Slot::default()) as u32;
+        let key = self.0.lock().insert(Slot::default()) as u32;
         Readiness { key, stamps: [AtomicU32::new(READY), AtomicU32::new(READY)] }
     }
 
     pub(super) fn remove(&self, readiness: &Readiness) {
-        let slot = self.0.lock().slots.remove(readiness.key());
+        let slot = self.0.lock().remove(readiness.key());
         drop(slot);
     }
 
     /// Records `(key, event bits)` pairs, and collects the wakers that wait for them.
     #[inline]
-    pub(super) fn dispatch(&self, events: impl Iterator<Item = (usize, u8)>, due: &mut Vec<Waker>) {
+    pub(super) fn dispatch(&self, events: impl Iterator<Item = (usize, u8)>, due: &mut Due) {
         let mut table = self.0.lock();
         for (key, event) in events {
-            if let Some(slot) = table.slots.get_mut(key) {
+            if let Some(slot) = table.get_mut(key) {
                 slot.signal(event, due);
             }
         }
     }
 
-    pub(super) fn close(&self, due: &mut Vec<Waker>) {
-        let mut table = self.0.lock();
-        table.closed = true;
-        table.slots.iter_mut().for_each(|(_, slot)| slot.signal(READABLE | WRITABLE, due));
+    /// Makes every socket look ready, so that its owner comes to find the runtime gone.
+    pub(super) fn signal_all(&self, due: &mut Due) {
+        self.0.lock().iter_mut().for_each(|(_, slot)| slot.signal(READABLE | WRITABLE, due));
     }
 
     /// `place` is a shared waiter's; it must [`leave`](Self::leave) if it was given one.
@@ -106,36 +112,41 @@ impl Table {
         direction: Direction,
         waker: &Waker,
         place: Option<&mut Option<usize>>,
-    ) -> Poll<io::Result<Stamp>> {
-        let stamp = readiness.stamp(direction);
-        let seen = stamp.load(Ordering::Acquire);
-        if seen & READY != 0 {
-            return Poll::Ready(Ok(Stamp(seen)));
+    ) -> Poll<Stamp> {
+        let mut stamp = readiness.current(direction);
+        if stamp.0 & READY == 0 {
+            stamp = self.refresh(readiness, direction, waker, place);
         }
+        if stamp.0 & READY == 0 { Poll::Pending } else { Poll::Ready(stamp) }
+    }
+
+    /// Moves a fresh bit into the stamp. If that leaves it not ready, the waker has been stored.
+    fn refresh(
+        &self,
+        readiness: &Readiness,
+        direction: Direction,
+        waker: &Waker,
+        place: Option<&mut Option<usize>>,
+    ) -> Stamp {
         let mut table = self.0.lock();
-        if table.closed {
-            return Poll::Ready(Err(shut_down()));
-        }
-        let slot = &mut table.slots[readiness.key()];
+        let (slot, stamp) = (&mut table[readiness.key()], readiness.stamp(direction));
         // Read again: another waiter may have moved the bit.
         let mut seen = stamp.load(Ordering::Relaxed);
         if slot.take(1 << direction as u8) {
-            let distrust = if slot.fresh & IRREGULAR != 0 { DISTRUST_SHORT } else { 0 };
-            seen = seen.wrapping_add(ONE_MOVE) | READY | distrust;
+            seen = seen.wrapping_add(ONE_MOVE) | READY | u32::from(slot.fresh & IRREGULAR);
             stamp.store(seen, Ordering::Release);
+        } else if seen & READY == 0 {
+            let replaced = slot.wait(direction, waker, place);
+            drop(table);
+            drop(replaced);
         }
-        if seen & READY != 0 {
-            return Poll::Ready(Ok(Stamp(seen)));
-        }
-        let replaced = slot.wait(direction, waker, place);
-        drop((table, replaced));
-        Poll::Pending
+        Stamp(seen)
     }
 
     /// Ready once for each event that reported an error. Waits as the sole writer.
     pub(super) fn poll_failed(&self, readiness: &Readiness, waker: &Waker) -> Poll<()> {
         let mut table = self.0.lock();
-        let slot = &mut table.slots[readiness.key()];
+        let slot = &mut table[readiness.key()];
         if slot.take(FAILED) {
             return Poll::Ready(());
         }
@@ -146,7 +157,7 @@ impl Table {
 
     pub(super) fn leave(&self, readiness: &Readiness, direction: Direction, place: usize) {
         let mut table = self.0.lock();
-        let shared = table.slots[readiness.key()].shared.as_mut();
+        let shared = table[readiness.key()].shared.as_mut();
         let waker = shared.and_then(|shared| shared[direction as usize].leave(place));
         drop((table, waker));
     }
@@ -154,15 +165,16 @@ impl Table {
 
 impl Slot {
     #[inline]
-    fn signal(&mut self, event: u8, due: &mut Vec<Waker>) {
+    fn signal(&mut self, event: u8, due: &mut Due) {
         self.fresh |= event;
         for direction in 0..2 {
             if event & (1 << direction) != 0 {
                 if let Some(waker) = self.sole[direction].take() {
-                    due.push(waker);
+                    if self.sole_is_own[direction] { &mut due.own } else { &mut due.foreign }
+                        .push(waker);
                 }
                 if let Some(shared) = &mut self.shared {
-                    due.extend(shared[direction].take_all());
+                    due.foreign.extend(shared[direction].take_all());
                 }
             }
         }
@@ -176,7 +188,7 @@ impl Slot {
     }
 
     /// Returns the waker that this one replaces.
-    #[inline]
+    #[inline(always)]
     fn wait(
         &mut self,
         direction: Direction,
@@ -185,7 +197,10 @@ impl Slot {
     ) -> Option<Waker> {
         let (index, waker) = (direction as usize, waker.clone());
         match place {
-            None => self.sole[index].replace(waker),
+            None => {
+                self.sole_is_own[index] = context::is_own_waker(&waker);
+                self.sole[index].replace(waker)
+            }
             Some(place) => self.shared.get_or_insert_default()[index].enter(place, waker),
         }
     }
@@ -202,6 +217,7 @@ impl Readiness {
         &self.stamps[direction as usize]
     }
 
+    #[inline]
     pub(super) fn current(&self, direction: Direction) -> Stamp {
         Stamp(self.stamp(direction).load(Ordering::Acquire))
     }

@@ -79,6 +79,7 @@ impl Seat {
         self.reclaim(self.look())
     }
 
+    #[inline]
     fn swap(&self, from: u64, to: u64) -> Result<u64, u64> {
         self.0.compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire)
     }

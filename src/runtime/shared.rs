@@ -20,6 +20,8 @@ const TASK_BACKLOG: usize = 2;
 /// How often to ask again for a thread that the OS refused.
 const THREAD_RETRY: Duration = Duration::from_millis(10);
 
+// Aligned so that spawns, which count references, do not write a line that every run reads.
+#[repr(align(128))]
 pub(super) struct Shared {
     pub(super) workers: Box<[Arc<Worker>]>,
     pub(super) tasks: Registry,

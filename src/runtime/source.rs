@@ -9,7 +9,7 @@ use std::{fmt, io};
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 
-use super::readiness::{self, Direction, Readiness, Stamp};
+use super::readiness::{Direction, Readiness, Stamp};
 use super::worker::Worker;
 use super::{Handle, budget};
 use crate::sys;
@@ -122,12 +122,14 @@ impl<T: AsFd> Source<T> {
         mut place: Option<&mut Option<usize>>,
         mut call: impl FnMut(&T) -> io::Result<R>,
     ) -> Poll<io::Result<(R, Stamp)>> {
-        if self.is_orphaned() {
-            return Poll::Ready(Err(readiness::shut_down()));
-        }
         loop {
             let (sockets, place) = (&self.worker.sockets, place.as_deref_mut());
-            let stamp = ready!(sockets.poll_ready(&self.readiness, direction, cx.waker(), place))?;
+            let stamp = sockets.poll_ready(&self.readiness, direction, cx.waker(), place);
+            // After the waker is stored: shutdown either finds that, or has already said so.
+            if self.is_orphaned() {
+                return Poll::Ready(Err(shut_down()));
+            }
+            let stamp = ready!(stamp);
             ready!(budget::spend(cx));
             match call(self.get()) {
                 Ok(value) => return Poll::Ready(Ok((value, stamp))),
@@ -139,6 +141,11 @@ impl<T: AsFd> Source<T> {
             }
         }
     }
+}
+
+#[cold]
+fn shut_down() -> io::Error {
+    io::Error::other("the runtime that drives this socket has shut down")
 }
 
 impl<T: AsFd> Drop for Source<T> {

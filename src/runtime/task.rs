@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use async_task::{ScheduleInfo, WithInfo};
 
 use super::budget;
-use super::context::{self, Post};
+use super::context;
 use super::habit::{self, Habit, Site};
 use super::registry::Origin;
 use super::shared::Shared;
@@ -100,41 +100,47 @@ struct Ticket {
 impl<F: Future> Future for Task<F> {
     type Output = ();
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = self.project();
-        let (ticket, future) = (this.ticket, this.future);
-        context::with_post(|post| {
-            if post.is_some() && ticket.leaves_worker() {
-                LEAVING.set(Some(ticket.site.clone()));
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-            ticket.run(post, |cancelled| {
-                if !cancelled {
-                    return future.poll(cx);
-                }
-                future.cancel();
-                Poll::Ready(())
-            })
-        })
+        this.ticket.run(this.future, cx)
+    }
+}
+
+/// A task's future, with its type erased so that what surrounds a run is compiled only once.
+trait Body: Future<Output = ()> {
+    fn cancel(self: Pin<&mut Self>);
+}
+
+impl<F: Future> Body for Joinable<F> {
+    fn cancel(self: Pin<&mut Self>) {
+        Joinable::cancel(self);
     }
 }
 
 impl Ticket {
-    #[inline]
-    fn leaves_worker(&self) -> bool {
-        (self.habit.is_marked() || self.site.is_marked()) && habit::may_divert(&self.shared)
-    }
-
-    #[inline]
-    fn run(&mut self, post: Option<&Post>, code: impl FnOnce(bool) -> Poll<()>) -> Poll<()> {
-        budget::renew();
-        let (key, shared) = (self.key, &*self.shared);
-        let code = || context::in_task(key, shared, || code(shared.tasks.is_closed()));
-        let (poll, blocked) = match post {
+    fn run(&mut self, body: Pin<&mut (dyn Body + '_)>, cx: &mut Context<'_>) -> Poll<()> {
+        let (key, shared, waker) = (self.key, &*self.shared, cx.waker());
+        let poll = || {
+            budget::renew();
+            if !shared.tasks.is_closed() {
+                return body.poll(cx);
+            }
+            body.cancel();
+            Poll::Ready(())
+        };
+        let code = || context::in_task(key, shared, waker, poll);
+        let habitual = self.habit.is_marked() || self.site.is_marked();
+        let ran = context::with_post(|post| match post {
+            Some(_) if habitual && habit::may_divert(shared) => None,
             // If this run blocks, the site hears of it then, not only if the run ever ends.
-            Some(post) => post.watched(key, code),
-            None => habit::measured(&self.site, code),
+            Some(post) => Some(post.watched(key, code)),
+            None => Some(habit::measured(&self.site, code)),
+        });
+        let Some((poll, blocked)) = ran else {
+            LEAVING.set(Some(self.site.clone()));
+            waker.wake_by_ref();
+            return Poll::Pending;
         };
         self.habit = self.habit.after(blocked);
         if !blocked {

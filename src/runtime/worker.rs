@@ -10,7 +10,7 @@ use mio::{Events, Token};
 
 use super::context::{self, Post};
 use super::queue::RunQueue;
-use super::readiness::{self, Table};
+use super::readiness::{self, Due, Table};
 use super::seat::Seat;
 use super::shared::Shared;
 use super::spill::Holder;
@@ -18,19 +18,18 @@ use super::task::Runnable;
 use super::timers::Timers;
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, Ordering};
-use crate::unwind;
 
 /// Events fetched per poll; the kernel keeps the rest for the next.
 const EVENTS_PER_POLL: usize = 1024;
-/// Jobs between polls. A request is two jobs, so polling adds 1/64 of a system call to it.
-const JOBS_PER_TURN: usize = 128;
+/// Jobs between polls: enough that polling adds only a hundredth of a system call to a request.
+const JOBS_PER_TURN: usize = 100;
 /// Queued events that are worth a sibling's waking up: by the time it does, fewer would be done.
 const EVENT_BACKLOG: usize = 16;
 const ROUSE: Token = Token(usize::MAX);
 
 pub(super) enum Job {
     Run(Runnable),
-    /// A waker may be anyone's code, so it is called as a task is: watched, with no lock held, and
+    /// A waker that may be anyone's code is called as a task is: watched, with no lock held, and
     /// with the other events where the next holder can find them.
     Wake(Waker),
 }
@@ -58,7 +57,7 @@ pub(super) struct Worker {
 struct Poller {
     poll: mio::Poll,
     events: Events,
-    due: Vec<Waker>,
+    due: Due,
 }
 
 impl Worker {
@@ -77,7 +76,7 @@ impl Worker {
             poller: Mutex::new(Poller {
                 poll,
                 events: Events::with_capacity(EVENTS_PER_POLL),
-                due: Vec::new(),
+                due: Due::default(),
             }),
             closed: AtomicBool::new(false),
         })
@@ -112,10 +111,10 @@ impl Worker {
     /// Fails the sockets and timers that outlive the runtime, and wakes whoever waits on them.
     pub(super) fn close(&self) {
         self.closed.store(true, Ordering::Release);
-        let mut due = Vec::new();
-        self.sockets.close(&mut due);
-        self.timers.close(&mut due);
-        due.into_iter().for_each(|waker| unwind::contain(|| waker.wake()));
+        let mut due = Due::default();
+        self.sockets.signal_all(&mut due);
+        self.timers.close(&mut due.foreign);
+        due.wake_all();
     }
 
     /// Turns every event and due timer into a job. Sleeps first, if there is nothing to do.
@@ -140,10 +139,11 @@ impl Worker {
         }
 
         self.sockets.dispatch(events.iter().map(|event| (event.token().0, bits(event))), due);
-        self.timers.fire(Instant::now, due);
-        if !due.is_empty() {
-            self.queue.extend(due.drain(..).map(Job::Wake));
-            due.shrink_to(2 * EVENTS_PER_POLL);
+        due.own.drain(..).for_each(Waker::wake);
+        self.timers.fire(Instant::now, &mut due.foreign);
+        if !due.foreign.is_empty() {
+            self.queue.extend(due.foreign.drain(..).map(Job::Wake));
+            due.foreign.shrink_to(EVENTS_PER_POLL);
         }
         if self.queue.len() >= EVENT_BACKLOG {
             shared.rouse_a_sleeper();

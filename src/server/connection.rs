@@ -45,16 +45,19 @@ impl<H: Handler> Connection<H> {
         Self { session, deadline: Deadline::default(), unacknowledged: 0, lingering: false }
     }
 
-    /// Does all that can be done now. `cx` must wake the same task every time.
+    /// Does all that can be done now. `cx` must wake the same task every time. `spare` is the
+    /// thread's buffer for output.
     #[inline]
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
         inlet: &mut impl Inlet,
+        spare: &mut Vec<u8>,
     ) -> Poll<()> {
+        self.session.conn.output.borrow(spare);
         let outcome = unwind::catch(|| self.drive(cx, socket, inlet));
-        self.session.conn.output.settle();
+        self.session.conn.output.settle(spare);
         let outcome = outcome.unwrap_or(Poll::Ready(Err(CloseReason::Panicked)));
         outcome.map(|result| self.end(socket.get(), result.err()))
     }
@@ -89,7 +92,7 @@ impl<H: Handler> Connection<H> {
                 return Poll::Ready(Ok(()));
             }
             if self.flush(cx, socket).map_err(CloseReason::Io)? && self.waits_for_room(appetite) {
-                appetite = self.session.offer(cx, &[]);
+                appetite = self.session.offer_kept(cx, &[]);
                 continue;
             }
             if self.session.conn.is_closing() {

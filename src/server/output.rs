@@ -3,7 +3,6 @@
 //! Replies are gathered in a buffer that belongs to the thread. A connection keeps it only when
 //! something is left unsent.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::mem;
@@ -14,10 +13,6 @@ use bytes::{Buf, Bytes};
 const LONGEST_COPIED: usize = 512;
 /// A thread does not keep a larger buffer: twice what it reads at a time.
 const LARGEST_SPARE: usize = 128 * 1024;
-
-thread_local! {
-    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
 
 /// The `chunks`, and then the `tail`.
 #[derive(Default)]
@@ -33,11 +28,6 @@ struct Chunks {
     len: usize,
 }
 
-/// Frees this thread's buffer.
-pub(super) fn release_spare() {
-    drop(SPARE.take());
-}
-
 impl Output {
     #[inline]
     pub(super) fn len(&self) -> usize {
@@ -51,9 +41,6 @@ impl Output {
 
     #[inline]
     pub(super) fn copy(&mut self, bytes: &[u8]) {
-        if self.tail.capacity() == 0 {
-            self.tail = SPARE.take();
-        }
         self.tail.extend_from_slice(bytes);
     }
 
@@ -100,25 +87,44 @@ impl Output {
         chunks.queue[0].advance(count);
     }
 
-    /// Gives the buffer back to the thread, unless unsent output fills a fair part of it.
+    /// Gathers output in the thread's buffer for now, unless the connection has one.
     #[inline]
-    pub(super) fn settle(&mut self) {
-        let capacity = self.tail.capacity();
-        if self.tail.len() * 4 < capacity {
-            let copy = self.tail.clone();
-            let mut spare = mem::replace(&mut self.tail, copy);
-            if capacity <= LARGEST_SPARE {
-                spare.clear();
-                SPARE.set(spare);
-            }
+    pub(super) fn borrow(&mut self, spare: &mut Vec<u8>) {
+        if self.tail.capacity() == 0 {
+            mem::swap(&mut self.tail, spare);
         }
     }
 
-    /// Turns the tail into a chunk. A large one is not copied again.
+    /// Gives the buffer to the thread, unless unsent output fills a fair part of it.
+    #[inline]
+    pub(super) fn settle(&mut self, spare: &mut Vec<u8>) {
+        if self.tail.is_empty() && spare.capacity() == 0 && self.tail.capacity() <= LARGEST_SPARE {
+            mem::swap(&mut self.tail, spare);
+        } else {
+            self.trim(spare);
+        }
+    }
+
+    fn trim(&mut self, spare: &mut Vec<u8>) {
+        let kept = self.take_tail();
+        let buffer = mem::replace(&mut self.tail, kept);
+        if (spare.capacity()..=LARGEST_SPARE).contains(&buffer.capacity()) {
+            *spare = buffer;
+        }
+    }
+
+    /// The tail in a buffer that fits it. A large one is not copied again.
+    fn take_tail(&mut self) -> Vec<u8> {
+        if self.tail.len() * 4 >= self.tail.capacity() {
+            mem::take(&mut self.tail)
+        } else {
+            self.tail.drain(..).collect()
+        }
+    }
+
     fn seal_tail(&mut self) {
         if !self.tail.is_empty() {
-            self.settle();
-            let tail = mem::take(&mut self.tail);
+            let tail = self.take_tail();
             self.push_chunk(tail.into());
         }
     }
@@ -137,11 +143,12 @@ mod tests {
     #[test]
     fn bytes_leave_in_order_and_an_empty_queue_holds_no_memory() {
         let mut rng = fastrand::Rng::with_seed(3);
-        let (mut output, mut model) = (Output::default(), Vec::new());
+        let (mut output, mut model, mut spare) = (Output::default(), Vec::new(), Vec::new());
         for _ in 0..5_000 {
             let most = 1 << rng.u32(..13);
             let bytes: Vec<u8> = (0..rng.usize(..most)).map(|_| rng.u8(..)).collect();
             model.extend(&bytes);
+            output.borrow(&mut spare);
             if rng.bool() {
                 output.copy(&bytes)
             } else {
@@ -155,7 +162,7 @@ mod tests {
             let sent = [0, rng.usize(..=front.len()), front.len()][rng.usize(..3)];
             output.consume(sent);
             model.drain(..sent);
-            output.settle();
+            output.settle(&mut spare);
 
             assert_eq!((output.len(), output.is_empty()), (model.len(), model.is_empty()));
             assert!(!model.is_empty() || output.tail.capacity() == 0);

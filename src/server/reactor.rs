@@ -14,8 +14,9 @@ use crate::net::socket;
 use crate::runtime::{Direction, Source};
 
 thread_local! {
-    /// The thread's and not the worker's, because a worker can move on while a handler still reads.
-    static BUFFER: RefCell<Vec<u8>> = RefCell::new(Vec::with_capacity(READ_SIZE));
+    /// For input and output. They are the thread's and not the worker's, because a worker can move
+    /// on while a handler still reads.
+    static BUFFERS: RefCell<(Vec<u8>, Vec<u8>)> = RefCell::new((Vec::with_capacity(READ_SIZE), Vec::new()));
 }
 
 struct Driver<H: Handler> {
@@ -41,8 +42,8 @@ impl<H: Handler> Driver<H> {
     #[inline]
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let socket = &self.socket;
-        BUFFER.with_borrow_mut(|buffer| {
-            self.connection.poll(cx, socket, &mut Reader { socket, buffer })
+        BUFFERS.with_borrow_mut(|(buffer, spare)| {
+            self.connection.poll(cx, socket, &mut Reader { socket, buffer }, spare)
         })
     }
 }

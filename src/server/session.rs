@@ -103,31 +103,34 @@ impl<H: Handler> Session<H> {
     }
 
     /// Offers the kept input and then `fresh`, which is copied only if the handler leaves some.
-    #[inline]
-    pub(super) fn offer(&mut self, cx: &mut Context<'_>, fresh: &[u8]) -> Appetite {
-        let Life::Open(handler) = &mut self.life else { return Appetite::Done };
-        self.starved &= fresh.is_empty();
-        let kept = !self.input.is_empty();
-        if kept {
-            self.input.append(fresh);
-        }
-        let data = if kept { self.input.bytes() } else { fresh };
-        let mut rest = data;
-        let fed = feed(handler, &mut self.conn, cx, &mut rest, &mut self.starved);
-        let used = data.len() - rest.len();
-        if kept {
-            self.input.consume(used);
-        } else {
-            self.input.append(&fresh[used..]);
-        }
-        match fed {
-            Ok(Appetite::Hungry) if self.input.is_empty() && !self.input_has_ended() => {
-                Appetite::Hungry
+    #[inline(always)]
+    pub(super) fn offer(&mut self, cx: &mut Context<'_>, mut fresh: &[u8]) -> Appetite {
+        let (Life::Open(handler), true) = (&mut self.life, self.input.is_empty()) else {
+            return self.offer_kept(cx, fresh);
+        };
+        self.starved = false;
+        match feed(handler, &mut self.conn, cx, &mut fresh, &mut self.starved) {
+            Ok(Appetite::Hungry) if fresh.is_empty() && !self.input_has_ended() => Appetite::Hungry,
+            fed => {
+                self.input.append(fresh);
+                self.after_feeding(cx, fed)
             }
-            fed => self.after_feeding(cx, fed),
         }
     }
 
+    /// The general case of `offer`, kept out of line: `fresh` joins the kept input first.
+    #[inline(never)]
+    pub(super) fn offer_kept(&mut self, cx: &mut Context<'_>, fresh: &[u8]) -> Appetite {
+        let Life::Open(handler) = &mut self.life else { return Appetite::Done };
+        self.starved &= fresh.is_empty();
+        self.input.append(fresh);
+        let mut rest = self.input.bytes();
+        let fed = feed(handler, &mut self.conn, cx, &mut rest, &mut self.starved);
+        self.input.consume(self.input.bytes().len() - rest.len());
+        self.after_feeding(cx, fed)
+    }
+
+    #[inline(never)]
     fn after_feeding(&mut self, cx: &mut Context<'_>, fed: io::Result<Appetite>) -> Appetite {
         match (fed, self.end_of_input) {
             (Err(error), _) => self.fail(CloseReason::Handler(error)),
@@ -142,7 +145,7 @@ impl<H: Handler> Session<H> {
                 let unused = std::mem::take(&mut self.input);
                 self.call(|handler, conn| handler.on_eof(conn, unused.bytes()));
                 // `on_eof` may have started something for `poll_ready` to wait on.
-                return self.offer(cx, &[]);
+                return self.offer_kept(cx, &[]);
             }
             (Ok(Appetite::Hungry | Appetite::Done), _) => {}
             (Ok(waiting), _) => return waiting,
@@ -196,7 +199,7 @@ impl<H: Handler> Session<H> {
 }
 
 /// Calls `on_data` for as long as it makes progress and is allowed to, advancing `data`.
-#[inline]
+#[inline(always)]
 fn feed<H: Handler>(
     handler: &mut H,
     conn: &mut Conn,

@@ -6,16 +6,16 @@
 //! waits for its turn; the task never does, and leaves word to drive again instead.
 
 use std::future::poll_fn;
-use std::io;
 use std::net::Shutdown;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::{io, mem};
 
 use rustix::net::RecvFlags;
 use socket2::Socket;
 
 use super::connection::{Connection, Inlet, READ_SIZE};
-use super::{CloseReason, Handler, output};
+use super::{CloseReason, Handler};
 use crate::net::socket;
 use crate::runtime::{Handle, Source, budget};
 use crate::sync::{Condvar, Mutex, MutexGuard};
@@ -55,6 +55,8 @@ struct Delivery<'a> {
 #[derive(Default)]
 struct Reader {
     buffer: Vec<u8>,
+    /// For output.
+    spare: Vec<u8>,
     /// A read that the connection has not taken yet.
     result: Option<io::Result<usize>>,
 }
@@ -110,7 +112,6 @@ impl<H: Handler> Pair<H> {
             }
         }
         drop(slot);
-        output::release_spare();
         task.wake_by_ref();
     }
 
@@ -119,15 +120,17 @@ impl<H: Handler> Pair<H> {
         &self,
         cx: &mut Context<'_>,
         mut connection: Box<Connection<H>>,
-        reader: Option<&mut Reader>,
+        mut reader: Option<&mut Reader>,
     ) -> MutexGuard<'_, Slot<H>> {
+        let mut spare =
+            reader.as_mut().map(|reader| mem::take(&mut reader.spare)).unwrap_or_default();
         let mut delivery = Delivery { reader, socket: self.socket.get(), wants_input: false };
         loop {
             if delivery.reader.is_some() {
                 budget::renew();
             }
             delivery.wants_input = false;
-            let ended = connection.poll(cx, &self.socket, &mut delivery).is_ready();
+            let ended = connection.poll(cx, &self.socket, &mut delivery, &mut spare).is_ready();
             let mut slot = self.slot.lock();
             slot.over |= ended;
             if slot.over {
@@ -135,9 +138,12 @@ impl<H: Handler> Pair<H> {
                 self.end(*connection);
                 return self.slot.lock();
             }
-            if !std::mem::take(&mut slot.again) {
+            if !mem::take(&mut slot.again) {
                 slot.wants_input = delivery.wants_input;
                 slot.connection = Some(connection);
+                if let Some(reader) = delivery.reader {
+                    reader.spare = spare;
+                }
                 return slot;
             }
         }
@@ -196,7 +202,7 @@ impl Reader {
         }
         if self.buffer.capacity() != IDLE_READ_SIZE {
             self.buffer = Vec::with_capacity(IDLE_READ_SIZE);
-            output::release_spare();
+            self.spare = Vec::new();
         }
         while !self.try_read(socket, RecvFlags::empty()) {}
     }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::future::poll_fn;
+use std::panic::Location;
 use std::task::Poll;
 
 pub use crate::join::{JoinError, JoinHandle};
@@ -17,7 +18,8 @@ where
     F: Future + Send + 'static,
     F::Output: Send + 'static,
 {
-    Handle::current().spawn(future)
+    let location = Location::caller();
+    Handle::with_current(|runtime| runtime.spawn_from(location, future)).expect(runtime::NO_RUNTIME)
 }
 
 /// Runs a closure on the current runtime's pool for blocking work.

@@ -16,7 +16,7 @@ const BLIND_PATIENCE: Duration = Duration::from_millis(5);
 const FEWEST_LOOKS: u32 = 3;
 
 /// A look costs about as much as a request, so one look per this many runs is a small tax.
-const RUNS_PER_LOOK: u32 = 60;
+const RUNS_PER_LOOK: u32 = 100;
 const SHORTEST_CALM_TICK: Duration = Duration::from_millis(2);
 const LONGEST_TICK: Duration = Duration::from_millis(10);
 /// The tick just after a stall. Linux adds 50 µs of timer slack to every sleep.
