@@ -158,6 +158,6 @@ impl<T> Acceptor<T> {
 fn complain(last_log: &mut Option<Instant>, what: &str, error: &io::Error) {
     if last_log.is_none_or(|last| last.elapsed() >= LOG_INTERVAL) {
         *last_log = Some(Instant::now());
-        tracing::warn!(target: "overspill::accept", "{what}: {error}");
+        Handle::current().warn(format!("{what}: {error}"));
     }
 }

@@ -10,7 +10,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,9 @@ use super::ThreadOptions;
 use crate::sync::atomic::{AtomicBool, Ordering, fence};
 use crate::sync::{Condvar, Mutex, MutexGuard};
 use crate::{unwind, wait};
+
+/// How often a join looks at threads that are about to exit.
+const JOIN_POLL: Duration = Duration::from_micros(20);
 
 pub(crate) type Job = Box<dyn FnOnce() + Send>;
 
@@ -35,6 +38,7 @@ pub(crate) struct Crew {
     roster: Mutex<Roster>,
     /// Signalled when a thread exits.
     exited: Condvar,
+    on_refusal: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 struct Roster {
@@ -44,8 +48,8 @@ struct Roster {
     idle: VecDeque<usize>,
     searching: bool,
     closed: bool,
-    /// Each exiting thread joins the one before it, so joining this one joins them all.
-    last_exited: Option<JoinHandle<()>>,
+    /// Threads that have left the crew, and may still be in the user's hook.
+    leaving: Vec<JoinHandle<()>>,
 }
 
 struct Member {
@@ -72,7 +76,7 @@ impl Crew {
             idle: VecDeque::new(),
             searching: false,
             closed: false,
-            last_exited: None,
+            leaving: Vec::new(),
         };
         Arc::new(Self {
             name,
@@ -83,7 +87,13 @@ impl Crew {
             wanted: AtomicBool::new(true),
             roster: Mutex::new(roster),
             exited: Condvar::default(),
+            on_refusal: OnceLock::new(),
         })
+    }
+
+    /// Calls `retry` whenever the OS refuses a thread to the queue.
+    pub(crate) fn on_refusal(&self, retry: impl Fn() + Send + Sync + 'static) {
+        self.on_refusal.get_or_init(|| Box::new(retry));
     }
 
     /// Queues a job. An error means that the OS refused a thread: the job stays queued until a
@@ -100,7 +110,14 @@ impl Crew {
         if !roster.wants_summons() || self.queue.is_empty() {
             return Ok(());
         }
-        let key = self.recruit(&mut roster)?;
+        let key = match self.recruit(&mut roster) {
+            Ok(key) => key,
+            Err(error) => {
+                drop(roster);
+                self.on_refusal.get().into_iter().for_each(|retry| retry());
+                return Err(error);
+            }
+        };
         roster.searching = true;
         self.give(roster, key, Order::Search);
         Ok(())
@@ -142,12 +159,17 @@ impl Crew {
         let inside = roster.members.iter().any(|(_, member)| member.handle.thread().id() == me);
         let others = |roster: &Roster| roster.members.len() - usize::from(inside);
         let mut roster = self.exited.wait_until(roster, deadline, |roster| others(roster) == 0);
-        let (left, last) = (others(&roster), roster.last_exited.take());
+        let (left, mut leaving) = (others(&roster), std::mem::take(&mut roster.leaving));
         drop(roster);
-        if let Some(last) = last.filter(|last| last.thread().id() != me) {
-            let _ = last.join();
+        leaving.retain(|handle| handle.thread().id() != me);
+        // std has no join with a deadline.
+        while !leaving.is_empty() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            thread::sleep(JOIN_POLL);
+            leaving
+                .extract_if(.., |handle| handle.is_finished())
+                .for_each(|handle| drop(handle.join()));
         }
-        left
+        left + leaving.iter().filter(|handle| !handle.is_finished()).count()
     }
 
     /// Takes an idle thread, or starts one. It waits for the lock, and then finds its order.
@@ -178,7 +200,6 @@ impl Crew {
         self.release(roster);
         fence(Ordering::SeqCst);
         if !self.queue.is_empty() {
-            // If the OS refuses, the queue waits for a busy thread or for the next submitter.
             let _ = self.summon();
         }
     }
@@ -226,12 +247,13 @@ impl Crew {
         let place = roster.idle.iter().position(|&idle| idle == key);
         roster.idle.remove(place.expect("a thread without an order is idle"));
         let handle = roster.members.remove(key).handle;
-        let previous = roster.last_exited.replace(handle);
+        if !roster.closed {
+            // Frees the stacks of earlier leavers. A closed crew keeps them, to be joined.
+            roster.leaving.retain(|handle| !handle.is_finished());
+        }
+        roster.leaving.push(handle);
         self.release(roster);
         self.exited.notify_all();
-        if let Some(previous) = previous {
-            let _ = previous.join();
-        }
     }
 }
 

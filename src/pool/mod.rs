@@ -3,5 +3,5 @@
 mod crew;
 mod thread;
 
-pub(crate) use crew::{Crew, Job};
+pub(crate) use crew::Crew;
 pub(crate) use thread::ThreadOptions;

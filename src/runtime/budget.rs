@@ -18,6 +18,10 @@ pub(crate) fn renew() {
     SPENT.set(0);
 }
 
+pub(crate) fn is_spent() -> bool {
+    SPENT.get() >= GRANTED
+}
+
 /// Pending once the budget is spent. The task is woken at once, since an edge does not come twice.
 #[inline]
 pub(crate) fn spend(cx: &mut Context<'_>) -> Poll<()> {

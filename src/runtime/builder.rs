@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fmt, io, thread};
 
 use super::awake::Awake;
-use super::habit::Lanes;
+use super::lanes::Lanes;
 use super::registry::Registry;
 use super::report::{self, Reporter, Stall};
 use super::shared::Shared;
@@ -142,6 +142,10 @@ impl Builder {
             stopped: AtomicBool::new(false),
             retrying: AtomicBool::new(false),
         });
+        for crew in [&shared.spares, &shared.blocking] {
+            let runtime = Arc::downgrade(&shared);
+            crew.on_refusal(move || runtime.upgrade().map_or((), Shared::retry_threads));
+        }
         // From here on, dropping this stops whatever has started.
         let mut runtime = Runtime { handle: Handle { shared: shared.clone() }, watchdog: None };
 

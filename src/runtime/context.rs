@@ -82,9 +82,8 @@ pub(super) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce
 /// Calls `f` with this thread's post. There is none while thread-locals are being destroyed.
 #[inline]
 pub(super) fn with_post<R>(f: impl FnOnce(Option<&Post>) -> R) -> R {
-    let mut f = Some(f);
-    let mut call = |post: Option<&Post>| f.take().expect("called once")(post);
-    POST.try_with(|post| call(post.borrow().as_ref())).unwrap_or_else(|_| call(None))
+    let Ok(()) = POST.try_with(|_| ()) else { return f(None) };
+    POST.with_borrow(|post| f(post.as_ref()))
 }
 
 #[inline]

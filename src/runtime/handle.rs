@@ -73,7 +73,8 @@ impl Handle {
         if !self.shared.tasks.is_closed() {
             let runtime = self.clone();
             let job = move || runtime.within(|| promise.run(work));
-            self.shared.submit(&self.shared.blocking, Box::new(job));
+            // If the OS refuses a thread, the runtime asks again.
+            let _ = self.shared.blocking.submit(Box::new(job));
         }
         handle
     }
@@ -110,6 +111,11 @@ impl Handle {
         if let Some(task) = context::current_task(&self.shared) {
             self.shared.tasks.set_label(task, label);
         }
+    }
+
+    /// Logs a warning without waiting for the log.
+    pub(crate) fn warn(&self, message: String) {
+        self.shared.reporter.warn(message);
     }
 
     /// Starts the task of one of a server's connections.

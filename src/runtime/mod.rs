@@ -8,6 +8,7 @@ mod builder;
 mod context;
 mod habit;
 mod handle;
+mod lanes;
 #[cfg(all(test, overspill_loom))]
 mod models;
 mod queue;

@@ -14,7 +14,7 @@ use loom::thread;
 
 use super::awake::Awake;
 use super::queue::RunQueue;
-use super::readiness::{Direction, Due, IRREGULAR, READABLE, Readiness, Table};
+use super::readiness::{Direction, IRREGULAR, READABLE, Readiness, Table};
 use super::seat::Seat;
 use super::timers::{Inserted, Timers};
 
@@ -156,9 +156,9 @@ impl Socket {
 
     fn arrive(&self, count: usize, event: u8) {
         self.queued.fetch_add(count, Relaxed);
-        let mut due = Due::default();
+        let mut due = Vec::new();
         self.table.dispatch([(self.readiness.key(), event)].into_iter(), &mut due);
-        due.wake_all();
+        due.into_iter().for_each(Waker::wake);
     }
 
     /// Takes one item, as `Source` would; `short` says that the call looked as if it took the last.

@@ -15,7 +15,6 @@ use slab::Slab;
 use super::context;
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU32, Ordering};
-use crate::unwind;
 use crate::wait::Waiters;
 
 /// Events. The first two are `1 << Direction`.
@@ -36,15 +35,6 @@ pub(crate) enum Direction {
     Write,
 }
 
-/// Wakers whose events have come.
-#[derive(Default)]
-pub(super) struct Due {
-    /// Of the runtime's tasks: all they do is queue one.
-    pub(super) own: Vec<Waker>,
-    /// Anyone's code.
-    pub(super) foreign: Vec<Waker>,
-}
-
 /// One worker's sockets.
 #[derive(Default)]
 pub(super) struct Table(Mutex<Slab<Slot>>);
@@ -52,9 +42,13 @@ pub(super) struct Table(Mutex<Slab<Slot>>);
 #[derive(Default)]
 struct Slot {
     fresh: u8,
+    /// The directions in which somebody waits.
+    awaited: u8,
     /// For `poll_*` methods, whose `&mut` receiver allows one waiter per direction.
     sole: [Option<Waker>; 2],
-    sole_is_own: [bool; 2],
+    /// The directions in which `sole` is a task's own waker. That only queues the task, so it is
+    /// called on the spot, and stays for the task's next wait.
+    own: u8,
     /// For futures on `&self`, of which there may be many.
     shared: Option<Box<[Waiters; 2]>>,
 }
@@ -70,12 +64,6 @@ pub(super) struct Readiness {
 #[derive(Clone, Copy)]
 pub(crate) struct Stamp(u32);
 
-impl Due {
-    pub(super) fn wake_all(self) {
-        self.own.into_iter().chain(self.foreign).for_each(|waker| unwind::contain(|| waker.wake()));
-    }
-}
-
 impl Table {
     /// A new socket counts as ready: trying is cheaper than waiting for its first event.
     pub(super) fn insert(&self) -> Readiness {
@@ -88,9 +76,9 @@ impl Table {
         drop(slot);
     }
 
-    /// Records `(key, event bits)` pairs, and collects the wakers that wait for them.
+    /// Records `(key, event bits)` pairs, and collects the foreign wakers that wait for them.
     #[inline]
-    pub(super) fn dispatch(&self, events: impl Iterator<Item = (usize, u8)>, due: &mut Due) {
+    pub(super) fn dispatch(&self, events: impl Iterator<Item = (usize, u8)>, due: &mut Vec<Waker>) {
         let mut table = self.0.lock();
         for (key, event) in events {
             if let Some(slot) = table.get_mut(key) {
@@ -100,7 +88,7 @@ impl Table {
     }
 
     /// Makes every socket look ready, so that its owner comes to find the runtime gone.
-    pub(super) fn signal_all(&self, due: &mut Due) {
+    pub(super) fn signal_all(&self, due: &mut Vec<Waker>) {
         self.0.lock().iter_mut().for_each(|(_, slot)| slot.signal(READABLE | WRITABLE, due));
     }
 
@@ -121,6 +109,7 @@ impl Table {
     }
 
     /// Moves a fresh bit into the stamp. If that leaves it not ready, the waker has been stored.
+    #[inline]
     fn refresh(
         &self,
         readiness: &Readiness,
@@ -164,18 +153,18 @@ impl Table {
 }
 
 impl Slot {
-    #[inline]
-    fn signal(&mut self, event: u8, due: &mut Due) {
+    #[inline(always)]
+    fn signal(&mut self, event: u8, due: &mut Vec<Waker>) {
         self.fresh |= event;
-        for direction in 0..2 {
-            if event & (1 << direction) != 0 {
-                if let Some(waker) = self.sole[direction].take() {
-                    if self.sole_is_own[direction] { &mut due.own } else { &mut due.foreign }
-                        .push(waker);
-                }
-                if let Some(shared) = &mut self.shared {
-                    due.foreign.extend(shared[direction].take_all());
-                }
+        let awaited = self.awaited & event;
+        self.awaited &= !event;
+        for index in [0, 1].into_iter().filter(|index| awaited & 1 << index != 0) {
+            match &self.sole[index] {
+                Some(waker) if self.own & 1 << index != 0 => waker.wake_by_ref(),
+                _ => due.extend(self.sole[index].take()),
+            }
+            if let Some(shared) = &mut self.shared {
+                due.extend(shared[index].take_all());
             }
         }
     }
@@ -195,14 +184,26 @@ impl Slot {
         waker: &Waker,
         place: Option<&mut Option<usize>>,
     ) -> Option<Waker> {
-        let (index, waker) = (direction as usize, waker.clone());
-        match place {
-            None => {
-                self.sole_is_own[index] = context::is_own_waker(&waker);
-                self.sole[index].replace(waker)
-            }
-            Some(place) => self.shared.get_or_insert_default()[index].enter(place, waker),
+        let index = direction as usize;
+        self.awaited |= 1 << index;
+        match (place, &self.sole[index]) {
+            (None, Some(stored)) if stored.will_wake(waker) => None,
+            (place, _) => self.store(index, waker.clone(), place),
         }
+    }
+
+    #[inline(never)]
+    fn store(
+        &mut self,
+        index: usize,
+        waker: Waker,
+        place: Option<&mut Option<usize>>,
+    ) -> Option<Waker> {
+        let Some(place) = place else {
+            self.own = self.own & !(1 << index) | u8::from(context::is_own_waker(&waker)) << index;
+            return self.sole[index].replace(waker);
+        };
+        self.shared.get_or_insert_default()[index].enter(place, waker)
     }
 }
 

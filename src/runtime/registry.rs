@@ -145,7 +145,7 @@ impl Registry {
     }
 
     /// Wakes the tasks whose site is `chosen`.
-    pub(super) fn wake(&self, mut chosen: impl FnMut(&Arc<Site>) -> bool) {
+    pub(super) fn wake(&self, chosen: impl Fn(&Arc<Site>) -> bool) {
         for shard in &self.shards {
             let state = shard.state.lock();
             let entries = state.tasks.iter().filter(|(_, entry)| chosen(&entry.site));

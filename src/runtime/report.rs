@@ -140,28 +140,45 @@ impl Reporter {
         Self { crew, hook, queued: Arc::new(AtomicUsize::new(0)), dropped: AtomicU64::new(0) }
     }
 
-    /// Never waits for a listener, and calls none.
     pub(super) fn send(&self, stall: Stall) {
-        if self.hook.is_none() && LevelFilter::current() < LevelFilter::WARN {
-            return;
+        let hook = self.hook.clone();
+        if hook.is_some() || is_logging() {
+            self.queue(move || {
+                if let Some(hook) = hook {
+                    hook(&stall);
+                }
+                tracing::warn!(target: "overspill::stall", "{stall}");
+            });
         }
+    }
+
+    pub(super) fn warn(&self, message: String) {
+        if is_logging() {
+            self.queue(move || tracing::warn!(target: "overspill", "{message}"));
+        }
+    }
+
+    /// Never waits for a listener, and calls none.
+    fn queue(&self, deliver: impl FnOnce() + Send + 'static) {
         if self.queued.fetch_add(1, Ordering::Relaxed) >= MOST_QUEUED {
             self.queued.fetch_sub(1, Ordering::Relaxed);
             self.dropped.fetch_add(1, Ordering::Relaxed);
             return;
         }
-        let (hook, queued) = (self.hook.clone(), self.queued.clone());
+        let queued = self.queued.clone();
         // If the OS refuses a thread, this report goes out with the next.
         let _ = self.crew.submit(Box::new(move || {
             queued.fetch_sub(1, Ordering::Relaxed);
-            if let Some(hook) = hook {
-                hook(&stall);
-            }
-            tracing::warn!(target: "overspill::stall", "{stall}");
+            deliver();
         }));
     }
 
     pub(super) fn dropped(&self) -> u64 {
         self.dropped.load(Ordering::Relaxed)
     }
+}
+
+/// Unlike `tracing::enabled!`, this does not call the subscriber.
+fn is_logging() -> bool {
+    LevelFilter::current() >= LevelFilter::WARN
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::Handle;
 use super::awake::Awake;
-use super::habit::Lanes;
+use super::lanes::Lanes;
 use super::registry::Registry;
 use super::report::Reporter;
 use super::stats::Counters;
 use super::worker::Worker;
-use crate::pool::{Crew, Job};
+use crate::pool::Crew;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 /// Queued tasks that are worth a sibling's waking up. A lone one is usually next in line: the task
@@ -82,22 +82,15 @@ impl Shared {
         }
     }
 
-    /// Queues a job on `spares` or `blocking`. If the OS refuses a thread, a task keeps asking.
-    pub(super) fn submit(self: &Arc<Self>, crew: &Arc<Crew>, job: Job) {
-        if crew.submit(job).is_ok() || self.retrying.swap(true, Ordering::AcqRel) {
+    /// Has a task ask again for a thread that the OS refused. Another refusal comes back here.
+    pub(super) fn retry_threads(self: Arc<Self>) {
+        if self.retrying.swap(true, Ordering::AcqRel) {
             return;
         }
-        let shared = self.clone();
         Handle { shared: self.clone() }.spawn(async move {
-            loop {
-                super::timer::pause(THREAD_RETRY).await;
-                // Lowered first, so that a refusal from here on starts a task of its own.
-                shared.retrying.swap(false, Ordering::AcqRel);
-                let summoned = shared.spares.summon().and(shared.blocking.summon());
-                if summoned.is_ok() || shared.retrying.swap(true, Ordering::AcqRel) {
-                    return;
-                }
-            }
+            super::timer::pause(THREAD_RETRY).await;
+            self.retrying.swap(false, Ordering::AcqRel);
+            let _ = (self.spares.summon(), self.blocking.summon());
         });
     }
 }

@@ -1,7 +1,5 @@
 //! How a runtime ends.
 
-use std::collections::HashMap;
-use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use std::{error, fmt, io};
@@ -28,12 +26,8 @@ pub(super) fn run(
     // 1. Refuse new tasks, and have the workers drop the rest. A destructor may block or use a
     //    socket, so everything else still runs.
     shared.tasks.close();
-    let mut sites = HashMap::new();
-    shared.tasks.wake(|site| {
-        sites.entry(Arc::as_ptr(site)).or_insert_with(|| site.clone());
-        true
-    });
-    sites.values().for_each(|site| site.release_waiting());
+    shared.tasks.wake(|_| true);
+    shared.lanes.release_waiting();
     let caller = context::current_task(shared);
     shared.tasks.wait(deadline, caller);
 

@@ -116,6 +116,10 @@ fn send_spare(shared: &Arc<Shared>, worker: &Arc<Worker>, most_threads: usize) -
             context::hold(runtime, wanted, || ());
         }
     };
+    if shared.watchdog.get().is_none() {
+        // Nobody would ask again, so the request waits in the queue for a thread.
+        return shared.spares.submit(Box::new(spare)).is_ok();
+    }
     let sent = shared.spares.start(most_threads, || Box::new(spare)).is_ok();
     if !sent {
         worker.spare_coming.store(false, Ordering::Release);

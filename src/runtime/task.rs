@@ -8,11 +8,11 @@ use std::task::{Context, Poll, Waker};
 use async_task::{ScheduleInfo, WithInfo};
 
 use super::budget;
-use super::context;
 use super::habit::{self, Habit, Site};
 use super::registry::Origin;
 use super::shared::Shared;
 use super::worker::Job;
+use super::{context, lanes};
 use crate::join::{Joinable, Promise};
 
 pub(super) type Runnable = async_task::Runnable<Arc<Shared>>;
@@ -56,7 +56,7 @@ fn schedule(runnable: Runnable, info: ScheduleInfo) {
     if info.woken_while_running
         && let Some(site) = LEAVING.take()
     {
-        return habit::divert(site, runnable);
+        return lanes::divert(&site, runnable);
     }
     context::with_post(|post| match post {
         Some(post) if Arc::ptr_eq(&post.shared, runnable.metadata()) => {
@@ -132,7 +132,7 @@ impl Ticket {
         let code = || context::in_task(key, shared, waker, poll);
         let habitual = self.habit.is_marked() || self.site.is_marked();
         let ran = context::with_post(|post| match post {
-            Some(_) if habitual && habit::may_divert(shared) => None,
+            Some(_) if habitual && lanes::are_open(shared) => None,
             // If this run blocks, the site hears of it then, not only if the run ever ends.
             Some(post) => Some(post.watched(key, code)),
             None => Some(habit::measured(&self.site, code)),

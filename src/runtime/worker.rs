@@ -10,7 +10,7 @@ use mio::{Events, Token};
 
 use super::context::{self, Post};
 use super::queue::RunQueue;
-use super::readiness::{self, Due, Table};
+use super::readiness::{self, Table};
 use super::seat::Seat;
 use super::shared::Shared;
 use super::spill::Holder;
@@ -18,6 +18,7 @@ use super::task::Runnable;
 use super::timers::Timers;
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, Ordering};
+use crate::unwind;
 
 /// Events fetched per poll; the kernel keeps the rest for the next.
 const EVENTS_PER_POLL: usize = 1024;
@@ -57,7 +58,7 @@ pub(super) struct Worker {
 struct Poller {
     poll: mio::Poll,
     events: Events,
-    due: Due,
+    due: Vec<Waker>,
 }
 
 impl Worker {
@@ -76,7 +77,7 @@ impl Worker {
             poller: Mutex::new(Poller {
                 poll,
                 events: Events::with_capacity(EVENTS_PER_POLL),
-                due: Due::default(),
+                due: Vec::new(),
             }),
             closed: AtomicBool::new(false),
         })
@@ -111,10 +112,10 @@ impl Worker {
     /// Fails the sockets and timers that outlive the runtime, and wakes whoever waits on them.
     pub(super) fn close(&self) {
         self.closed.store(true, Ordering::Release);
-        let mut due = Due::default();
+        let mut due = Vec::new();
         self.sockets.signal_all(&mut due);
-        self.timers.close(&mut due.foreign);
-        due.wake_all();
+        self.timers.close(&mut due);
+        due.into_iter().for_each(|waker| unwind::contain(|| waker.wake()));
     }
 
     /// Turns every event and due timer into a job. Sleeps first, if there is nothing to do.
@@ -125,7 +126,7 @@ impl Worker {
         if idle {
             // Steal after saying so: a backlog that forms later then finds this worker asleep.
             shared.awake.worker_sleeps();
-            if self.queue.prepare_to_sleep() && !self.steal(shared) {
+            if self.queue.prepare_to_sleep() && !self.steal(shared) && !shared.is_stopped() {
                 timeout = self.timers.next_in(Instant::now);
             }
         }
@@ -139,11 +140,10 @@ impl Worker {
         }
 
         self.sockets.dispatch(events.iter().map(|event| (event.token().0, bits(event))), due);
-        due.own.drain(..).for_each(Waker::wake);
-        self.timers.fire(Instant::now, &mut due.foreign);
-        if !due.foreign.is_empty() {
-            self.queue.extend(due.foreign.drain(..).map(Job::Wake));
-            due.foreign.shrink_to(EVENTS_PER_POLL);
+        self.timers.fire(Instant::now, due);
+        if !due.is_empty() {
+            self.queue.extend(due.drain(..).map(Job::Wake));
+            due.shrink_to(EVENTS_PER_POLL);
         }
         if self.queue.len() >= EVENT_BACKLOG {
             shared.rouse_a_sleeper();

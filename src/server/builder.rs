@@ -83,8 +83,9 @@ impl Builder {
         self
     }
 
-    /// The most input that a handler may leave unused while it asks for more, and so the longest
-    /// message. The default is 16 MiB.
+    /// The most input that a handler may leave unused while it asks for more. The default is 16 MiB.
+    ///
+    /// It bounds memory, not messages: one up to 64 KiB longer gets through if a read completes it.
     pub fn max_input(mut self, bytes: usize) -> Self {
         self.limits.max_input = bytes;
         self

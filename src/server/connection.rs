@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use rustix::net::RecvFlags;
 use socket2::Socket;
 
 use super::conn::Intent;
@@ -24,8 +25,13 @@ const SLICES: usize = 64;
 
 /// Where a driver's input comes from.
 pub(super) trait Inlet {
-    /// The next input, empty at its end. `last_call` means that `Pending` closes the connection.
-    fn poll_input(&mut self, cx: &mut Context<'_>, last_call: bool) -> Poll<io::Result<&[u8]>>;
+    /// The next input, empty at its end.
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>>;
+
+    /// Whether the driver has read input that it has not handed over.
+    fn holds_input(&self) -> bool {
+        false
+    }
 }
 
 pub(super) struct Connection<H> {
@@ -35,6 +41,8 @@ pub(super) struct Connection<H> {
     unacknowledged: u32,
     /// Everything has been written, and the write side shut down.
     lingering: bool,
+    /// There has been a read since the handler asked to close when idle.
+    last_read_done: bool,
 }
 
 /// `Ready(Ok)` is an orderly end.
@@ -42,7 +50,13 @@ type Outcome = Poll<Result<(), CloseReason>>;
 
 impl<H: Handler> Connection<H> {
     pub(super) fn new(session: Session<H>) -> Self {
-        Self { session, deadline: Deadline::default(), unacknowledged: 0, lingering: false }
+        Self {
+            session,
+            deadline: Deadline::default(),
+            unacknowledged: 0,
+            lingering: false,
+            last_read_done: false,
+        }
     }
 
     /// Does all that can be done now. `cx` must wake the same task every time. `spare` is the
@@ -80,43 +94,64 @@ impl<H: Handler> Connection<H> {
         inlet: &mut impl Inlet,
     ) -> Outcome {
         self.session.open();
-        match self.session.conn.server.stage() {
-            Stage::Serving => {}
-            Stage::Draining => self.session.tell_of_shutdown(),
-            Stage::Cut => return Poll::Ready(Err(CloseReason::Shutdown)),
+        if self.session.conn.server.stage() == Stage::Draining {
+            self.session.tell_of_shutdown();
         }
         let mut appetite = self.session.offer(cx, &[]);
         loop {
             self.session.collect_mail(Some(cx.waker()));
-            if self.session.conn.intent == Intent::Abort {
-                return Poll::Ready(Ok(()));
+            if self.session.conn.server.stage() == Stage::Cut {
+                return Poll::Ready(Err(CloseReason::Shutdown));
             }
-            if self.flush(cx, socket).map_err(CloseReason::Io)? && self.waits_for_room(appetite) {
-                appetite = self.session.offer_kept(cx, &[]);
-                continue;
+            let serving = self.session.conn.intent == Intent::Serve;
+            if !serving && let Some(outcome) = self.wind_down(cx, socket, inlet, appetite) {
+                return outcome;
             }
-            if self.session.conn.is_closing() {
-                return self.close(cx, socket, inlet);
-            }
-            if appetite == Appetite::Hungry {
-                let last_call = self.session.conn.intent == Intent::CloseWhenIdle;
-                if let Poll::Ready(input) =
-                    inlet.poll_input(cx, last_call).map_err(CloseReason::Io)?
-                {
+            let unblocked =
+                self.flush(cx, socket).map_err(CloseReason::Io)? && self.waits_for_room(appetite);
+            if appetite == Appetite::Hungry
+                && let Poll::Ready(input) = inlet.poll_input(cx).map_err(CloseReason::Io)?
+            {
+                self.last_read_done = !serving;
+                // Talking does not excuse a peer from reading.
+                if !self.deadline.is_in(Wait::Write) {
                     self.deadline.note_progress();
-                    if input.is_empty() {
-                        self.session.end_input();
-                    }
-                    appetite = self.session.offer(cx, input);
-                    self.session.close_if_idle(appetite);
-                    continue;
                 }
+                if input.is_empty() {
+                    self.session.end_input();
+                }
+                appetite = self.session.offer(cx, input);
+            } else if unblocked || self.rest(cx, socket, appetite)? {
+                appetite = self.session.offer_kept(cx, &[]);
+            } else {
+                return Poll::Pending;
             }
-            if self.session.close_if_idle(appetite) || self.rest(cx, socket, appetite)? {
-                continue;
-            }
-            return Poll::Pending;
         }
+    }
+
+    /// Acts on a request to close. `None` means that the connection is not idle yet.
+    #[cold]
+    fn wind_down(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &Source<Socket>,
+        inlet: &mut impl Inlet,
+        appetite: Appetite,
+    ) -> Option<Outcome> {
+        if self.session.conn.intent == Intent::CloseWhenIdle {
+            // A request that has already arrived is served, but a client cannot go on for ever.
+            let arrived = || {
+                let peek = RecvFlags::PEEK | RecvFlags::DONTWAIT;
+                matches!(socket::recv(socket.get(), &mut [0], peek), Ok(1)) || inlet.holds_input()
+            };
+            if !self.session.is_idle(appetite) || !self.last_read_done && arrived() {
+                return None;
+            }
+            self.session.conn.close();
+            self.session.collect_mail(Some(cx.waker()));
+        }
+        let aborts = self.session.conn.intent == Intent::Abort;
+        Some(if aborts { Poll::Ready(Ok(())) } else { self.close(cx, socket, inlet) })
     }
 
     /// Whether output leaving may let the handler, or a handle's messages, go on.
@@ -129,7 +164,7 @@ impl<H: Handler> Connection<H> {
     }
 
     /// Writes until the output is empty or the socket full. Says whether anything left.
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self, cx: &mut Context<'_>, socket: &Source<Socket>) -> io::Result<bool> {
         let (output, mut progress) = (&mut self.session.conn.output, false);
         while !output.is_empty() {
@@ -187,20 +222,20 @@ impl<H: Handler> Connection<H> {
 
     /// Closing a socket with unread input resets it, which can destroy output in flight. So input
     /// is read and dropped until the peer ends it, or has taken everything and fallen quiet.
-    #[cold]
     fn close(
         &mut self,
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
         inlet: &mut impl Inlet,
     ) -> Outcome {
+        self.flush(cx, socket).map_err(CloseReason::Io)?;
         let sent = self.session.conn.output.is_empty();
         if sent && !self.session.input_has_ended() && !std::mem::replace(&mut self.lingering, true)
         {
             socket::shut_write(socket.get()).map_err(CloseReason::Io)?;
         }
         while !self.session.input_has_ended() {
-            match inlet.poll_input(cx, false) {
+            match inlet.poll_input(cx) {
                 Poll::Pending => break,
                 Poll::Ready(Ok([])) => self.session.end_input(),
                 Poll::Ready(Ok(_)) => self.deadline.note_progress(),

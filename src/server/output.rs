@@ -17,26 +17,22 @@ const LARGEST_SPARE: usize = 128 * 1024;
 /// The `chunks`, and then the `tail`.
 #[derive(Default)]
 pub(super) struct Output {
-    chunks: Option<Box<Chunks>>,
+    /// Boxed to keep an idle connection small, and never empty.
+    #[expect(clippy::box_collection)]
+    chunks: Option<Box<VecDeque<Bytes>>>,
+    chunks_len: usize,
     tail: Vec<u8>,
-}
-
-/// Never empty.
-#[derive(Default)]
-struct Chunks {
-    queue: VecDeque<Bytes>,
-    len: usize,
 }
 
 impl Output {
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.tail.len() + self.chunks.as_ref().map_or(0, |chunks| chunks.len)
+        self.tail.len() + self.chunks_len
     }
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.tail.is_empty() && self.chunks.is_none()
+        self.len() == 0
     }
 
     #[inline]
@@ -55,36 +51,38 @@ impl Output {
     /// Everything, if it is in one piece, as a reply to a peer that keeps up is.
     #[inline]
     pub(super) fn contiguous(&self) -> Option<&[u8]> {
-        self.chunks.is_none().then_some(&self.tail)
+        (self.chunks_len == 0).then_some(&self.tail)
     }
 
     /// Fills `slices` from the front, and returns how many it filled.
     pub(super) fn gather<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
-        let chunks = self.chunks.iter().flat_map(|chunks| &chunks.queue).map(|chunk| &chunk[..]);
+        let chunks = self.chunks.iter().flat_map(|chunks| chunks.iter()).map(|chunk| &chunk[..]);
         let pieces = chunks.chain([&self.tail[..]]);
         slices.iter_mut().zip(pieces).map(|(slice, piece)| *slice = IoSlice::new(piece)).count()
     }
 
     #[inline]
     pub(super) fn consume(&mut self, count: usize) {
-        if count == self.len() {
-            self.chunks = None;
+        if self.chunks_len == 0 && count == self.tail.len() {
             self.tail.clear();
         } else {
-            self.consume_part(count);
+            self.consume_chunks(count);
         }
     }
 
-    fn consume_part(&mut self, mut count: usize) {
-        if count >= self.len() - self.tail.len() {
+    fn consume_chunks(&mut self, mut count: usize) {
+        if count > self.chunks_len {
             self.seal_tail();
         }
-        let chunks = self.chunks.as_mut().expect("something is left");
-        chunks.len -= count;
-        while count >= chunks.queue[0].len() {
-            count -= chunks.queue.pop_front().expect("just read").len();
+        self.chunks_len -= count;
+        let Some(chunks) = self.chunks.as_mut().filter(|_| self.chunks_len > 0) else {
+            self.chunks = None;
+            return;
+        };
+        while count >= chunks[0].len() {
+            count -= chunks.pop_front().expect("just read").len();
         }
-        chunks.queue[0].advance(count);
+        chunks[0].advance(count);
     }
 
     /// Gathers output in the thread's buffer for now, unless the connection has one.
@@ -130,9 +128,8 @@ impl Output {
     }
 
     fn push_chunk(&mut self, chunk: Bytes) {
-        let chunks = self.chunks.get_or_insert_default();
-        chunks.len += chunk.len();
-        chunks.queue.push_back(chunk);
+        self.chunks_len += chunk.len();
+        self.chunks.get_or_insert_default().push_back(chunk);
     }
 }
 

@@ -56,7 +56,7 @@ impl<H: Handler> Drop for Driver<H> {
 
 impl Inlet for Reader<'_> {
     #[inline]
-    fn poll_input(&mut self, cx: &mut Context<'_>, _: bool) -> Poll<io::Result<&[u8]>> {
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let read = |stream: &Socket| socket::recv_into(stream, self.buffer, RecvFlags::empty());
         self.socket.poll_transfer(cx, Direction::Read, READ_SIZE, read).map_ok(|_| &self.buffer[..])
     }

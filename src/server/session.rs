@@ -4,9 +4,9 @@ use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use super::conn::Intent;
 use super::input::Input;
 use super::{CloseReason, Conn, Handler};
+use crate::net::acceptor::Stage;
 use crate::unwind;
 
 /// Boxed inside the `Arc` so that a connection holds a thin pointer.
@@ -90,16 +90,9 @@ impl<H: Handler> Session<H> {
         self.end_of_input == EndOfInput::Told
     }
 
-    /// Acts on [`Conn::close_when_idle`], for a caller that has just looked for input.
-    #[inline]
-    pub(super) fn close_if_idle(&mut self, appetite: Appetite) -> bool {
-        let due = self.conn.intent == Intent::CloseWhenIdle
-            && (appetite == Appetite::Done
-                || appetite == Appetite::Hungry && self.input.is_empty());
-        if due {
-            self.conn.close();
-        }
-        due
+    /// Whether the handler is between requests.
+    pub(super) fn is_idle(&self, appetite: Appetite) -> bool {
+        matches!(appetite, Appetite::Hungry | Appetite::Done) && self.input.is_empty()
     }
 
     /// Offers the kept input and then `fresh`, which is copied only if the handler leaves some.
@@ -222,6 +215,9 @@ fn feed<H: Handler>(
         }
         if data.is_empty() || *starved {
             return Ok(Appetite::Hungry);
+        }
+        if conn.server.stage() == Stage::Cut {
+            break;
         }
         let used = handler.on_data(conn, data)?;
         *data = data.get(used..).ok_or_else(|| overdrawn(used, data.len()))?;

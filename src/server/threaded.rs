@@ -18,6 +18,7 @@ use super::connection::{Connection, Inlet, READ_SIZE};
 use super::{CloseReason, Handler};
 use crate::net::socket;
 use crate::runtime::{Handle, Source, budget};
+use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Condvar, Mutex, MutexGuard};
 
 /// What a thread reads into while it waits. It takes a larger buffer only while input keeps coming.
@@ -29,6 +30,8 @@ struct Pair<H> {
     slot: Mutex<Slot<H>>,
     /// Signalled when the task has driven the connection.
     driven: Condvar,
+    /// The thread has a read that the connection has not taken. Only a hint, for closing when idle.
+    unclaimed: AtomicBool,
 }
 
 struct Slot<H> {
@@ -48,7 +51,7 @@ struct Slot<H> {
 /// The input that the thread has read, if the driver is the thread.
 struct Delivery<'a> {
     reader: Option<&'a mut Reader>,
-    socket: &'a Socket,
+    unclaimed: &'a AtomicBool,
     wants_input: bool,
 }
 
@@ -79,7 +82,12 @@ pub(super) fn drive<H: Handler>(
         again: false,
         over: false,
     };
-    let pair = Arc::new(Pair { socket, slot: Mutex::new(slot), driven: Condvar::default() });
+    let pair = Arc::new(Pair {
+        socket,
+        slot: Mutex::new(slot),
+        driven: Condvar::default(),
+        unclaimed: AtomicBool::new(false),
+    });
     let companion = Companion(pair.clone());
     runtime.start_thread(move || pair.serve())?;
     Ok(poll_fn(move |cx| companion.poll(cx)))
@@ -97,7 +105,10 @@ impl<H: Handler> Pair<H> {
         let (cx, mut reader) = (&mut Context::from_waker(&task), Reader::default());
         slot = self.take_turn(cx, connection, Some(&mut reader));
         loop {
-            let ready = |slot: &Slot<H>| slot.over || slot.connection.is_some() && slot.wants_input;
+            let failed = matches!(reader.result, Some(Err(_)));
+            let ready = |slot: &Slot<H>| {
+                slot.over || slot.connection.is_some() && (slot.wants_input || failed)
+            };
             slot = self.driven.wait_until(slot, None, ready);
             if slot.over {
                 break;
@@ -105,7 +116,12 @@ impl<H: Handler> Pair<H> {
             if reader.result.is_none() {
                 drop(slot);
                 reader.read(self.socket.get());
+                self.unclaimed.store(true, Ordering::Relaxed);
                 slot = self.slot.lock();
+            } else if !slot.wants_input {
+                // The handler paused during the read, which then used up the socket's error.
+                let error = reader.result.take().and_then(Result::err).expect("it failed");
+                slot = self.end(slot, CloseReason::Io(error));
             } else if let Some(connection) = slot.connection.take() {
                 drop(slot);
                 slot = self.take_turn(cx, connection, Some(&mut reader));
@@ -124,7 +140,7 @@ impl<H: Handler> Pair<H> {
     ) -> MutexGuard<'_, Slot<H>> {
         let mut spare =
             reader.as_mut().map(|reader| mem::take(&mut reader.spare)).unwrap_or_default();
-        let mut delivery = Delivery { reader, socket: self.socket.get(), wants_input: false };
+        let mut delivery = Delivery { reader, unclaimed: &self.unclaimed, wants_input: false };
         loop {
             if delivery.reader.is_some() {
                 budget::renew();
@@ -132,11 +148,9 @@ impl<H: Handler> Pair<H> {
             delivery.wants_input = false;
             let ended = connection.poll(cx, &self.socket, &mut delivery, &mut spare).is_ready();
             let mut slot = self.slot.lock();
-            slot.over |= ended;
-            if slot.over {
-                drop(slot);
-                self.end(*connection);
-                return self.slot.lock();
+            if ended || slot.over {
+                slot.connection = Some(connection);
+                return self.end(slot, CloseReason::Shutdown);
             }
             if !mem::take(&mut slot.again) {
                 slot.wants_input = delivery.wants_input;
@@ -149,8 +163,19 @@ impl<H: Handler> Pair<H> {
         }
     }
 
-    fn end(&self, mut connection: Connection<H>) {
-        connection.end(self.socket.get(), Some(CloseReason::Shutdown));
+    /// Marks the pair as over, and ends the connection if it is in the slot and has not ended.
+    fn end<'a>(
+        &'a self,
+        mut slot: MutexGuard<'a, Slot<H>>,
+        reason: CloseReason,
+    ) -> MutexGuard<'a, Slot<H>> {
+        slot.over = true;
+        let connection = slot.connection.take();
+        drop(slot);
+        if let Some(mut connection) = connection {
+            connection.end(self.socket.get(), Some(reason));
+        }
+        self.slot.lock()
     }
 }
 
@@ -178,13 +203,8 @@ impl<H: Handler> Companion<H> {
 impl<H: Handler> Drop for Companion<H> {
     fn drop(&mut self) {
         let pair = &self.0;
-        let mut slot = pair.slot.lock();
-        slot.over = true;
-        slot.task = None;
-        let connection = slot.connection.take();
-        drop(slot);
         // If the connection is out, the thread ends it when the handler returns.
-        connection.into_iter().for_each(|connection| pair.end(*connection));
+        pair.end(pair.slot.lock(), CloseReason::Shutdown).task = None;
         pair.driven.notify_all();
         // Ends the thread's `recv`, and sends the peer nothing.
         let _ = pair.socket.get().shutdown(Shutdown::Read);
@@ -218,17 +238,18 @@ impl Reader {
 }
 
 impl Inlet for Delivery<'_> {
-    fn poll_input(&mut self, _: &mut Context<'_>, last_call: bool) -> Poll<io::Result<&[u8]>> {
-        if let Some(reader) = &mut self.reader {
-            if last_call && reader.result.is_none() {
-                reader.buffer.reserve(IDLE_READ_SIZE);
-                reader.try_read(self.socket, RecvFlags::DONTWAIT);
-            }
-            if let Some(result) = reader.result.take() {
-                return Poll::Ready(result.map(|_| &reader.buffer[..]));
-            }
+    fn poll_input(&mut self, _: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
+        if let Some(reader) = &mut self.reader
+            && let Some(result) = reader.result.take()
+        {
+            self.unclaimed.store(false, Ordering::Relaxed);
+            return Poll::Ready(result.map(|_| &reader.buffer[..]));
         }
         self.wants_input = true;
         Poll::Pending
+    }
+
+    fn holds_input(&self) -> bool {
+        self.unclaimed.load(Ordering::Relaxed)
     }
 }

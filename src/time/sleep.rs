@@ -47,7 +47,7 @@ impl Sleep {
         *self = sleep_until(deadline);
     }
 
-    /// Polls whatever the budget, so that a busy task still sees its timeout.
+    /// Polls whatever the budget.
     pub(super) fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let timer = match &self.state {
             State::Due => None,

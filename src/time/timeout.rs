@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 use std::{error, fmt, io};
 
 use super::{Sleep, sleep, sleep_until};
+use crate::runtime::budget;
 
 /// Gives up on `future` after `duration`. A future that is ready wins, even at zero.
 ///
@@ -33,10 +34,14 @@ impl<F: Future> Future for Timeout<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        match this.future.poll(cx) {
-            Poll::Ready(output) => Poll::Ready(Ok(output)),
-            Poll::Pending => this.sleep.poll_due(cx).map(|()| Err(Elapsed)),
+        let spent_before = budget::is_spent();
+        if let Poll::Ready(output) = this.future.poll(cx) {
+            return Poll::Ready(Ok(output));
         }
+        // A future that spends the whole budget on every run must still time out.
+        let hogged = !spent_before && budget::is_spent();
+        let due = if hogged { this.sleep.poll_due(cx) } else { Pin::new(this.sleep).poll(cx) };
+        due.map(|()| Err(Elapsed))
     }
 }
 

@@ -79,3 +79,21 @@ fn one_dead_database_stops_neither_plain_tasks_nor_another_habitual_site() {
     database.open();
     queries.into_iter().for_each(|query| finish(query).unwrap());
 }
+
+#[test]
+fn threads_that_one_site_frees_go_to_another_that_waits() {
+    let runtime = Runtime::builder().workers(1).max_temporary_threads(32).build().unwrap();
+    let (first, second) = (Gate::default(), Gate::default());
+    let here = |gate: Gate| runtime.spawn(async move { gate.wait() });
+    let there = |gate: Gate| runtime.spawn(async move { gate.wait() });
+    let mut tasks: Vec<_> = (0..27).map(|_| here(first.clone())).collect();
+    eventually("the share is used up", || first.arrived() == 27);
+    tasks.extend((0..20).map(|_| there(second.clone())));
+    eventually("the rest wait", || {
+        second.arrived() == 4 && runtime.stats().diverted_runs == 24 + 17
+    });
+    first.open();
+    eventually("they get the threads", || second.arrived() == 20);
+    second.open();
+    tasks.into_iter().for_each(|task| finish(task).unwrap());
+}

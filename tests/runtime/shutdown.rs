@@ -134,3 +134,16 @@ fn a_sleep_that_outlives_its_runtime_moves_to_the_next_and_is_not_early() {
     runtime(1).block_on(&mut sleep);
     assert!(Instant::now() >= sleep.deadline());
 }
+
+#[test]
+fn a_hook_that_blocks_after_its_thread_is_done_does_not_hold_shutdown() {
+    let gate = Gate::default();
+    let stuck = gate.clone();
+    let hook = move |body: &mut dyn FnMut()| {
+        body();
+        stuck.wait();
+    };
+    let runtime = Runtime::builder().workers(2).around_thread(hook).build().unwrap();
+    assert_eq!(runtime.shutdown(100 * MS).unwrap_err().threads(), 2);
+    gate.open();
+}

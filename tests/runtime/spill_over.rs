@@ -270,3 +270,20 @@ fn after_one_wake_from_another_thread_nothing_wakes_at_all() {
         assert_goes_quiet();
     });
 }
+
+#[test]
+fn without_a_watchdog_announced_blocking_at_the_cap_gets_the_next_free_thread() {
+    let builder = Runtime::builder().workers(1).spill_over(false).max_temporary_threads(1);
+    let (runtime, gate) = (builder.build().unwrap(), Gate::default());
+    let (held, (started, second_started)) = (gate.clone(), mpsc::channel());
+    runtime.spawn(async move { block_in_place(|| held.wait()) });
+    let second = runtime.spawn(async move {
+        Handle::current().block_on(async {
+            started.send(()).unwrap();
+            spawn(async { 1 }).await
+        })
+    });
+    second_started.recv_timeout(PATIENCE).unwrap();
+    gate.open();
+    assert_eq!(finish(second).unwrap().unwrap(), 1);
+}

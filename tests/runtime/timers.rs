@@ -96,3 +96,17 @@ fn cancelled_timers_keep_no_memory_and_a_distant_one_causes_no_wake_ups() {
         assert_goes_quiet();
     });
 }
+
+#[test]
+fn a_loop_of_zero_timeouts_yields_and_is_not_fooled_by_the_budget() {
+    let runtime = overspill::Runtime::builder().workers(1).spill_over(false).build().unwrap();
+    let task = runtime.spawn(async {
+        let mut other = spawn(async {});
+        while timeout(Duration::ZERO, &mut other).await.is_err() {}
+        for _ in 0..200 {
+            timeout(Duration::ZERO, sleep(Duration::ZERO)).await?;
+        }
+        std::io::Result::Ok(())
+    });
+    finish(task).unwrap().unwrap();
+}

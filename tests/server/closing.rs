@@ -27,7 +27,9 @@ const LARGE: usize = 8 << 20;
 
 fn large_reply(then_close: bool) -> impl Handler + Clone + Sync {
     on_data(move |conn, data| {
-        conn.send(&pattern(LARGE));
+        if !data.starts_with(b".") {
+            conn.send(&pattern(LARGE));
+        }
         if then_close {
             conn.close();
             conn.send(b"too late");
@@ -88,11 +90,13 @@ fn a_client_that_never_stops_sending_is_dropped_at_the_close_deadline(mode: Mode
 }
 
 fn a_client_that_stops_reading_is_reset_at_the_write_deadline(mode: Mode) {
-    let fixture = serve(options(mode).write_timeout(100 * MS), large_reply(false));
-    let (start, client) = (Instant::now(), ask(&fixture));
+    let fixture =
+        serve(options(mode).write_timeout(100 * MS).high_water_mark(LARGE), large_reply(false));
+    let (start, mut client) = (Instant::now(), ask(&fixture));
+    // It keeps talking, which is no excuse.
+    eventually("the reset arrives", || client.write(b".").is_err());
     assert_eq!(fixture.closes.next(), "WriteTimeout");
     assert!(start.elapsed() >= 100 * MS);
-    eventually("the reset arrives", || client.peer_addr().is_err());
 }
 
 fn a_silent_client_is_closed_at_the_idle_deadline(mode: Mode) {

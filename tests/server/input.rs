@@ -1,8 +1,9 @@
 //! How input is offered, paused and limited.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::pin::Pin;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::thread;
 
@@ -19,6 +20,8 @@ in_both_modes!(
     input_is_refused_just_past_the_limit,
     a_paused_handler_gets_no_input_and_replies_stay_in_order,
     a_reset_is_noticed_while_paused,
+    shutdown_answers_a_request_that_waits_behind_a_pause,
+    steady_output_does_not_starve_input,
     a_timer_in_poll_ready_ticks_without_input,
     using_more_than_was_offered_is_an_error,
 );
@@ -155,4 +158,59 @@ fn using_more_than_was_offered_is_an_error(mode: Mode) {
     let fixture = serve(options(mode), on_data(|_, data| Ok(data.len() + 1)));
     fixture.connect().write_all(b"x").unwrap();
     assert!(fixture.closes.next().contains("used 2 bytes of 1"));
+}
+
+fn shutdown_answers_a_request_that_waits_behind_a_pause(mode: Mode) {
+    #[derive(Clone)]
+    struct Held(Arc<Mutex<Option<JoinHandle<()>>>>, Gate);
+    impl Handler for Held {
+        fn on_data(&mut self, conn: &mut Conn, data: &[u8]) -> io::Result<usize> {
+            let job = self.1.clone();
+            *self.0.lock().unwrap() = Some(overspill::spawn_blocking(move || job.wait()));
+            conn.send(data);
+            Ok(data.len())
+        }
+
+        fn poll_ready(&mut self, _: &mut Conn, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+            let mut job = self.0.lock().unwrap();
+            ready!(job.as_mut().map_or(Poll::Ready(Ok(())), |job| Pin::new(job).poll(cx)))?;
+            *job = None;
+            Poll::Ready(Ok(()))
+        }
+
+        fn on_shutdown(&mut self, conn: &mut Conn) -> io::Result<()> {
+            conn.close_when_idle();
+            self.1.open();
+            Ok(())
+        }
+    }
+    let fixture = serve(options(mode), Held(Arc::default(), Gate::default()));
+    let mut client = fixture.connect();
+    round_trip(&client, b"first");
+    client.write_all(b"second").unwrap();
+    let stopping = fixture.server.shutdown_async(PATIENCE);
+    assert_eq!(rest(&client), b"second");
+    finish(stopping).unwrap();
+}
+
+fn steady_output_does_not_starve_input(mode: Mode) {
+    #[derive(Clone)]
+    struct Chatters;
+    impl Handler for Chatters {
+        fn on_data(&mut self, conn: &mut Conn, data: &[u8]) -> io::Result<usize> {
+            conn.close();
+            Ok(data.len())
+        }
+
+        fn poll_ready(&mut self, conn: &mut Conn, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+            conn.send(b".");
+            let _ = conn.poll_flush(cx);
+            Poll::Ready(Ok(()))
+        }
+    }
+    let fixture = serve(options(mode), Chatters);
+    let mut client = fixture.connect();
+    expect(&client, &[b'.'; 100]);
+    client.write_all(b"stop").unwrap();
+    assert!(io::copy(&mut (&client).take(1 << 20), &mut io::sink()).unwrap() < 1 << 20);
 }

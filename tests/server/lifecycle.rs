@@ -17,6 +17,7 @@ in_both_modes!(
     past_the_limit_a_client_is_refused_at_once,
     shutdown_lets_a_busy_handler_reply_and_then_returns,
     shutdown_waits_for_the_rest_of_a_request_until_its_deadline,
+    a_cut_connection_is_offered_no_more_of_its_pipelined_requests,
     a_server_starts_and_stops_inside_a_task,
     stopping_the_runtime_closes_connections_with_a_reason,
     a_factory_that_panics_costs_one_connection,
@@ -24,6 +25,7 @@ in_both_modes!(
 in_both_modes!(alone:
     every_connection_closes_once_and_gives_its_descriptor_back,
     the_backlog_is_served_once_descriptors_are_free_again,
+    a_stuck_log_does_not_stop_accepting,
 );
 
 fn past_the_limit_a_client_is_refused_at_once(mode: Mode) {
@@ -92,6 +94,39 @@ fn shutdown_waits_for_the_rest_of_a_request_until_its_deadline(mode: Mode) {
     assert!(error.to_string().contains("cut 1 connection"), "{error}");
     assert_eq!(rest(&tardy), b"");
     assert_eq!([(); 3].map(|()| closes.next()), ["Shutdown"; 3]);
+}
+
+fn a_cut_connection_is_offered_no_more_of_its_pipelined_requests(mode: Mode) {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let one_at_a_time = on_data(move |_, _| {
+        held.wait();
+        Ok(1)
+    });
+    let Fixture { server, closes, runtime: _runtime } = serve(options(mode), one_at_a_time);
+    let mut client = connect(&server);
+    client.write_all(&[0; 100]).unwrap();
+    eventually("the first blocks", || gate.arrived() == 1);
+    assert!(finish(server.shutdown_async(MS)).is_err());
+    gate.open();
+    assert_eq!((closes.next(), gate.arrived()), ("Shutdown".to_owned(), 1));
+}
+
+fn a_stuck_log_does_not_stop_accepting(mode: Mode) {
+    let log = Gate::default();
+    let stuck = log.clone();
+    let writer = move || {
+        stuck.wait();
+        io::sink()
+    };
+    tracing_subscriber::fmt().with_writer(writer).init();
+    let fixture = serve(options(mode).max_connections(1), echo());
+    let first = fixture.connect();
+    assert_eq!(rest(&fixture.connect()), b"");
+    drop(first);
+    eventually("a place is free", || log.arrived() == 1 && fixture.server.stats().connections == 0);
+    round_trip(&fixture.connect(), b"ping");
+    log.open();
 }
 
 fn a_server_starts_and_stops_inside_a_task(mode: Mode) {
