@@ -42,3 +42,7 @@ mod wait;
 pub use error::Refused;
 pub use runtime::{Handle, Runtime, block_on};
 pub use task::{JoinError, JoinHandle, block_in_place, spawn, spawn_blocking};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

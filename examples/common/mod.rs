@@ -19,6 +19,10 @@ pub fn main(serve: impl FnOnce(&mut dyn FnMut()) -> io::Result<()>) -> ExitCode 
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         eprintln!("warning: cannot raise the descriptor limit: {error}");
     }
+    // Once a process has threads, each doubling of its descriptor table stalls one for many
+    // milliseconds. So the table is grown now.
+    let highest = maximum.unwrap_or(u64::MAX).min(1 << 16) as i32 - 1;
+    drop(rustix::io::fcntl_dupfd_cloexec(io::stderr(), highest));
     let served = Signals::new([SIGINT, SIGTERM])
         .and_then(|mut signals| serve(&mut || _ = signals.forever().next()));
     if let Err(error) = served {

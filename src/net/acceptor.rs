@@ -15,7 +15,7 @@ use super::socket;
 use crate::runtime::{Handle, Source};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
-use crate::time;
+use crate::{task, time};
 
 /// Trouble is logged at most this often, however many clients meet it.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
@@ -127,6 +127,7 @@ impl<T> Acceptor<T> {
         nonblocking: bool,
         mut start: impl FnMut(Socket, SocketAddr, Permit<T>) -> io::Result<()>,
     ) {
+        task::set_label("accept loop");
         let (door, last_log) = (&self.door, &mut self.last_log);
         loop {
             let on_shortage = |error: &io::Error| complain(last_log, "clients must wait", error);

@@ -106,7 +106,7 @@ pub(crate) fn poll_read(
     })
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn poll_write(
     source: &Source<Socket>,
     cx: &mut Context<'_>,

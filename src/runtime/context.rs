@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ptr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -15,7 +16,7 @@ use crate::unwind;
 
 thread_local! {
     static RUNTIME: RefCell<Option<Handle>> = const { RefCell::new(None) };
-    static POST: RefCell<Option<Post>> = const { RefCell::new(None) };
+    static POST: RefCell<Option<Rc<Post>>> = const { RefCell::new(None) };
     static TASK: Cell<Running> = const { Cell::new(Running::NOTHING) };
     /// Deals out the work that this thread gives to a runtime from outside.
     static DEALT: Cell<usize> = const { Cell::new(0) };
@@ -74,16 +75,16 @@ pub(super) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce
     seated();
     let _runtime = enter(Handle { shared: shared.clone() });
     let (turn, run, lost) = Default::default();
-    POST.set(Some(Post { shared, worker, holder, turn, run, lost }));
-    POST.with_borrow(|post| worker::work(post.as_ref().expect("just set")));
+    let post = Rc::new(Post { shared, worker, holder, turn, run, lost });
+    POST.set(Some(post.clone()));
+    worker::work(&post);
     POST.set(None);
 }
 
-/// Calls `f` with this thread's post. There is none while thread-locals are being destroyed.
+/// This thread's post. There is none while thread-locals are being destroyed.
 #[inline]
-pub(super) fn with_post<R>(f: impl FnOnce(Option<&Post>) -> R) -> R {
-    let Ok(()) = POST.try_with(|_| ()) else { return f(None) };
-    POST.with_borrow(|post| f(post.as_ref()))
+pub(super) fn post() -> Option<Rc<Post>> {
+    POST.try_with(|post| post.borrow().clone()).ok().flatten()
 }
 
 #[inline]
@@ -93,11 +94,13 @@ pub(super) fn wake(post: &Post, waker: Waker) {
 
 /// Lets a spare take this thread's worker, if it has one, because the thread is about to block.
 pub(crate) fn give_worker_away() {
-    with_post(|post| post.map(|post| spill::announce(post, post.run.get())));
+    if let Some(post) = post() {
+        spill::announce(&post, post.run.get());
+    }
 }
 
 /// Marks a task as running on this thread while `code` runs.
-#[inline]
+#[inline(always)]
 pub(super) fn in_task<R>(key: u32, shared: &Shared, waker: &Waker, code: impl FnOnce() -> R) -> R {
     TASK.set(Running { key, runtime: shared, waker: waker.data() });
     let result = code();
@@ -126,9 +129,7 @@ pub(super) fn with_runtime<R>(f: impl FnOnce(&Handle) -> R) -> Option<R> {
 /// The worker that this thread holds in `shared`, or else each in turn.
 #[inline]
 pub(super) fn worker_in(shared: &Shared) -> &Arc<Worker> {
-    let own = with_post(|post| {
-        post.filter(|post| ptr::eq(&*post.shared, shared)).map(|post| post.worker.index)
-    });
+    let own = post().filter(|post| ptr::eq(&*post.shared, shared)).map(|post| post.worker.index);
     let dealt = || DEALT.replace(DEALT.get().wrapping_add(1)) % shared.workers.len();
     &shared.workers[own.unwrap_or_else(dealt)]
 }

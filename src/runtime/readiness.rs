@@ -93,7 +93,7 @@ impl Table {
     }
 
     /// `place` is a shared waiter's; it must [`leave`](Self::leave) if it was given one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll_ready(
         &self,
         readiness: &Readiness,
@@ -109,7 +109,7 @@ impl Table {
     }
 
     /// Moves a fresh bit into the stamp. If that leaves it not ready, the waker has been stored.
-    #[inline]
+    #[inline(always)]
     fn refresh(
         &self,
         readiness: &Readiness,
@@ -158,14 +158,23 @@ impl Slot {
         self.fresh |= event;
         let awaited = self.awaited & event;
         self.awaited &= !event;
-        for index in [0, 1].into_iter().filter(|index| awaited & 1 << index != 0) {
-            match &self.sole[index] {
-                Some(waker) if self.own & 1 << index != 0 => waker.wake_by_ref(),
-                _ => due.extend(self.sole[index].take()),
-            }
-            if let Some(shared) = &mut self.shared {
-                due.extend(shared[index].take_all());
-            }
+        if awaited & READABLE != 0 {
+            self.wake(Direction::Read, due);
+        }
+        if awaited & WRITABLE != 0 {
+            self.wake(Direction::Write, due);
+        }
+    }
+
+    #[inline(always)]
+    fn wake(&mut self, direction: Direction, due: &mut Vec<Waker>) {
+        let index = direction as usize;
+        if let Some(shared) = &mut self.shared {
+            due.extend(shared[index].take_all());
+        }
+        match &self.sole[index] {
+            Some(waker) if self.own & 1 << index != 0 => waker.wake_by_ref(),
+            _ => due.extend(self.sole[index].take()),
         }
     }
 

@@ -62,7 +62,7 @@ impl<T: AsFd> Source<T> {
     }
 
     /// Reads or writes up to `len` bytes of a stream, as the direction's only waiter.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll_transfer(
         &self,
         cx: &mut Context<'_>,
@@ -114,7 +114,7 @@ impl<T: AsFd> Source<T> {
         self.worker.sockets.poll_failed(&self.readiness, cx.waker())
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_call<R>(
         &self,
         cx: &mut Context<'_>,

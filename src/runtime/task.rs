@@ -58,22 +58,21 @@ fn schedule(runnable: Runnable, info: ScheduleInfo) {
     {
         return lanes::divert(&site, runnable);
     }
-    context::with_post(|post| match post {
-        Some(post) if Arc::ptr_eq(&post.shared, runnable.metadata()) => {
-            let (queue, shared) = (&post.worker.queue, &*post.shared);
-            if info.woken_while_running {
-                // Poll before it runs again, or a task that always yields would hold up events.
-                post.turn.set(post.turn.get().min(queue.len()));
-            }
-            post.worker.push(Job::Run(runnable));
-            if info.woken_while_running || context::current_task(shared).is_some() {
-                shared.share_backlog(&post.worker);
-            }
-        }
-        _ => schedule_from_outside(runnable),
-    });
+    let Some(post) = context::post().filter(|post| Arc::ptr_eq(&post.shared, runnable.metadata()))
+    else {
+        return schedule_from_outside(runnable);
+    };
+    if info.woken_while_running {
+        // Poll before it runs again, or a task that always yields would hold up events.
+        post.turn.set(post.turn.get().min(post.worker.queue.len()));
+    }
+    post.worker.push(Job::Run(runnable));
+    if info.woken_while_running || context::current_task(&post.shared).is_some() {
+        post.shared.share_backlog(&post.worker);
+    }
 }
 
+#[inline(never)]
 pub(super) fn schedule_from_outside(runnable: Runnable) {
     let shared = runnable.metadata().clone();
     let worker = context::worker_in(&shared);
@@ -120,27 +119,19 @@ impl<F: Future> Body for Joinable<F> {
 
 impl Ticket {
     fn run(&mut self, body: Pin<&mut (dyn Body + '_)>, cx: &mut Context<'_>) -> Poll<()> {
-        let (key, shared, waker) = (self.key, &*self.shared, cx.waker());
-        let poll = || {
-            budget::renew();
-            if !shared.tasks.is_closed() {
-                return body.poll(cx);
-            }
-            body.cancel();
-            Poll::Ready(())
-        };
-        let code = || context::in_task(key, shared, waker, poll);
-        let habitual = self.habit.is_marked() || self.site.is_marked();
-        let ran = context::with_post(|post| match post {
-            Some(_) if habitual && lanes::are_open(shared) => None,
-            // If this run blocks, the site hears of it then, not only if the run ever ends.
-            Some(post) => Some(post.watched(key, code)),
-            None => Some(habit::measured(&self.site, code)),
-        });
-        let Some((poll, blocked)) = ran else {
+        let (key, shared, waker, post) = (self.key, &*self.shared, cx.waker(), context::post());
+        if (self.habit.is_marked() || self.site.is_marked())
+            && post.is_some()
+            && lanes::are_open(shared)
+        {
             LEAVING.set(Some(self.site.clone()));
             waker.wake_by_ref();
             return Poll::Pending;
+        }
+        let (poll, blocked) = match post {
+            // If this run blocks, the site hears of it then, not only if the run ever ends.
+            Some(post) => post.watched(key, || poll_body(key, shared, body, cx)),
+            None => habit::measured(&self.site, move || poll_body(key, shared, body, cx)),
         };
         self.habit = self.habit.after(blocked);
         if !blocked {
@@ -148,6 +139,23 @@ impl Ticket {
         }
         poll
     }
+}
+
+#[inline(always)]
+fn poll_body(
+    key: u32,
+    shared: &Shared,
+    body: Pin<&mut (dyn Body + '_)>,
+    cx: &mut Context<'_>,
+) -> Poll<()> {
+    context::in_task(key, shared, cx.waker(), || {
+        budget::renew();
+        if !shared.tasks.is_closed() {
+            return body.poll(cx);
+        }
+        body.cancel();
+        Poll::Ready(())
+    })
 }
 
 impl Drop for Ticket {

@@ -11,6 +11,7 @@ use socket2::Socket;
 
 use super::conn::Intent;
 use super::deadline::{Deadline, Look, Wait};
+use super::output::Output;
 use super::session::{Appetite, Session};
 use super::{CloseReason, Handler};
 use crate::net::acceptor::Stage;
@@ -67,7 +68,7 @@ impl<H: Handler> Connection<H> {
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
         inlet: &mut impl Inlet,
-        spare: &mut Vec<u8>,
+        spare: &mut Output,
     ) -> Poll<()> {
         self.session.conn.output.borrow(spare);
         let outcome = unwind::catch(|| self.drive(cx, socket, inlet));

@@ -1,6 +1,6 @@
 //! Output that the socket has not taken yet.
 //!
-//! Replies are gathered in a buffer that belongs to the thread. A connection keeps it only when
+//! Replies are gathered in a queue that belongs to the thread. A connection keeps it only when
 //! something is left unsent.
 
 use std::collections::VecDeque;
@@ -14,20 +14,21 @@ const LONGEST_COPIED: usize = 512;
 /// A thread does not keep a larger buffer: twice what it reads at a time.
 const LARGEST_SPARE: usize = 128 * 1024;
 
+#[derive(Default)]
+pub(super) struct Output(Option<Box<Queue>>);
+
 /// The `chunks`, and then the `tail`.
 #[derive(Default)]
-pub(super) struct Output {
-    /// Boxed to keep an idle connection small, and never empty.
-    #[expect(clippy::box_collection)]
-    chunks: Option<Box<VecDeque<Bytes>>>,
-    chunks_len: usize,
+struct Queue {
+    chunks: VecDeque<Bytes>,
     tail: Vec<u8>,
+    len: usize,
 }
 
 impl Output {
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.tail.len() + self.chunks_len
+        self.0.as_ref().map_or(0, |queue| queue.len)
     }
 
     #[inline]
@@ -37,99 +38,91 @@ impl Output {
 
     #[inline]
     pub(super) fn copy(&mut self, bytes: &[u8]) {
-        self.tail.extend_from_slice(bytes);
+        let queue = self.0.get_or_insert_default();
+        queue.len += bytes.len();
+        queue.tail.extend_from_slice(bytes);
     }
 
     pub(super) fn share(&mut self, bytes: Bytes) {
         if bytes.len() <= LONGEST_COPIED {
             return self.copy(&bytes);
         }
-        self.seal_tail();
-        self.push_chunk(bytes);
+        let queue = self.0.get_or_insert_default();
+        queue.seal_tail();
+        queue.len += bytes.len();
+        queue.chunks.push_back(bytes);
     }
 
     /// Everything, if it is in one piece, as a reply to a peer that keeps up is.
     #[inline]
     pub(super) fn contiguous(&self) -> Option<&[u8]> {
-        (self.chunks_len == 0).then_some(&self.tail)
+        self.0.as_ref().filter(|queue| queue.chunks.is_empty()).map(|queue| &queue.tail[..])
     }
 
     /// Fills `slices` from the front, and returns how many it filled.
     pub(super) fn gather<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
-        let chunks = self.chunks.iter().flat_map(|chunks| chunks.iter()).map(|chunk| &chunk[..]);
-        let pieces = chunks.chain([&self.tail[..]]);
+        let Some(queue) = &self.0 else { return 0 };
+        let pieces = queue.chunks.iter().map(|chunk| &chunk[..]).chain([&queue.tail[..]]);
         slices.iter_mut().zip(pieces).map(|(slice, piece)| *slice = IoSlice::new(piece)).count()
     }
 
     #[inline]
     pub(super) fn consume(&mut self, count: usize) {
-        if self.chunks_len == 0 && count == self.tail.len() {
-            self.tail.clear();
+        let Some(queue) = &mut self.0 else { return };
+        queue.len -= count;
+        if queue.len == 0 && queue.chunks.is_empty() {
+            queue.tail.clear();
         } else {
-            self.consume_chunks(count);
+            queue.advance(count);
         }
     }
 
-    fn consume_chunks(&mut self, mut count: usize) {
-        if count > self.chunks_len {
+    /// Gathers output in the thread's `spare` queue for now, unless the connection has one.
+    #[inline]
+    pub(super) fn borrow(&mut self, spare: &mut Output) {
+        if self.0.is_none() {
+            mem::swap(self, spare);
+        }
+    }
+
+    /// Gives an empty queue to the thread, and trims one that has to stay.
+    #[inline]
+    pub(super) fn settle(&mut self, spare: &mut Output) {
+        match &mut self.0 {
+            Some(queue) if queue.len > 0 => queue.tail = queue.take_tail(),
+            Some(queue) if queue.tail.capacity() <= LARGEST_SPARE => *spare = mem::take(self),
+            _ => self.0 = None,
+        }
+    }
+}
+
+impl Queue {
+    /// Drops `count` bytes, which `len` no longer includes, from the front.
+    fn advance(&mut self, mut count: usize) {
+        if self.len < self.tail.len() {
             self.seal_tail();
         }
-        self.chunks_len -= count;
-        let Some(chunks) = self.chunks.as_mut().filter(|_| self.chunks_len > 0) else {
-            self.chunks = None;
-            return;
-        };
-        while count >= chunks[0].len() {
-            count -= chunks.pop_front().expect("just read").len();
+        while let Some(chunk) = self.chunks.front_mut() {
+            if count < chunk.len() {
+                return chunk.advance(count);
+            }
+            count -= chunk.len();
+            self.chunks.pop_front();
         }
-        chunks[0].advance(count);
+        self.chunks.shrink_to(4);
     }
 
-    /// Gathers output in the thread's buffer for now, unless the connection has one.
-    #[inline]
-    pub(super) fn borrow(&mut self, spare: &mut Vec<u8>) {
-        if self.tail.capacity() == 0 {
-            mem::swap(&mut self.tail, spare);
-        }
-    }
-
-    /// Gives the buffer to the thread, unless unsent output fills a fair part of it.
-    #[inline]
-    pub(super) fn settle(&mut self, spare: &mut Vec<u8>) {
-        if self.tail.is_empty() && spare.capacity() == 0 && self.tail.capacity() <= LARGEST_SPARE {
-            mem::swap(&mut self.tail, spare);
-        } else {
-            self.trim(spare);
-        }
-    }
-
-    fn trim(&mut self, spare: &mut Vec<u8>) {
-        let kept = self.take_tail();
-        let buffer = mem::replace(&mut self.tail, kept);
-        if (spare.capacity()..=LARGEST_SPARE).contains(&buffer.capacity()) {
-            *spare = buffer;
-        }
-    }
-
-    /// The tail in a buffer that fits it. A large one is not copied again.
+    /// The tail, in a buffer that it fills a fair part of. A large one is not copied again.
     fn take_tail(&mut self) -> Vec<u8> {
-        if self.tail.len() * 4 >= self.tail.capacity() {
-            mem::take(&mut self.tail)
-        } else {
-            self.tail.drain(..).collect()
-        }
+        let fits = self.tail.len() * 4 >= self.tail.capacity();
+        if fits { mem::take(&mut self.tail) } else { self.tail.drain(..).collect() }
     }
 
     fn seal_tail(&mut self) {
         if !self.tail.is_empty() {
             let tail = self.take_tail();
-            self.push_chunk(tail.into());
+            self.chunks.push_back(tail.into());
         }
-    }
-
-    fn push_chunk(&mut self, chunk: Bytes) {
-        self.chunks_len += chunk.len();
-        self.chunks.get_or_insert_default().push_back(chunk);
     }
 }
 
@@ -140,7 +133,7 @@ mod tests {
     #[test]
     fn bytes_leave_in_order_and_an_empty_queue_holds_no_memory() {
         let mut rng = fastrand::Rng::with_seed(3);
-        let (mut output, mut model, mut spare) = (Output::default(), Vec::new(), Vec::new());
+        let (mut output, mut model, mut spare) = (Output::default(), Vec::new(), Output::default());
         for _ in 0..5_000 {
             let most = 1 << rng.u32(..13);
             let bytes: Vec<u8> = (0..rng.usize(..most)).map(|_| rng.u8(..)).collect();
@@ -162,7 +155,7 @@ mod tests {
             output.settle(&mut spare);
 
             assert_eq!((output.len(), output.is_empty()), (model.len(), model.is_empty()));
-            assert!(!model.is_empty() || output.tail.capacity() == 0);
+            assert!(!model.is_empty() || output.0.is_none());
         }
     }
 }

@@ -9,6 +9,7 @@ use rustix::net::RecvFlags;
 use socket2::Socket;
 
 use super::connection::{Connection, Inlet, READ_SIZE};
+use super::output::Output;
 use super::{CloseReason, Handler};
 use crate::net::socket;
 use crate::runtime::{Direction, Source};
@@ -16,7 +17,7 @@ use crate::runtime::{Direction, Source};
 thread_local! {
     /// For input and output. They are the thread's and not the worker's, because a worker can move
     /// on while a handler still reads.
-    static BUFFERS: RefCell<(Vec<u8>, Vec<u8>)> = RefCell::new((Vec::with_capacity(READ_SIZE), Vec::new()));
+    static BUFFERS: RefCell<(Vec<u8>, Output)> = RefCell::new((Vec::with_capacity(READ_SIZE), Output::default()));
 }
 
 struct Driver<H: Handler> {

@@ -15,6 +15,7 @@ use rustix::net::RecvFlags;
 use socket2::Socket;
 
 use super::connection::{Connection, Inlet, READ_SIZE};
+use super::output::Output;
 use super::{CloseReason, Handler};
 use crate::net::socket;
 use crate::runtime::{Handle, Source, budget};
@@ -58,8 +59,7 @@ struct Delivery<'a> {
 #[derive(Default)]
 struct Reader {
     buffer: Vec<u8>,
-    /// For output.
-    spare: Vec<u8>,
+    spare: Output,
     /// A read that the connection has not taken yet.
     result: Option<io::Result<usize>>,
 }
@@ -222,7 +222,7 @@ impl Reader {
         }
         if self.buffer.capacity() != IDLE_READ_SIZE {
             self.buffer = Vec::with_capacity(IDLE_READ_SIZE);
-            self.spare = Vec::new();
+            self.spare = Output::default();
         }
         while !self.try_read(socket, RecvFlags::empty()) {}
     }

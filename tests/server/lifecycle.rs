@@ -193,9 +193,9 @@ fn every_connection_closes_once_and_gives_its_descriptor_back(mode: Mode) {
     for kind in ["PeerClosed", "Io(", "Closed", "Panicked"] {
         assert_eq!(reasons.iter().filter(|reason| reason.starts_with(kind)).count(), 200, "{kind}");
     }
+    eventually("none is open", || fixture.server.stats().connections == 0);
     eventually("all is given back", || (descriptors(), threads()) == baseline);
     assert!(fixture.closes.0.try_recv().is_err());
-    assert_eq!(fixture.server.stats().connections, 0);
 }
 
 fn the_backlog_is_served_once_descriptors_are_free_again(mode: Mode) {
