@@ -21,10 +21,13 @@
 //!
 //! There are two ways to serve connections: futures, with [`net`], [`task`] and [`time`]; and
 //! callbacks, with [`server`], which needs less memory and can give each connection a thread.
+//! [`pool`] has thread pools, and [`fs`] has files on one of them.
 
 #[cfg(feature = "config")]
 pub mod config;
+pub mod fs;
 pub mod net;
+pub mod pool;
 pub mod runtime;
 pub mod server;
 pub mod task;
@@ -33,7 +36,6 @@ pub mod time;
 mod error;
 mod join;
 mod peer;
-mod pool;
 mod sync;
 mod sys;
 mod unwind;

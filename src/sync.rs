@@ -57,3 +57,25 @@ impl Condvar {
         guard
     }
 }
+
+/// Gives a value cache lines of its own.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Padded<T>(pub(crate) T);
+
+impl<T> std::ops::Deref for Padded<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// Tries every schedule with up to three preemptions, or `LOOM_MAX_PREEMPTIONS`.
+#[cfg(all(test, overspill_loom))]
+pub(crate) fn model(scenario: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(3);
+    builder.check(scenario);
+}

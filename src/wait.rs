@@ -79,6 +79,10 @@ impl Waiters {
         self.0.remove(place)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn take_all(&mut self) -> impl Iterator<Item = Waker> {
         self.0.iter_mut().filter_map(|(_, waker)| waker.take())
     }

@@ -126,3 +126,10 @@ fn rescue_shows_both_rows_and_names_the_culprit() {
     let shown = String::from_utf8(example("rescue").output().unwrap().stdout).unwrap();
     assert!(["\noff ", "\non ", "rescue::Shop"].iter().all(|part| shown.contains(part)), "{shown}");
 }
+
+#[test]
+fn pool_runs_its_tour() {
+    let output = example("pool").output().unwrap();
+    let shown = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success() && shown.contains("added up to 500000500000"), "{shown}");
+}

@@ -5,6 +5,7 @@
 mod chart;
 mod heap;
 mod load;
+mod pools;
 mod process;
 mod report;
 mod scenarios;
@@ -44,6 +45,7 @@ fn main() -> ExitCode {
         [] => compare(&args),
         [role, rest @ ..] if role == "serve" => servers::serve(rest),
         [role, rest @ ..] if role == "load" => load::obey(rest),
+        [role, rest @ ..] if role == "pool" => pools::obey(rest),
         _ => Err(io::Error::other("unknown role")),
     };
     done.map_or_else(

@@ -12,6 +12,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, se
 pub enum Core {
     Server,
     Load,
+    All,
 }
 
 pub struct Process {
@@ -70,8 +71,12 @@ impl Process {
         command.args(&command_line[1..]).stdin(Stdio::piped()).stdout(Stdio::piped());
         // A child inherits the mask of the thread that starts it.
         let start = || {
-            let core = cores[[cores.len() - 1, 0][core as usize]];
-            assert!(core_affinity::set_for_current(core), "cannot pin to {core:?}");
+            let pin = match core {
+                Core::Server => cores.last(),
+                Core::Load => cores.first(),
+                Core::All => None,
+            };
+            assert!(pin.is_none_or(|&core| core_affinity::set_for_current(core)), "cannot pin");
             command.spawn()
         };
         let mut child = thread::scope(|scope| scope.spawn(start).join().unwrap())?;
@@ -85,6 +90,10 @@ impl Process {
     /// Sends a line, and reads a line of numbers.
     pub fn ask(&mut self, line: &str) -> io::Result<Vec<f64>> {
         writeln!(self.child.stdin.as_ref().unwrap(), "{line}")?;
+        self.read()
+    }
+
+    pub fn read(&mut self) -> io::Result<Vec<f64>> {
         let mut answer = String::new();
         if self.output.read_line(&mut answer)? == 0 {
             return Err(io::Error::other("a child process failed"));
@@ -95,14 +104,6 @@ impl Process {
     /// Closes its input, on which a Rust server exits, and waits.
     pub fn finish(mut self) -> io::Result<()> {
         self.child.wait().map(drop)
-    }
-
-    /// A number from `/proc/PID/status`.
-    pub fn status(&self, field: &str) -> io::Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        let number = line.and_then(|line| line.split_whitespace().next()?.parse().ok());
-        number.ok_or_else(|| io::Error::other(format!("no {field} in /proc")))
     }
 
     /// How often its threads have been given a CPU.
@@ -121,6 +122,14 @@ impl Drop for Process {
             let _ = self.child.wait();
         }
     }
+}
+
+/// A number from `/proc/PID/status`.
+pub fn status(pid: u32, field: &str) -> io::Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+    let number = line.and_then(|line| line.split_whitespace().next()?.parse().ok());
+    number.ok_or_else(|| io::Error::other(format!("no {field} in /proc")))
 }
 
 /// A process's user and system time, to the nanosecond, exited threads included.

@@ -6,7 +6,7 @@
 //!
 //! No job is stranded, because `wanted` is true whenever a summons would achieve something. A
 //! submitter writes the queue and then reads `wanted`; a thread writes `wanted` and then reads the
-//! queue. Each has a `SeqCst` fence in between, so one of them sees the other.
+//! queue. The queue's lock orders the two, so one of them sees the other.
 
 use std::collections::VecDeque;
 use std::io;
@@ -14,36 +14,50 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
 use slab::Slab;
 
 use super::ThreadOptions;
-use crate::sync::atomic::{AtomicBool, Ordering, fence};
-use crate::sync::{Condvar, Mutex, MutexGuard};
+use super::queue::Queue;
+use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use crate::sync::{Condvar, Mutex, MutexGuard, Padded};
 use crate::{unwind, wait};
 
+/// Together, about as long as parking and being woken would take.
+const LINGERING_LOOKS: usize = 4;
+const LINGER: Duration = Duration::from_micros(8);
 /// How often a join looks at threads that are about to exit.
 const JOIN_POLL: Duration = Duration::from_micros(20);
 
 pub(crate) type Job = Box<dyn FnOnce() + Send>;
 
-pub(crate) struct Crew {
-    name: &'static str,
-    options: ThreadOptions,
-    keep_alive: Duration,
-    sender: Sender<Job>,
-    queue: Receiver<Job>,
-    /// Written under the `roster` lock; see the module's docs.
+pub(crate) struct CrewOptions {
+    pub(crate) name: String,
+    pub(crate) threads: ThreadOptions,
+    pub(crate) capacity: usize,
+    pub(crate) keep_alive: Option<Duration>,
+    /// A thread that runs out of work looks again for a moment before it parks. That spares a
+    /// submitter of tiny jobs its wake-ups, and is waste when jobs block.
+    pub(crate) lingers: bool,
+}
+
+pub(crate) struct Crew<J = Job> {
+    options: CrewOptions,
+    run: Box<dyn Fn(J) + Send + Sync>,
+    queue: Queue<J>,
+    /// These three are written under the `roster` lock, and read without it.
+    capacity: AtomicUsize,
+    /// See the module's docs.
     wanted: AtomicBool,
-    roster: Mutex<Roster>,
+    /// More threads are at work than the capacity allows, since it shrank.
+    overstaffed: AtomicBool,
+    roster: Padded<Mutex<Roster<J>>>,
     /// Signalled when a thread exits.
     exited: Condvar,
     on_refusal: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
-struct Roster {
-    capacity: usize,
-    members: Slab<Member>,
+struct Roster<J> {
+    members: Slab<Member<J>>,
     /// Last in, first out, so that a trickle of work leaves the surplus threads to expire.
     idle: VecDeque<usize>,
     searching: bool,
@@ -52,40 +66,34 @@ struct Roster {
     leaving: Vec<JoinHandle<()>>,
 }
 
-struct Member {
+struct Member<J> {
     handle: JoinHandle<()>,
-    order: Option<Order>,
+    order: Option<Order<J>>,
 }
 
-enum Order {
+enum Order<J> {
     Search,
-    Run(Job),
+    Run(J),
 }
 
 impl Crew {
-    pub(crate) fn new(
-        name: &'static str,
-        options: ThreadOptions,
-        capacity: usize,
-        keep_alive: Duration,
-    ) -> Arc<Self> {
-        let (sender, queue) = crossbeam_channel::unbounded();
-        let roster = Roster {
-            capacity,
-            members: Slab::new(),
-            idle: VecDeque::new(),
-            searching: false,
-            closed: false,
-            leaving: Vec::new(),
-        };
+    pub(crate) fn new(options: CrewOptions) -> Arc<Self> {
+        Self::with(options, |job: Job| unwind::contain(job))
+    }
+}
+
+impl<J: Send + 'static> Crew<J> {
+    /// `run` must not panic.
+    pub(super) fn with(options: CrewOptions, run: impl Fn(J) + Send + Sync + 'static) -> Arc<Self> {
+        let (members, idle, searching, closed, leaving) = Default::default();
         Arc::new(Self {
-            name,
+            capacity: AtomicUsize::new(options.capacity),
             options,
-            keep_alive,
-            sender,
-            queue,
+            run: Box::new(run),
+            queue: Queue::new(),
             wanted: AtomicBool::new(true),
-            roster: Mutex::new(roster),
+            overstaffed: AtomicBool::new(false),
+            roster: Padded(Mutex::new(Roster { members, idle, searching, closed, leaving })),
             exited: Condvar::default(),
             on_refusal: OnceLock::new(),
         })
@@ -98,16 +106,16 @@ impl Crew {
 
     /// Queues a job. An error means that the OS refused a thread: the job stays queued until a
     /// busy thread is free or [`summon`](Self::summon) succeeds.
-    pub(crate) fn submit(self: &Arc<Self>, job: Job) -> io::Result<()> {
-        self.sender.send(job).expect("the crew holds the receiver");
-        fence(Ordering::SeqCst);
+    #[inline]
+    pub(crate) fn submit(self: &Arc<Self>, job: J) -> io::Result<()> {
+        self.queue.push(job);
         if self.wanted.load(Ordering::Relaxed) { self.summon() } else { Ok(()) }
     }
 
     /// Sends a thread to the queue, unless there is no need or no room.
     pub(crate) fn summon(self: &Arc<Self>) -> io::Result<()> {
         let mut roster = self.roster.lock();
-        if !roster.wants_summons() || self.queue.is_empty() {
+        if !self.wants_summons(&roster) || self.queue.len() == 0 {
             return Ok(());
         }
         let key = match self.recruit(&mut roster) {
@@ -125,18 +133,52 @@ impl Crew {
 
     /// Starts a job now, ahead of the queue, on an idle thread or else on a new one if the crew
     /// has fewer than `most` threads. The job is made, under the lock, only once it has a thread.
-    pub(crate) fn start(
-        self: &Arc<Self>,
-        most: usize,
-        job: impl FnOnce() -> Job,
-    ) -> io::Result<()> {
+    pub(crate) fn start(self: &Arc<Self>, most: usize, job: impl FnOnce() -> J) -> io::Result<()> {
         let mut roster = self.roster.lock();
-        if roster.idle.is_empty() && roster.members.len() >= roster.capacity.min(most) {
+        if roster.idle.is_empty() && roster.members.len() >= self.capacity().min(most) {
             return Err(io::ErrorKind::WouldBlock.into());
         }
         let key = self.recruit(&mut roster)?;
         self.give(roster, key, Order::Run(job()));
         Ok(())
+    }
+
+    /// Starts idle threads.
+    pub(super) fn prestart(self: &Arc<Self>, threads: usize) -> io::Result<()> {
+        let mut roster = self.roster.lock();
+        for _ in 0..threads {
+            let key = self.hire(&mut roster)?;
+            roster.idle.push_back(key);
+        }
+        Ok(())
+    }
+
+    /// The last resort when the OS refuses a crew its only thread: the caller does the work.
+    pub(super) fn run_stranded(&self) {
+        while self.threads() == 0
+            && let Some(job) = self.queue.pop()
+        {
+            (self.run)(job);
+        }
+    }
+
+    pub(super) fn resize(self: &Arc<Self>, capacity: usize) {
+        let roster = self.roster.lock();
+        self.capacity.store(capacity, Ordering::Relaxed);
+        roster.unpark_idle(roster.members.len().saturating_sub(capacity));
+        self.release_and_summon(roster);
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub(super) fn idle(&self) -> usize {
+        self.roster.lock().idle.len()
     }
 
     pub(crate) fn threads(&self) -> usize {
@@ -147,9 +189,7 @@ impl Crew {
     pub(crate) fn close(&self) {
         let mut roster = self.roster.lock();
         roster.closed = true;
-        for &key in &roster.idle {
-            roster.members[key].handle.thread().unpark();
-        }
+        roster.unpark_idle(usize::MAX);
     }
 
     /// Joins a closed crew's threads, other than the caller. Returns how many missed the deadline.
@@ -157,7 +197,7 @@ impl Crew {
         let me = thread::current().id();
         let roster = self.roster.lock();
         let inside = roster.members.iter().any(|(_, member)| member.handle.thread().id() == me);
-        let others = |roster: &Roster| roster.members.len() - usize::from(inside);
+        let others = |roster: &Roster<J>| roster.members.len() - usize::from(inside);
         let mut roster = self.exited.wait_until(roster, deadline, |roster| others(roster) == 0);
         let (left, mut leaving) = (others(&roster), std::mem::take(&mut roster.leaving));
         drop(roster);
@@ -172,17 +212,18 @@ impl Crew {
         left + leaving.iter().filter(|handle| !handle.is_finished()).count()
     }
 
-    /// Takes an idle thread, or starts one. It waits for the lock, and then finds its order.
-    fn recruit(self: &Arc<Self>, roster: &mut Roster) -> io::Result<usize> {
-        if let Some(key) = roster.idle.pop_back() {
-            return Ok(key);
-        }
+    fn recruit(self: &Arc<Self>, roster: &mut Roster<J>) -> io::Result<usize> {
+        roster.idle.pop_back().map_or_else(|| self.hire(roster), Ok)
+    }
+
+    /// Starts a thread. It waits for the lock, and then finds its order.
+    fn hire(self: &Arc<Self>, roster: &mut Roster<J>) -> io::Result<usize> {
         let (crew, key) = (self.clone(), roster.members.vacant_key());
-        let handle = self.options.spawn(self.name, move || crew.serve(key))?;
+        let handle = self.options.threads.spawn(&self.options.name, move || crew.serve(key))?;
         Ok(roster.members.insert(Member { handle, order: None }))
     }
 
-    fn give(&self, mut roster: MutexGuard<'_, Roster>, key: usize, order: Order) {
+    fn give(&self, mut roster: MutexGuard<'_, Roster<J>>, key: usize, order: Order<J>) {
         let member = &mut roster.members[key];
         member.order = Some(order);
         let thread: Thread = member.handle.thread().clone();
@@ -190,16 +231,20 @@ impl Crew {
         thread.unpark();
     }
 
+    fn wants_summons(&self, roster: &Roster<J>) -> bool {
+        !roster.searching && roster.at_work() < self.capacity()
+    }
+
     /// Unlocks the roster after a change.
-    fn release(&self, roster: MutexGuard<'_, Roster>) {
-        self.wanted.store(roster.wants_summons(), Ordering::Relaxed);
+    fn release(&self, roster: MutexGuard<'_, Roster<J>>) {
+        self.wanted.store(self.wants_summons(&roster), Ordering::Relaxed);
+        self.overstaffed.store(roster.at_work() > self.capacity(), Ordering::Relaxed);
     }
 
     /// Unlocks the roster, and summons a thread if a submitter saw the old `wanted`.
-    fn release_and_summon(self: &Arc<Self>, roster: MutexGuard<'_, Roster>) {
+    fn release_and_summon(self: &Arc<Self>, roster: MutexGuard<'_, Roster<J>>) {
         self.release(roster);
-        fence(Ordering::SeqCst);
-        if !self.queue.is_empty() {
+        if self.wanted.load(Ordering::Relaxed) && self.queue.len() > 0 {
             let _ = self.summon();
         }
     }
@@ -208,16 +253,12 @@ impl Crew {
         while let Some(order) = self.await_order(key) {
             let mut searching = matches!(order, Order::Search);
             if let Order::Run(job) = order {
-                unwind::contain(job);
+                (self.run)(job);
             }
-            while let Ok(job) = self.queue.try_recv() {
-                if std::mem::take(&mut searching) {
-                    let mut roster = self.roster.lock();
-                    roster.searching = false;
-                    self.release_and_summon(roster);
-                }
-                unwind::contain(job);
+            while let Some(job) = self.next_job(&mut searching) {
+                (self.run)(job);
             }
+            self.queue.trim();
             let mut roster = self.roster.lock();
             roster.searching &= !searching;
             roster.idle.push_back(key);
@@ -225,16 +266,50 @@ impl Crew {
         }
     }
 
+    /// `searching` says whether this thread is the searcher.
+    #[inline]
+    fn next_job(self: &Arc<Self>, searching: &mut bool) -> Option<J> {
+        let take =
+            || if self.overstaffed.load(Ordering::Relaxed) { None } else { self.queue.pop() };
+        let job = take().or_else(|| {
+            let looks = if self.options.lingers && self.become_searcher(searching) {
+                LINGERING_LOOKS
+            } else {
+                0
+            };
+            (0..looks).find_map(|_| {
+                linger();
+                take()
+            })
+        })?;
+        if std::mem::take(searching) {
+            let mut roster = self.roster.lock();
+            roster.searching = false;
+            self.release_and_summon(roster);
+        }
+        Some(job)
+    }
+
+    /// While a thread lingers as the searcher, submitters wake nobody.
+    fn become_searcher(&self, searching: &mut bool) -> bool {
+        if !*searching {
+            let mut roster = self.roster.lock();
+            *searching = !std::mem::replace(&mut roster.searching, true);
+            self.release(roster);
+        }
+        *searching
+    }
+
     /// Parks until this thread has an order. `None` means that it has left the crew.
-    fn await_order(&self, key: usize) -> Option<Order> {
-        let expiry = wait::deadline_in(self.keep_alive);
+    fn await_order(&self, key: usize) -> Option<Order<J>> {
+        let expiry = wait::deadline_in(self.options.keep_alive.unwrap_or(Duration::MAX));
         loop {
             let mut roster = self.roster.lock();
             if let Some(order) = roster.members[key].order.take() {
                 return Some(order);
             }
             let left = expiry.saturating_duration_since(Instant::now());
-            if roster.closed || left.is_zero() {
+            if roster.closed || left.is_zero() || roster.members.len() > self.capacity() {
                 self.retire(roster, key);
                 return None;
             }
@@ -243,7 +318,7 @@ impl Crew {
         }
     }
 
-    fn retire(&self, mut roster: MutexGuard<'_, Roster>, key: usize) {
+    fn retire(&self, mut roster: MutexGuard<'_, Roster<J>>, key: usize) {
         let place = roster.idle.iter().position(|&idle| idle == key);
         roster.idle.remove(place.expect("a thread without an order is idle"));
         let handle = roster.members.remove(key).handle;
@@ -257,8 +332,21 @@ impl Crew {
     }
 }
 
-impl Roster {
-    fn wants_summons(&self) -> bool {
-        !self.searching && (!self.idle.is_empty() || self.members.len() < self.capacity)
+impl<J> Roster<J> {
+    fn at_work(&self) -> usize {
+        self.members.len() - self.idle.len()
+    }
+
+    /// Makes the threads that have been idle longest look at whether they should exit.
+    fn unpark_idle(&self, most: usize) {
+        self.idle.iter().take(most).for_each(|&key| self.members[key].handle.thread().unpark());
+    }
+}
+
+/// Lets jobs pile up, on another core or on this one, without touching the queue's cache lines.
+fn linger() {
+    let start = Instant::now();
+    while start.elapsed() < LINGER {
+        thread::yield_now();
     }
 }

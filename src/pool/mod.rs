@@ -1,7 +1,79 @@
-//! Thread pools.
+//! Thread pools. None needs a runtime.
+//!
+//! | Pool | Runs |
+//! |---|---|
+//! | [`Pool`] | Any closure |
+//! | [`FuncPool`] | One function, with no allocation per call |
+//! | [`IoPool`] | Blocking IO, on fixed and pinnable threads, with priority for urgent jobs |
+//! | [`TaskPool`](crate::task::TaskPool) | Futures, on a runtime |
+//!
+//! ```
+//! let pool = overspill::pool::Pool::builder().capacity(8).build()?;
+//! pool.submit(|| println!("hello"))?;
+//! assert_eq!(pool.spawn(|| 6 * 7)?.join()?, 42);
+//! pool.resize(16)?;
+//! pool.wait_idle();
+//! # std::io::Result::Ok(())
+//! ```
 
+/// The methods that every thread pool has. `$shifts` leads from `self` to its `Shifts`.
+macro_rules! controls {
+    ($($shifts:tt)+) => {
+        /// The pool's counts.
+        pub fn stats(&self) -> $crate::pool::Stats {
+            $crate::pool::Stats::of(&self.$($shifts)+)
+        }
+
+        /// Blocks until no task is running or queued.
+        ///
+        /// # Panics
+        /// In one of the pool's own tasks, which would wait for itself.
+        pub fn wait_idle(&self) {
+            self.$($shifts)+.wait_idle(None);
+        }
+
+        /// Refuses new work, finishes what was accepted, and joins the threads.
+        ///
+        /// # Errors
+        /// `Deadlock` in one of the pool's own tasks. The pool closes all the same.
+        pub fn shutdown(&self) -> std::io::Result<()> {
+            self.$($shifts)+.shutdown(None)
+        }
+
+        /// Like [`shutdown`](Self::shutdown), but waits no longer than `timeout`.
+        ///
+        /// # Errors
+        /// `TimedOut` if work was unfinished. It is still done, in the background.
+        pub fn shutdown_timeout(&self, timeout: std::time::Duration) -> std::io::Result<()> {
+            self.$($shifts)+.shutdown(Some($crate::wait::deadline_in(timeout)))
+        }
+
+        /// Whether the pool has been shut down.
+        pub fn is_closed(&self) -> bool {
+            self.$($shifts)+.main.gate.is_closed()
+        }
+    };
+}
+
+mod builder;
+mod closures;
 mod crew;
+mod func;
+mod gate;
+mod io;
+#[cfg(all(test, overspill_loom))]
+mod models;
+mod queue;
+mod shift;
+mod stats;
 mod thread;
 
-pub(crate) use crew::Crew;
+pub use builder::Builder;
+pub use closures::{Pool, default_pool, submit};
+pub use func::FuncPool;
+pub use io::{IoBuilder, IoPool};
+pub use stats::Stats;
+
+pub(crate) use crew::{Crew, CrewOptions};
+pub(crate) use gate::{Gate, Refusal, unfinished};
 pub(crate) use thread::ThreadOptions;

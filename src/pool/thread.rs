@@ -4,17 +4,23 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::{fmt, io};
 
-use crate::unwind;
+use crate::{sys, unwind};
 
 type Hook = Arc<dyn Fn(&mut dyn FnMut()) + Send + Sync>;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct ThreadOptions {
     pub(crate) stack_size: Option<usize>,
     pub(crate) hook: Option<Hook>,
+    /// A thread inherits its starter's pin, and any thread may start one, so each resets it.
+    pub(super) cpus: Arc<sys::Cpus>,
 }
 
 impl ThreadOptions {
+    pub(crate) fn new() -> Self {
+        Self { stack_size: None, hook: None, cpus: Arc::new(sys::Cpus::of_process()) }
+    }
+
     pub(crate) fn spawn(
         &self,
         name: &str,
@@ -24,8 +30,9 @@ impl ThreadOptions {
         if let Some(size) = self.stack_size {
             builder = builder.stack_size(size);
         }
-        let hook = self.hook.clone();
+        let (hook, cpus) = (self.hook.clone(), self.cpus.clone());
         builder.spawn(move || {
+            cpus.apply();
             let mut body = Some(body);
             let mut run_once = || body.take().map_or((), |body| body());
             if let Some(hook) = hook {

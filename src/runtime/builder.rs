@@ -9,11 +9,12 @@ use super::awake::Awake;
 use super::lanes::Lanes;
 use super::registry::Registry;
 use super::report::{self, Reporter, Stall};
-use super::shared::Shared;
+use super::shared::{Io, Shared};
 use super::worker::Worker;
 use super::{Handle, Runtime, context, watchdog};
 use crate::error::{context, require};
-use crate::pool::{Crew, ThreadOptions};
+use crate::pool::{Crew, CrewOptions, IoPool, ThreadOptions};
+use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// Leaves each worker's shard of the registry a million task keys.
@@ -29,6 +30,7 @@ pub struct Builder {
     max_blocking_threads: usize,
     keep_alive: Duration,
     threads: ThreadOptions,
+    io_pool: Option<IoPool>,
     on_stall: Option<report::Hook>,
 }
 
@@ -40,7 +42,8 @@ impl Builder {
             max_temporary_threads: 512,
             max_blocking_threads: 512,
             keep_alive: Duration::from_secs(2),
-            threads: ThreadOptions::default(),
+            threads: ThreadOptions::new(),
+            io_pool: None,
             on_stall: None,
         }
     }
@@ -104,6 +107,13 @@ impl Builder {
         self
     }
 
+    /// The pool that [`fs`](crate::fs) runs on, which the runtime's shutdown leaves running. By
+    /// default the runtime starts one of its own at the first use.
+    pub fn io_pool(mut self, pool: IoPool) -> Self {
+        self.io_pool = Some(pool);
+        self
+    }
+
     /// Calls `hook` with each stall report, on a thread of its own. Reports also go to `tracing`.
     ///
     /// The hook may block. Up to 1,024 reports wait for it; later ones are dropped and counted.
@@ -124,8 +134,11 @@ impl Builder {
     }
 
     fn start(self) -> io::Result<Runtime> {
-        let crew =
-            |name, capacity| Crew::new(name, self.threads.clone(), capacity, self.keep_alive);
+        let crew = |name: &str, capacity| {
+            let (name, threads, keep_alive) =
+                (name.to_owned(), self.threads.clone(), Some(self.keep_alive));
+            Crew::new(CrewOptions { name, threads, capacity, keep_alive, lingers: false })
+        };
         let workers = (0..self.workers).map(|index| Worker::new(index).map(Arc::new));
         let shared = Arc::new(Shared {
             workers: workers.collect::<io::Result<_>>()?,
@@ -138,6 +151,9 @@ impl Builder {
             spares: crew("overspill-work", self.workers.saturating_add(self.max_temporary_threads)),
             blocking: crew("overspill-block", self.max_blocking_threads),
             dedicated: crew("overspill-conn", usize::MAX),
+            io: Mutex::new(
+                self.io_pool.clone().map_or_else(|| Io::Unstarted(self.threads.clone()), Io::Lent),
+            ),
             next_socket: AtomicUsize::new(0),
             stopped: AtomicBool::new(false),
             retrying: AtomicBool::new(false),
@@ -151,8 +167,8 @@ impl Builder {
 
         if self.spill_over {
             let watched = shared.clone();
-            let thread = ThreadOptions::default()
-                .spawn("overspill-watch", move || watchdog::run(&watched))?;
+            let thread =
+                ThreadOptions::new().spawn("overspill-watch", move || watchdog::run(&watched))?;
             shared.watchdog.get_or_init(|| thread.thread().clone());
             runtime.watchdog = Some(thread);
         }

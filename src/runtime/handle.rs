@@ -13,6 +13,7 @@ use super::registry::Origin;
 use super::shared::Shared;
 use super::{NO_RUNTIME, Stats, budget, context, task};
 use crate::join::{self, JoinHandle, Promise};
+use crate::pool::IoPool;
 use crate::wait;
 
 /// A reference to a [`Runtime`](super::Runtime) that any thread can use. It does not keep the
@@ -91,6 +92,14 @@ impl Handle {
                 future.as_mut().poll(cx)
             }))
         })
+    }
+
+    /// The pool that [`fs`](crate::fs) runs on.
+    ///
+    /// # Errors
+    /// If this call has to start it, and the OS refuses a thread.
+    pub fn io_pool(&self) -> io::Result<IoPool> {
+        self.shared.io_pool()
     }
 
     /// The runtime's counters.

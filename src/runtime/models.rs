@@ -17,13 +17,7 @@ use super::queue::RunQueue;
 use super::readiness::{Direction, IRREGULAR, READABLE, Readiness, Table};
 use super::seat::Seat;
 use super::timers::{Inserted, Timers};
-
-/// Tries every schedule with up to three preemptions, or `LOOM_MAX_PREEMPTIONS`.
-fn model(scenario: fn()) {
-    let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(3);
-    builder.check(scenario);
-}
+use crate::sync::model;
 
 /// Stands in for an eventfd or a park token. Unlike loom's `Notify`, it never wakes by itself.
 #[derive(Default)]

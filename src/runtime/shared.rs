@@ -1,5 +1,6 @@
 //! What all of a runtime's threads share.
 
+use std::io;
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::Duration;
@@ -11,7 +12,8 @@ use super::registry::Registry;
 use super::report::Reporter;
 use super::stats::Counters;
 use super::worker::Worker;
-use crate::pool::Crew;
+use crate::pool::{Crew, IoPool, ThreadOptions};
+use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 /// Queued tasks that are worth a sibling's waking up. A lone one is usually next in line: the task
@@ -37,6 +39,7 @@ pub(super) struct Shared {
     pub(super) blocking: Arc<Crew>,
     /// For connections that have a thread each; their servers limit them.
     pub(super) dedicated: Arc<Crew>,
+    pub(super) io: Mutex<Io>,
     pub(super) next_socket: AtomicUsize,
     /// Workers exit when their queues are empty. Published by interrupting their polls.
     pub(super) stopped: AtomicBool,
@@ -44,7 +47,31 @@ pub(super) struct Shared {
     pub(super) retrying: AtomicBool,
 }
 
+/// The pool for files.
+pub(super) enum Io {
+    Unstarted(ThreadOptions),
+    Own(IoPool),
+    Lent(IoPool),
+}
+
 impl Shared {
+    pub(super) fn io_pool(&self) -> io::Result<IoPool> {
+        let mut io = self.io.lock();
+        match &*io {
+            Io::Own(pool) | Io::Lent(pool) => Ok(pool.clone()),
+            Io::Unstarted(_) if self.is_stopped() => {
+                Err(io::Error::other("the runtime has shut down"))
+            }
+            Io::Unstarted(options) => {
+                let mut builder = IoPool::builder();
+                builder.options = options.clone();
+                let pool = builder.build()?;
+                *io = Io::Own(pool.clone());
+                Ok(pool)
+            }
+        }
+    }
+
     #[inline]
     pub(super) fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::Acquire)

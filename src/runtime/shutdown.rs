@@ -6,7 +6,7 @@ use std::{error, fmt, io};
 
 use super::context;
 use super::report::TaskInfo;
-use super::shared::Shared;
+use super::shared::{Io, Shared};
 use crate::sync::atomic::Ordering;
 use crate::wait;
 
@@ -46,7 +46,12 @@ pub(super) fn run(
     let crews = [&shared.spares, &shared.blocking, &shared.dedicated, &shared.reporter.crew];
     crews.iter().for_each(|crew| crew.close());
     let deadline = deadline.max(Instant::now() + EXIT_GRACE);
-    let threads = crews.iter().map(|crew| crew.join(Some(deadline))).sum();
+    let own_io = match &*shared.io.lock() {
+        Io::Own(pool) => Some(pool.clone()),
+        _ => None,
+    };
+    let joined = crews.iter().map(|crew| crew.join(Some(deadline)));
+    let threads = joined.chain(own_io.into_iter().map(|pool| pool.stop(deadline))).sum();
     let tasks = shared.tasks.wait(Instant::now(), caller);
     if threads == 0 && tasks.is_empty() { Ok(()) } else { Err(ShutdownError { tasks, threads }) }
 }

@@ -1,11 +1,15 @@
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use mio::Interest;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use rustix::net::SendFlags;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use socket2::{SockAddr, Socket};
 
 use super::ThreadState;
@@ -61,4 +65,60 @@ pub(crate) fn unacknowledged(socket: BorrowedFd<'_>) -> Option<u32> {
 /// Accepts a connection in the given mode, in one call.
 pub(crate) fn accept(listener: &Socket, nonblocking: bool) -> io::Result<(Socket, SockAddr)> {
     listener.accept4(libc::SOCK_CLOEXEC | if nonblocking { libc::SOCK_NONBLOCK } else { 0 })
+}
+
+/// The CPUs that the process may use, even if one of its threads is pinned.
+pub(crate) struct Cpus(Option<CpuSet>);
+
+impl Cpus {
+    /// Those of this thread and of the main one. Linux keeps no mask for a process as a whole.
+    pub(crate) fn of_process() -> Self {
+        let masks = sched_getaffinity(None)
+            .ok()
+            .zip(sched_getaffinity(Some(rustix::process::getpid())).ok());
+        Self(masks.map(|(mut all, main)| {
+            (0..CpuSet::MAX_CPU).filter(|&cpu| main.is_set(cpu)).for_each(|cpu| all.set(cpu));
+            all
+        }))
+    }
+
+    /// Lets this thread run on them.
+    pub(crate) fn apply(&self) {
+        let _ = self.0.as_ref().map(|cpus| sched_setaffinity(None, cpus));
+    }
+}
+
+/// Enough for `fstat`, and needs no permission to read.
+pub(crate) const OPEN_TO_INSPECT: OFlags = OFlags::PATH;
+
+/// Opens a relative path without leaving `root`. `XDEV` means that a link would have.
+pub(crate) fn open_beneath(
+    root: BorrowedFd<'_>,
+    path: &Path,
+    flags: OFlags,
+    mode: Mode,
+) -> Result<OwnedFd, Errno> {
+    let open =
+        || openat2(root, path, flags, mode, ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS);
+    // `AGAIN` means that a rename raced with a link's `..`.
+    (0..16).map(|_| open()).find(|opened| !matches!(opened, Err(Errno::AGAIN))).unwrap_or_else(open)
+}
+
+/// Opens for reading, beneath `root` if there is one, provided that the whole path is cached.
+pub(crate) fn open_cached(root: Option<BorrowedFd<'_>>, path: &Path) -> Option<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let confined =
+        root.map_or(ResolveFlags::empty(), |_| ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS);
+    openat2(root.unwrap_or(CWD), path, flags, Mode::empty(), ResolveFlags::CACHED | confined)
+        .ok()
+        .map(File::from)
+}
+
+/// Reads what the page cache holds at `offset`. `None` if it has nothing, or cannot say.
+pub(crate) fn read_cached(file: &File, buf: &mut [u8], offset: u64) -> Option<usize> {
+    // An offset of -1 would mean the file's cursor. And some kernels say 0 when they mean `AGAIN`.
+    let offset = i64::try_from(offset).ok()? as u64;
+    let read = preadv2(file, &mut [IoSliceMut::new(buf)], offset, ReadWriteFlags::NOWAIT).ok()?;
+    (read > 0 || file.metadata().is_ok_and(|file| file.len() > 0 && file.len() <= offset))
+        .then_some(read)
 }

@@ -1,7 +1,11 @@
+use std::fs::File;
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 
 use mio::Interest;
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, openat, statat};
+use rustix::io::Errno;
 use rustix::net::SendFlags;
 use socket2::{SockAddr, Socket};
 
@@ -39,4 +43,48 @@ pub(crate) fn accept(listener: &Socket, nonblocking: bool) -> io::Result<(Socket
     let (socket, peer) = listener.accept()?;
     socket.set_nonblocking(nonblocking)?;
     Ok((socket, peer))
+}
+
+/// POSIX has no CPU masks.
+pub(crate) struct Cpus;
+
+impl Cpus {
+    pub(crate) fn of_process() -> Self {
+        Self
+    }
+
+    pub(crate) fn apply(&self) {}
+}
+
+pub(crate) const OPEN_TO_INSPECT: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK);
+
+/// Opens a path that has no `..` a step at a time. `XDEV` means that a step was a symbolic link.
+pub(crate) fn open_beneath(
+    root: BorrowedFd<'_>,
+    path: &Path,
+    flags: OFlags,
+    mode: Mode,
+) -> Result<OwnedFd, Errno> {
+    let (mut steps, mut opened) = (path.iter().peekable(), None::<OwnedFd>);
+    while let Some(step) = steps.next() {
+        let parent = opened.as_ref().map_or(root, OwnedFd::as_fd);
+        let flags =
+            if steps.peek().is_some() { OFlags::DIRECTORY | OFlags::CLOEXEC } else { flags };
+        // Systems disagree on the error for a link, so look.
+        let explain = |error| match statat(parent, step, AtFlags::SYMLINK_NOFOLLOW) {
+            Ok(stat) if FileType::from_raw_mode(stat.st_mode) == FileType::Symlink => Errno::XDEV,
+            _ => error,
+        };
+        opened = Some(openat(parent, step, flags | OFlags::NOFOLLOW, mode).map_err(explain)?);
+    }
+    opened.ok_or(Errno::NOENT)
+}
+
+/// POSIX cannot ask the cache alone, so every read goes to the pool.
+pub(crate) fn open_cached(_: Option<BorrowedFd<'_>>, _: &Path) -> Option<File> {
+    None
+}
+
+pub(crate) fn read_cached(_: &File, _: &mut [u8], _: u64) -> Option<usize> {
+    None
 }

@@ -1,10 +1,13 @@
 //! Tasks, and ways to block without holding up a worker.
 
+mod pool;
+
 use std::borrow::Cow;
 use std::future::poll_fn;
 use std::panic::Location;
 use std::task::Poll;
 
+pub use self::pool::{TaskPool, TaskPoolBuilder};
 pub use crate::join::{JoinError, JoinHandle};
 use crate::runtime::{self, Handle};
 

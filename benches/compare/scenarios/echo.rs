@@ -5,6 +5,7 @@ use std::{io, thread};
 
 use super::{Scenario, prepare, scenario};
 use crate::load::{Load, Outcome, Plan};
+use crate::process::status;
 use crate::servers::{self, *};
 use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::{Table, number};
@@ -105,14 +106,14 @@ fn idle(rounds: u32) -> io::Result<Table> {
     table.measure(&mut contestants, rounds, |name, _| {
         let (server, port) = servers::start(name, 0, &[])?;
         let _first = Load::connect(&server, port, 10)?;
-        let before = server.status("RssAnon")?;
+        let before = status(server.id(), "RssAnon")?;
         let _rest = Load::connect(&server, port, CONNECTIONS)?;
         // Long enough for any thread that the rush of connections called for to expire.
         thread::sleep(Duration::from_millis(2200));
         let wake_ups = server.wake_ups()?;
         thread::sleep(Duration::from_millis(500));
-        let bytes = (server.status("RssAnon")? - before) * 1024.0 / CONNECTIONS as f64;
-        Ok(vec![bytes, server.status("Threads")?, (server.wake_ups()? - wake_ups) * 2.0])
+        let bytes = (status(server.id(), "RssAnon")? - before) * 1024.0 / CONNECTIONS as f64;
+        Ok(vec![bytes, status(server.id(), "Threads")?, (server.wake_ups()? - wake_ups) * 2.0])
     })?;
     table.target(&[HANDLER], 0, AtMost(0.75), &[GNET]);
     table.target(OURS, 1, AtMost(4.0), &[]);

@@ -2,6 +2,8 @@
 
 mod counted;
 mod echo;
+mod files;
+mod pools;
 mod tasks;
 
 use std::io;
@@ -24,7 +26,16 @@ fn scenario(
 }
 
 pub fn all() -> Vec<Scenario> {
-    [echo::scenarios(), counted::scenarios(), tasks::scenarios()].into_iter().flatten().collect()
+    [
+        echo::scenarios(),
+        counted::scenarios(),
+        tasks::scenarios(),
+        pools::scenarios(),
+        files::scenarios(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// Prepares each contestant, and leaves out those whose program is not installed.

@@ -1,0 +1,52 @@
+//! An unbounded queue with a lock at each end, so that submitters and threads rarely meet.
+//!
+//! Jobs go into the inbox and come out of the outbox; when the outbox is empty the two are swapped.
+//! Their memory is reused, so a steady flow allocates nothing.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use crate::sync::{Mutex, Padded};
+
+/// An idle queue keeps room for this many jobs, and gives the rest of a burst's memory back.
+const KEPT_CAPACITY: usize = 4096;
+
+pub(super) struct Queue<J> {
+    inbox: Padded<Mutex<VecDeque<J>>>,
+    /// Locked before the inbox.
+    outbox: Padded<Mutex<VecDeque<J>>>,
+}
+
+impl<J> Queue<J> {
+    pub(super) fn new() -> Self {
+        Self { inbox: Padded::default(), outbox: Padded::default() }
+    }
+
+    #[inline]
+    pub(super) fn push(&self, job: J) {
+        self.inbox.lock().push_back(job);
+    }
+
+    #[inline]
+    pub(super) fn pop(&self) -> Option<J> {
+        let mut outbox = self.outbox.lock();
+        if outbox.is_empty() {
+            mem::swap(&mut *outbox, &mut *self.inbox.lock());
+        }
+        outbox.pop_front()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        let outbox = self.outbox.lock();
+        outbox.len() + self.inbox.lock().len()
+    }
+
+    pub(super) fn trim(&self) {
+        for end in [&self.inbox, &self.outbox] {
+            let mut jobs = end.lock();
+            if jobs.is_empty() {
+                jobs.shrink_to(KEPT_CAPACITY);
+            }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! A gate in front of a crew. Every way to submit takes a place here, and then enqueues.
+
+use std::any::Any;
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::crew::{Crew, CrewOptions};
+use super::gate::{Gate, Refusal};
+use crate::sync::atomic::{AtomicU64, Ordering};
+use crate::{unwind, wait};
+
+pub(super) type PanicHandler = Arc<dyn Fn(Box<dyn Any + Send>) + Send + Sync>;
+
+/// What a pool does with each job.
+pub(super) struct Work<J> {
+    pub(super) run: Box<dyn Fn(J) + Send + Sync>,
+    pub(super) on_panic: Option<PanicHandler>,
+    pub(super) panics: AtomicU64,
+}
+
+pub(super) struct Shift<J> {
+    pub(super) gate: Arc<Gate>,
+    home: Arc<Gate>,
+    pub(super) crew: Arc<Crew<J>>,
+}
+
+/// A place that has been taken, and must be used at once.
+#[must_use]
+pub(super) struct Place<'a, J>(&'a Shift<J>);
+
+impl<J> Work<J> {
+    pub(super) fn new(
+        run: impl Fn(J) + Send + Sync + 'static,
+        on_panic: Option<PanicHandler>,
+    ) -> Arc<Self> {
+        Arc::new(Self { run: Box::new(run), on_panic, panics: AtomicU64::new(0) })
+    }
+
+    #[inline]
+    fn perform(&self, job: J) {
+        if let Err(payload) = unwind::catch(|| (self.run)(job)) {
+            self.panics.fetch_add(1, Ordering::Relaxed);
+            unwind::contain(|| {
+                self.on_panic.iter().zip([payload]).for_each(|(report, it)| report(it))
+            });
+        }
+    }
+}
+
+impl<J: Send + 'static> Shift<J> {
+    /// Jobs count as the work of `home`, the pool's main gate, and so never wait at either gate.
+    pub(super) fn new(
+        gate: Arc<Gate>,
+        home: &Arc<Gate>,
+        options: CrewOptions,
+        work: &Arc<Work<J>>,
+    ) -> Self {
+        let (own, main, work) = (gate.clone(), home.clone(), work.clone());
+        let run = move |job| {
+            main.inside(|| work.perform(job));
+            own.leave();
+        };
+        Self { gate, home: home.clone(), crew: Crew::with(options, run) }
+    }
+
+    #[inline]
+    pub(super) fn try_reserve(&self) -> Result<Place<'_, J>, Refusal> {
+        self.gate.try_enter().map(|()| Place(self))
+    }
+
+    /// A place only if a thread is free to start on it.
+    pub(super) fn reserve_thread(&self) -> Result<Place<'_, J>, Refusal> {
+        self.gate.try_enter_below(self.crew.capacity()).map(|()| Place(self))
+    }
+
+    pub(super) async fn reserve(&self) -> Result<Place<'_, J>, Refusal> {
+        if self.home.is_inside() {
+            return self.try_reserve();
+        }
+        self.gate.enter().await.map(|()| Place(self))
+    }
+
+    #[inline]
+    pub(super) fn reserve_blocking(
+        &self,
+        deadline: impl FnOnce() -> Option<Instant>,
+    ) -> Result<Place<'_, J>, Refusal> {
+        self.try_reserve().or_else(|_| {
+            wait::block_until(deadline(), self.reserve()).unwrap_or(Err(Refusal::Full))
+        })
+    }
+}
+
+impl<J: Send + 'static> Place<'_, J> {
+    #[inline]
+    pub(super) fn fill(self, job: J) {
+        if self.0.crew.submit(job).is_err() {
+            self.0.crew.run_stranded();
+        }
+    }
+}
+
+/// A pool's two shifts: the one with the queue, and one that stands by for special jobs.
+pub(super) struct Shifts<J: Send + 'static> {
+    pub(super) main: Shift<J>,
+    pub(super) extra: Shift<J>,
+    pub(super) work: Arc<Work<J>>,
+}
+
+impl<J: Send + 'static> Shifts<J> {
+    fn both(&self) -> [&Shift<J>; 2] {
+        [&self.main, &self.extra]
+    }
+
+    pub(super) fn unfinished(&self) -> usize {
+        self.main.gate.taken() + self.extra.gate.taken()
+    }
+
+    /// False if the deadline came first.
+    pub(super) fn wait_idle(&self, deadline: Option<Instant>) -> bool {
+        // Work on one shift can submit to the other, so both must be seen idle together.
+        let idle = async {
+            while self.unfinished() > 0 {
+                self.main.gate.idle().await;
+                self.extra.gate.idle().await;
+            }
+        };
+        wait::block_until(deadline, idle).is_some()
+    }
+
+    /// Refuses new work. Threads exit when they have finished what was accepted.
+    pub(super) fn close(&self) {
+        for shift in self.both() {
+            shift.gate.close();
+            shift.crew.close();
+        }
+    }
+
+    pub(super) fn shutdown(&self, deadline: Option<Instant>) -> io::Result<()> {
+        self.close();
+        self.main.gate.refuse_insider()?;
+        let finished = self.wait_idle(deadline) && self.join(deadline) == 0;
+        if finished { Ok(()) } else { Err(super::unfinished(self.unfinished())) }
+    }
+
+    /// Returns how many threads missed the deadline.
+    pub(super) fn join(&self, deadline: Option<Instant>) -> usize {
+        self.both().iter().map(|shift| shift.crew.join(deadline)).sum()
+    }
+}
+
+impl<J: Send + 'static> Drop for Shifts<J> {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

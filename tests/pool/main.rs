@@ -1,0 +1,11 @@
+//! The pools, and the files that run on one.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod dir;
+mod files;
+mod futures;
+mod io_pool;
+mod lifecycle;
+mod submitting;
