@@ -1,5 +1,6 @@
 //! Ways to wait: a thread for a future, and any number of futures for one event.
 
+use std::cell::Cell;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,7 +27,20 @@ pub(crate) fn block<F: Future>(future: F) -> F::Output {
 
 /// Like [`block`], but gives up at the deadline.
 pub(crate) fn block_until<F: Future>(deadline: Option<Instant>, future: F) -> Option<F::Output> {
-    let signal = Arc::new(Signal { thread: thread::current(), raised: AtomicBool::new(false) });
+    thread_local!(static SPARE: Cell<Option<Arc<Signal>>> = const { Cell::new(None) });
+    // Reused, so that waiting allocates nothing. An old waker can only cause an extra poll.
+    let fresh = || Arc::new(Signal { thread: thread::current(), raised: AtomicBool::new(false) });
+    let signal = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(fresh);
+    let output = poll_until(&signal, deadline, future);
+    let _ = SPARE.try_with(|spare| spare.set(Some(signal)));
+    output
+}
+
+fn poll_until<F: Future>(
+    signal: &Arc<Signal>,
+    deadline: Option<Instant>,
+    future: F,
+) -> Option<F::Output> {
     let waker = Waker::from(signal.clone());
     let mut future = pin!(future);
     loop {

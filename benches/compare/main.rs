@@ -3,6 +3,8 @@
 //! This one program is also each Rust server and each load generator, started with a role.
 
 mod chart;
+#[path = "../../examples/common/descriptors.rs"]
+mod descriptors;
 mod heap;
 mod load;
 mod pools;
@@ -29,6 +31,9 @@ struct Args {
     /// Rounds per contestant, in place of each scenario's default
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
+    /// Include the long scenarios, which a filter does too
+    #[arg(long)]
+    full: bool,
     /// Write the results and charts into docs/
     #[arg(long)]
     save: bool,
@@ -41,13 +46,13 @@ struct Args {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    let done = match &args.role[..] {
+    let done = descriptors::make_room().and_then(|()| match &args.role[..] {
         [] => compare(&args),
         [role, rest @ ..] if role == "serve" => servers::serve(rest),
         [role, rest @ ..] if role == "load" => load::obey(rest),
         [role, rest @ ..] if role == "pool" => pools::obey(rest),
         _ => Err(io::Error::other("unknown role")),
-    };
+    });
     done.map_or_else(
         |error| (eprintln!("error: {error}"), ExitCode::FAILURE).1,
         |()| ExitCode::SUCCESS,
@@ -56,7 +61,10 @@ fn main() -> ExitCode {
 
 fn compare(args: &Args) -> io::Result<()> {
     let mut scenarios = scenarios::all();
-    scenarios.retain(|scenario| scenario.name.contains(args.filter.as_deref().unwrap_or("")));
+    scenarios.retain(|scenario| match &args.filter {
+        Some(filter) => scenario.name.contains(filter),
+        None => !scenario.long || args.full || args.list,
+    });
     // `cargo test --all-targets` runs this program too, without `--bench`.
     if args.list || !args.bench {
         scenarios.iter().for_each(|scenario| println!("{}", scenario.name));
@@ -65,7 +73,6 @@ fn compare(args: &Args) -> io::Result<()> {
     if scenarios.is_empty() {
         eprintln!("no comparison matches the filter; `--bench compare -- --list` names them");
     }
-    process::raise_descriptor_limit()?;
     for (index, scenario) in scenarios.iter().enumerate() {
         eprint!("[{}/{}] {} ", index + 1, scenarios.len(), scenario.name);
         let table = (scenario.run)(args.rounds.unwrap_or(scenario.rounds));

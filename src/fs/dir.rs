@@ -12,9 +12,10 @@ use rustix::io::Errno;
 use super::replace::{self, FILE_MODE, TEMPORARY_PREFIX};
 use super::{DirEntry, File, current_pool, failed, listing, read, trip};
 use crate::pool::IoPool;
+use crate::runtime::budget;
 use crate::sys;
 
-pub(super) const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 const CREATE: OFlags = OFlags::RDWR.union(OFlags::CREATE).union(OFlags::TRUNC);
 
 /// A directory that names cannot lead out of, so they may come from a client.
@@ -37,8 +38,7 @@ impl Dir {
 
     /// Opens a directory whose operations, and whose files', run on `pool`.
     pub async fn open_on(path: impl AsRef<Path>, pool: &IoPool) -> io::Result<Self> {
-        let root =
-            trip(pool, "open", path.as_ref(), |path| Ok(at::open(path, DIRECTORY, Mode::empty())?));
+        let root = trip(pool, "open", path.as_ref(), open_anywhere);
         Ok(Self { root: Arc::new(root.await?), pool: pool.clone() })
     }
 
@@ -84,7 +84,7 @@ impl Dir {
     /// Opens a file for reading.
     pub async fn open_file(&self, name: impl AsRef<Path>) -> io::Result<File> {
         let name = name.as_ref();
-        read::cooperate().await;
+        budget::cooperate().await;
         let file = match self.open_cached(name).and_then(|file| regular(file).ok()) {
             Some(file) => file,
             None => {
@@ -183,7 +183,12 @@ impl Dir {
     }
 }
 
-fn denied(why: &str) -> io::Error {
+/// Opens a directory, with no confinement.
+pub(super) fn open_anywhere(path: &Path) -> io::Result<OwnedFd> {
+    Ok(at::open(path, DIRECTORY, Mode::empty())?)
+}
+
+pub(super) fn denied(why: &str) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, why)
 }
 

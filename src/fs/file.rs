@@ -5,9 +5,10 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::read::{self, MOST_CACHED};
+use super::read::MOST_CACHED;
 use super::{current_pool, trip};
 use crate::pool::IoPool;
+use crate::runtime::budget;
 use crate::sys;
 
 /// The most that one read asks for, so that a generous buffer costs no second one as large.
@@ -46,7 +47,7 @@ impl File {
 
     /// Reads from `offset`, and returns how many bytes it read. 0 means the end of the file.
     pub async fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
-        read::cooperate().await;
+        budget::cooperate().await;
         let cached = buf.len().min(MOST_CACHED);
         if let Some(len) = sys::read_cached(&self.file, &mut buf[..cached], offset) {
             return Ok(len);
@@ -70,7 +71,7 @@ impl File {
         Ok(())
     }
 
-    /// Writes all of `data` at `offset`.
+    /// Writes all of `data` at `offset`; on Linux, at the end if the file was opened to append.
     pub async fn write_all_at(&self, data: impl Into<Vec<u8>>, offset: u64) -> io::Result<()> {
         let data = data.into();
         self.run(move |file| file.write_all_at(&data, offset)).await

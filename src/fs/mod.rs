@@ -1,7 +1,8 @@
 //! Files, on the runtime's [`IoPool`].
 //!
 //! Each call is one trip to the pool, and a read that the page cache can answer needs none. A write
-//! that returned `Ok` has happened; one whose future is dropped may still happen. Errors name the path.
+//! that returned `Ok` has happened; one whose future is dropped may still happen. Errors of calls that
+//! take a path name it.
 //!
 //! ```
 //! # let folder = tempfile::tempdir()?;
@@ -87,7 +88,7 @@ pub async fn write_atomic(path: impl AsRef<Path>, contents: impl Into<Vec<u8>>) 
     let contents = contents.into();
     let job = move |path: &Path| {
         let (parent, name) = replace::split(path)?;
-        replace::durably(fs::File::open(parent)?.as_fd(), name, &contents)
+        replace::durably(dir::open_anywhere(parent)?.as_fd(), name, &contents)
     };
     trip(&current_pool()?, "write", path.as_ref(), job).await
 }
@@ -133,8 +134,6 @@ pub async fn remove_dir_all(path: impl AsRef<Path>) -> io::Result<()> {
 
 /// A directory's entries, in byte order of their names.
 pub async fn read_dir(path: impl AsRef<Path>) -> io::Result<Vec<DirEntry>> {
-    let job = |path: &Path| {
-        listing::list(rustix::fs::open(path, dir::DIRECTORY, rustix::fs::Mode::empty())?)
-    };
+    let job = |path: &Path| listing::list(dir::open_anywhere(path)?);
     trip(&current_pool()?, "list", path.as_ref(), job).await
 }

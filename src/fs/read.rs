@@ -1,7 +1,6 @@
 //! Reading on the calling thread what the page cache holds, and the rest on the pool.
 
-use std::fs::File;
-use std::future::poll_fn;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 
@@ -13,19 +12,17 @@ use crate::sys;
 /// Copying more than this would hold a worker up for longer than the trip to the pool takes.
 pub(super) const MOST_CACHED: usize = 256 * 1024;
 
-/// Makes a loop of cached reads, which never wait, yield now and then.
-pub(super) async fn cooperate() {
-    poll_fn(budget::spend).await;
-}
-
-/// The whole of a small, cached file; or else the file, if at least that could be opened.
+/// The whole of a small, cached file. Failing that, a file that is not regular comes back open,
+/// since closing a FIFO would end its writer. Others are closed, so that waiting reads hold none.
 pub(super) async fn try_cached(
     open: impl FnOnce() -> Option<File>,
 ) -> Result<Vec<u8>, Option<File>> {
-    cooperate().await;
+    budget::cooperate().await;
     let file = open().ok_or(None)?;
-    let len =
-        file.metadata().ok().filter(|metadata| metadata.is_file()).map_or(0, |file| file.len());
+    let Some(len) = file.metadata().ok().filter(Metadata::is_file).map(|metadata| metadata.len())
+    else {
+        return Err(Some(file));
+    };
     // Files under /proc claim to be empty, and are not.
     if (1..=MOST_CACHED as u64).contains(&len) {
         // The extra byte shows whether the file has grown.
@@ -35,7 +32,7 @@ pub(super) async fn try_cached(
             return Ok(contents);
         }
     }
-    Err(Some(file))
+    Err(None)
 }
 
 /// Blocks. `file` may have been opened without waiting, which matters to a pipe or a terminal.

@@ -25,8 +25,12 @@ pub(super) fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
 /// Blocks. On an error before the rename, the old file is untouched and nothing is left behind.
 pub(super) fn durably(directory: BorrowedFd<'_>, name: &OsStr, contents: &[u8]) -> io::Result<()> {
     let old = at::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW).ok();
-    let old = old.filter(|old| FileType::from_raw_mode(old.st_mode) == FileType::RegularFile);
-    let kept = old.map(|old| Mode::from_raw_mode(old.st_mode & 0o777));
+    let kept = match old.map(|old| (FileType::from_raw_mode(old.st_mode), old.st_mode)) {
+        Some((FileType::RegularFile, mode)) => Some(Mode::from_raw_mode(mode & 0o777)),
+        // The rename refuses a directory, with a better error.
+        None | Some((FileType::Symlink | FileType::Directory, _)) => None,
+        Some(_) => return Err(super::dir::denied("it is not a regular file")),
+    };
 
     let temporary = format!("{TEMPORARY_PREFIX}{:016x}", RandomState::new().hash_one(name));
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;

@@ -76,7 +76,7 @@ impl Builder {
         self
     }
 
-    /// Receives each panic that has no `JoinHandle` to go to. The pool survives panics either way.
+    /// Receives the panics of submitted tasks. A spawned task's goes to its `JoinHandle` instead.
     pub fn on_panic(
         mut self,
         handler: impl Fn(Box<dyn Any + Send>) + Send + Sync + 'static,

@@ -13,6 +13,8 @@ use crate::join::{self, JoinHandle};
 ///
 /// Refused work comes back in the error. Clones share the pool. When the last is dropped, accepted
 /// work is finished in the background; [`shutdown`](Self::shutdown) waits for it.
+///
+/// If the OS refuses the pool even one thread, a submitter runs the accepted tasks itself.
 #[derive(Clone, Debug)]
 pub struct Pool(pub(super) FuncPool<Job>);
 
@@ -73,12 +75,20 @@ impl Pool {
     }
 
     /// Like [`submit`](Self::submit), with a handle for the result or the panic.
+    ///
+    /// One of this pool's own tasks gets a handle only if a thread is free, and is refused as full
+    /// otherwise: it could wait for ever for a task that is queued behind it.
     pub fn spawn<F, T>(&self, task: F) -> Result<JoinHandle<T>, Refused<F>>
     where
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        enqueue(self.shifts().main.reserve_blocking(|| None), task, joinable)
+        let main = &self.shifts().main;
+        enqueue(
+            main.reserve_for_insider().unwrap_or_else(|| main.reserve_blocking(|| None)),
+            task,
+            joinable,
+        )
     }
 
     /// Like [`try_submit`](Self::try_submit), with a handle.
@@ -87,7 +97,8 @@ impl Pool {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        enqueue(self.shifts().main.try_reserve(), task, joinable)
+        let main = &self.shifts().main;
+        enqueue(main.reserve_for_insider().unwrap_or_else(|| main.try_reserve()), task, joinable)
     }
 
     /// Like [`submit_async`](Self::submit_async), with a handle.
@@ -96,7 +107,11 @@ impl Pool {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        enqueue(self.shifts().main.reserve().await, task, joinable)
+        let main = &self.shifts().main;
+        match main.reserve_for_insider() {
+            Some(place) => enqueue(place, task, joinable),
+            None => enqueue(main.reserve().await, task, joinable),
+        }
     }
 
     /// Changes the capacity. Growing starts queued and waiting work at once; shrinking lets running

@@ -25,6 +25,8 @@ use crate::{unwind, wait};
 /// Together, about as long as parking and being woken would take.
 const LINGERING_LOOKS: usize = 4;
 const LINGER: Duration = Duration::from_micros(8);
+/// Time for unblocked threads to exit, even when something else has used up a deadline.
+pub(crate) const EXIT_GRACE: Duration = Duration::from_millis(20);
 /// How often a join looks at threads that are about to exit.
 const JOIN_POLL: Duration = Duration::from_micros(20);
 
@@ -60,7 +62,12 @@ struct Roster<J> {
     members: Slab<Member<J>>,
     /// Last in, first out, so that a trickle of work leaves the surplus threads to expire.
     idle: VecDeque<usize>,
-    searching: bool,
+    searchers: usize,
+    /// A new thread is starting, and will search. Until then its hook may hold it up for long, so
+    /// idle threads can still be summoned.
+    hiring: bool,
+    /// A submitter is running jobs, for want of any thread.
+    stranded: bool,
     closed: bool,
     /// Threads that have left the crew, and may still be in the user's hook.
     leaving: Vec<JoinHandle<()>>,
@@ -73,6 +80,8 @@ struct Member<J> {
 
 enum Order<J> {
     Search,
+    /// For a new thread: report in, and then search.
+    Arrive,
     Run(J),
 }
 
@@ -85,7 +94,7 @@ impl Crew {
 impl<J: Send + 'static> Crew<J> {
     /// `run` must not panic.
     pub(super) fn with(options: CrewOptions, run: impl Fn(J) + Send + Sync + 'static) -> Arc<Self> {
-        let (members, idle, searching, closed, leaving) = Default::default();
+        let (members, idle, searchers, hiring, stranded, closed, leaving) = Default::default();
         Arc::new(Self {
             capacity: AtomicUsize::new(options.capacity),
             options,
@@ -93,7 +102,15 @@ impl<J: Send + 'static> Crew<J> {
             queue: Queue::new(),
             wanted: AtomicBool::new(true),
             overstaffed: AtomicBool::new(false),
-            roster: Padded(Mutex::new(Roster { members, idle, searching, closed, leaving })),
+            roster: Padded(Mutex::new(Roster {
+                members,
+                idle,
+                searchers,
+                hiring,
+                stranded,
+                closed,
+                leaving,
+            })),
             exited: Condvar::default(),
             on_refusal: OnceLock::new(),
         })
@@ -109,6 +126,17 @@ impl<J: Send + 'static> Crew<J> {
     #[inline]
     pub(crate) fn submit(self: &Arc<Self>, job: J) -> io::Result<()> {
         self.queue.push(job);
+        self.summon_if_wanted()
+    }
+
+    /// For a job that was promised a free thread, which later jobs must not take from it.
+    pub(super) fn submit_ahead(self: &Arc<Self>, job: J) -> io::Result<()> {
+        self.queue.push_front(job);
+        self.summon_if_wanted()
+    }
+
+    #[inline]
+    fn summon_if_wanted(self: &Arc<Self>) -> io::Result<()> {
         if self.wanted.load(Ordering::Relaxed) { self.summon() } else { Ok(()) }
     }
 
@@ -118,6 +146,7 @@ impl<J: Send + 'static> Crew<J> {
         if !self.wants_summons(&roster) || self.queue.len() == 0 {
             return Ok(());
         }
+        let hires = roster.idle.is_empty();
         let key = match self.recruit(&mut roster) {
             Ok(key) => key,
             Err(error) => {
@@ -126,8 +155,9 @@ impl<J: Send + 'static> Crew<J> {
                 return Err(error);
             }
         };
-        roster.searching = true;
-        self.give(roster, key, Order::Search);
+        roster.hiring |= hires;
+        roster.searchers += usize::from(!hires);
+        self.give(roster, key, if hires { Order::Arrive } else { Order::Search });
         Ok(())
     }
 
@@ -153,12 +183,18 @@ impl<J: Send + 'static> Crew<J> {
         Ok(())
     }
 
-    /// The last resort when the OS refuses a crew its only thread: the caller does the work.
+    /// The last resort when the OS refuses a crew its only thread: one caller does the work.
     pub(super) fn run_stranded(&self) {
-        while self.threads() == 0
+        let mut roster = self.roster.lock();
+        while roster.members.is_empty()
+            && !roster.stranded
             && let Some(job) = self.queue.pop()
         {
+            roster.stranded = true;
+            drop(roster);
             (self.run)(job);
+            roster = self.roster.lock();
+            roster.stranded = false;
         }
     }
 
@@ -209,7 +245,9 @@ impl<J: Send + 'static> Crew<J> {
                 .extract_if(.., |handle| handle.is_finished())
                 .for_each(|handle| drop(handle.join()));
         }
-        left + leaving.iter().filter(|handle| !handle.is_finished()).count()
+        let late = leaving.iter().filter(|handle| !handle.is_finished()).count();
+        self.roster.lock().leaving.extend(leaving);
+        left + late
     }
 
     fn recruit(self: &Arc<Self>, roster: &mut Roster<J>) -> io::Result<usize> {
@@ -232,7 +270,8 @@ impl<J: Send + 'static> Crew<J> {
     }
 
     fn wants_summons(&self, roster: &Roster<J>) -> bool {
-        !roster.searching && roster.at_work() < self.capacity()
+        let available = !roster.hiring || !roster.idle.is_empty();
+        roster.searchers == 0 && available && roster.at_work() < self.capacity()
     }
 
     /// Unlocks the roster after a change.
@@ -251,7 +290,7 @@ impl<J: Send + 'static> Crew<J> {
 
     fn serve(self: Arc<Self>, key: usize) {
         while let Some(order) = self.await_order(key) {
-            let mut searching = matches!(order, Order::Search);
+            let mut searching = !matches!(order, Order::Run(_));
             if let Order::Run(job) = order {
                 (self.run)(job);
             }
@@ -260,7 +299,7 @@ impl<J: Send + 'static> Crew<J> {
             }
             self.queue.trim();
             let mut roster = self.roster.lock();
-            roster.searching &= !searching;
+            roster.searchers -= usize::from(searching);
             roster.idle.push_back(key);
             self.release_and_summon(roster);
         }
@@ -284,7 +323,7 @@ impl<J: Send + 'static> Crew<J> {
         })?;
         if std::mem::take(searching) {
             let mut roster = self.roster.lock();
-            roster.searching = false;
+            roster.searchers -= 1;
             self.release_and_summon(roster);
         }
         Some(job)
@@ -294,7 +333,8 @@ impl<J: Send + 'static> Crew<J> {
     fn become_searcher(&self, searching: &mut bool) -> bool {
         if !*searching {
             let mut roster = self.roster.lock();
-            *searching = !std::mem::replace(&mut roster.searching, true);
+            *searching = roster.searchers == 0;
+            roster.searchers += usize::from(*searching);
             self.release(roster);
         }
         *searching
@@ -306,6 +346,11 @@ impl<J: Send + 'static> Crew<J> {
         loop {
             let mut roster = self.roster.lock();
             if let Some(order) = roster.members[key].order.take() {
+                if matches!(order, Order::Arrive) {
+                    roster.hiring = false;
+                    roster.searchers += 1;
+                    self.release(roster);
+                }
                 return Some(order);
             }
             let left = expiry.saturating_duration_since(Instant::now());

@@ -160,14 +160,23 @@ impl Gate {
         self.entry.entered.load(Ordering::Acquire) & CLOSED != 0
     }
 
+    pub(crate) fn allows_waiting(&self) -> bool {
+        self.most_waiting > 0
+    }
+
     pub(crate) fn limit(&self) -> usize {
         self.entry.limit.load(Ordering::Relaxed) as usize
     }
 
-    /// `left` is read first, so the answer is never too low.
     pub(crate) fn taken(&self) -> usize {
-        let left = self.left.load(Ordering::Acquire);
-        ((self.entry.entered.load(Ordering::Acquire) & !CLOSED) - left) as usize
+        Self::taken_in([self])
+    }
+
+    /// Every `left` is read first, so the sum is never too low, even as work moves between gates.
+    pub(crate) fn taken_in<const N: usize>(gates: [&Self; N]) -> usize {
+        let left: u64 = gates.iter().map(|gate| gate.left.load(Ordering::Acquire)).sum();
+        let entered = gates.iter().map(|gate| gate.entry.entered.load(Ordering::Acquire) & !CLOSED);
+        (entered.sum::<u64>() - left) as usize
     }
 
     pub(crate) fn waiting(&self) -> usize {
@@ -213,19 +222,20 @@ impl Gate {
     fn review(&self, mut line: MutexGuard<'_, Line>) {
         let taken = self.taken();
         let free = if self.is_closed() { usize::MAX } else { self.limit().saturating_sub(taken) };
-        let mut due = Vec::new();
+        // One is the usual number, and takes no allocation.
+        let (mut first, mut due) = (None, Vec::new());
         while line.called < free
             && let Some((_, waker)) = line.waiting.pop_first()
         {
             line.called += 1;
-            due.push(waker);
+            if first.is_none() { first = Some(waker) } else { due.push(waker) }
         }
         if taken == 0 {
             due.extend(line.idlers.take_all());
         }
         self.watched.store(!line.waiting.is_empty() || !line.idlers.is_empty(), Ordering::Relaxed);
         drop(line);
-        due.into_iter().for_each(|waker| unwind::contain(|| waker.wake()));
+        first.into_iter().chain(due).for_each(|waker| unwind::contain(|| waker.wake()));
     }
 }
 

@@ -85,7 +85,7 @@ impl IoPool {
         T: Send + 'static,
     {
         enqueue(
-            self.free_thread().or_else(|_| self.shift().reserve_blocking(|| None)),
+            self.without_queueing().unwrap_or_else(|| self.shift().reserve_blocking(|| None)),
             job,
             joinable,
         )
@@ -97,7 +97,11 @@ impl IoPool {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        enqueue(self.free_thread().or_else(|_| self.shift().try_reserve()), job, joinable)
+        enqueue(
+            self.without_queueing().unwrap_or_else(|| self.shift().try_reserve()),
+            job,
+            joinable,
+        )
     }
 
     /// Awaits room, on any executor, and queues `job`.
@@ -106,9 +110,9 @@ impl IoPool {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        match self.free_thread() {
-            Err(_) => enqueue(self.shift().reserve().await, job, joinable),
-            free => enqueue(free, job, joinable),
+        match self.without_queueing() {
+            Some(place) => enqueue(place, job, joinable),
+            None => enqueue(self.shift().reserve().await, job, joinable),
         }
     }
 
@@ -129,12 +133,11 @@ impl IoPool {
         if self.urgent { &self.inner.shifts.extra } else { &self.inner.shifts.main }
     }
 
-    fn free_thread(&self) -> Result<Place<'_, Job>, Refusal> {
-        if !self.urgent {
-            return Err(Refusal::Full);
-        }
+    /// The answer for a job that need not, or must not, join the queue.
+    fn without_queueing(&self) -> Option<Result<Place<'_, Job>, Refusal>> {
         let Shifts { main, extra, .. } = &self.inner.shifts;
-        extra.reserve_thread().or_else(|_| main.reserve_thread())
+        let free = self.urgent.then(|| extra.reserve_thread().or_else(|_| main.reserve_thread()));
+        free.filter(Result::is_ok).or_else(|| self.shift().reserve_for_insider())
     }
 }
 

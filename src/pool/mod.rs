@@ -74,6 +74,6 @@ pub use func::FuncPool;
 pub use io::{IoBuilder, IoPool};
 pub use stats::Stats;
 
-pub(crate) use crew::{Crew, CrewOptions};
+pub(crate) use crew::{Crew, CrewOptions, EXIT_GRACE};
 pub(crate) use gate::{Gate, Refusal, unfinished};
 pub(crate) use thread::ThreadOptions;

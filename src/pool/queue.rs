@@ -27,6 +27,10 @@ impl<J> Queue<J> {
         self.inbox.lock().push_back(job);
     }
 
+    pub(super) fn push_front(&self, job: J) {
+        self.outbox.lock().push_front(job);
+    }
+
     #[inline]
     pub(super) fn pop(&self) -> Option<J> {
         let mut outbox = self.outbox.lock();

@@ -1,14 +1,17 @@
 //! A gate in front of a crew. Every way to submit takes a place here, and then enqueues.
 
 use std::any::Any;
-use std::io;
 use std::sync::Arc;
 use std::time::Instant;
+use std::{io, thread};
 
 use super::crew::{Crew, CrewOptions};
 use super::gate::{Gate, Refusal};
 use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::{unwind, wait};
+
+/// How often a submitter gives way to other threads before it parks.
+const YIELDS: usize = 16;
 
 pub(super) type PanicHandler = Arc<dyn Fn(Box<dyn Any + Send>) + Send + Sync>;
 
@@ -27,7 +30,10 @@ pub(super) struct Shift<J> {
 
 /// A place that has been taken, and must be used at once.
 #[must_use]
-pub(super) struct Place<'a, J>(&'a Shift<J>);
+pub(super) struct Place<'a, J> {
+    shift: &'a Shift<J>,
+    has_thread: bool,
+}
 
 impl<J> Work<J> {
     pub(super) fn new(
@@ -66,19 +72,27 @@ impl<J: Send + 'static> Shift<J> {
 
     #[inline]
     pub(super) fn try_reserve(&self) -> Result<Place<'_, J>, Refusal> {
-        self.gate.try_enter().map(|()| Place(self))
+        self.gate.try_enter().map(|()| Place { shift: self, has_thread: false })
     }
 
     /// A place only if a thread is free to start on it.
     pub(super) fn reserve_thread(&self) -> Result<Place<'_, J>, Refusal> {
-        self.gate.try_enter_below(self.crew.capacity()).map(|()| Place(self))
+        self.gate
+            .try_enter_below(self.crew.capacity())
+            .map(|()| Place { shift: self, has_thread: true })
+    }
+
+    /// The answer for one of the pool's own jobs that asks for a result, if the caller is one. It
+    /// may wait for that result, so the new job cannot be left in the queue behind it.
+    pub(super) fn reserve_for_insider(&self) -> Option<Result<Place<'_, J>, Refusal>> {
+        self.home.is_inside().then(|| self.reserve_thread())
     }
 
     pub(super) async fn reserve(&self) -> Result<Place<'_, J>, Refusal> {
         if self.home.is_inside() {
             return self.try_reserve();
         }
-        self.gate.enter().await.map(|()| Place(self))
+        self.gate.enter().await.map(|()| Place { shift: self, has_thread: false })
     }
 
     #[inline]
@@ -86,17 +100,31 @@ impl<J: Send + 'static> Shift<J> {
         &self,
         deadline: impl FnOnce() -> Option<Instant>,
     ) -> Result<Place<'_, J>, Refusal> {
-        self.try_reserve().or_else(|_| {
-            wait::block_until(deadline(), self.reserve()).unwrap_or(Err(Refusal::Full))
-        })
+        self.try_reserve().or_else(|_| self.await_room(deadline()))
+    }
+
+    /// Short jobs make room sooner than a thread can park and be woken, if they get its CPU.
+    fn await_room(&self, deadline: Option<Instant>) -> Result<Place<'_, J>, Refusal> {
+        let yields = if self.gate.allows_waiting() { YIELDS } else { 0 };
+        for _ in
+            (0..yields).take_while(|_| deadline.is_none_or(|deadline| Instant::now() < deadline))
+        {
+            thread::yield_now();
+            if let Ok(place) = self.try_reserve() {
+                return Ok(place);
+            }
+        }
+        wait::block_until(deadline, self.reserve()).unwrap_or(Err(Refusal::Full))
     }
 }
 
 impl<J: Send + 'static> Place<'_, J> {
     #[inline]
     pub(super) fn fill(self, job: J) {
-        if self.0.crew.submit(job).is_err() {
-            self.0.crew.run_stranded();
+        let crew = &self.shift.crew;
+        let submitted = if self.has_thread { crew.submit_ahead(job) } else { crew.submit(job) };
+        if submitted.is_err() {
+            crew.run_stranded();
         }
     }
 }
@@ -114,7 +142,7 @@ impl<J: Send + 'static> Shifts<J> {
     }
 
     pub(super) fn unfinished(&self) -> usize {
-        self.main.gate.taken() + self.extra.gate.taken()
+        Gate::taken_in([&self.main.gate, &self.extra.gate])
     }
 
     /// False if the deadline came first.
@@ -140,8 +168,11 @@ impl<J: Send + 'static> Shifts<J> {
     pub(super) fn shutdown(&self, deadline: Option<Instant>) -> io::Result<()> {
         self.close();
         self.main.gate.refuse_insider()?;
-        let finished = self.wait_idle(deadline) && self.join(deadline) == 0;
-        if finished { Ok(()) } else { Err(super::unfinished(self.unfinished())) }
+        if !self.wait_idle(deadline) {
+            return Err(super::unfinished(self.unfinished()));
+        }
+        self.join(deadline.map(|deadline| deadline.max(Instant::now() + super::EXIT_GRACE)));
+        Ok(())
     }
 
     /// Returns how many threads missed the deadline.

@@ -18,7 +18,7 @@ pub struct Stats {
     pub waiting: usize,
     /// How much of the capacity is unused.
     pub free: usize,
-    /// Panics so far in tasks that had no `JoinHandle` to report them.
+    /// Panics so far in submitted tasks. A spawned task's goes to its `JoinHandle` instead.
     pub panics: u64,
 }
 

@@ -18,6 +18,11 @@ pub(crate) fn renew() {
     SPENT.set(0);
 }
 
+/// For an operation that may never have to wait.
+pub(crate) async fn cooperate() {
+    std::future::poll_fn(spend).await;
+}
+
 pub(crate) fn is_spent() -> bool {
     SPENT.get() >= GRANTED
 }

@@ -122,6 +122,10 @@ impl Handle {
         }
     }
 
+    pub(crate) fn is_closed(&self) -> bool {
+        self.shared.tasks.is_closed()
+    }
+
     /// Logs a warning without waiting for the log.
     pub(crate) fn warn(&self, message: String) {
         self.shared.reporter.warn(message);

@@ -7,11 +7,10 @@ use std::{error, fmt, io};
 use super::context;
 use super::report::TaskInfo;
 use super::shared::{Io, Shared};
+use crate::pool::EXIT_GRACE;
 use crate::sync::atomic::Ordering;
 use crate::wait;
 
-/// Time for unblocked threads to exit, even when a stuck task has used up the deadline.
-const EXIT_GRACE: Duration = Duration::from_millis(20);
 /// The most tasks that an error's message names.
 const MOST_NAMED: usize = 5;
 

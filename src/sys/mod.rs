@@ -10,6 +10,7 @@ pub(crate) use platform::*;
 
 /// What the kernel's scheduler is doing with a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(dead_code, reason = "the portable probe reports none")]
 pub(crate) enum ThreadState {
     /// On a CPU, or waiting for one.
     Runnable,

@@ -10,7 +10,7 @@ use std::{fmt, io};
 use super::JoinHandle;
 use crate::error::{Refused, require};
 use crate::pool::{Gate, Refusal, Stats};
-use crate::runtime::Handle;
+use crate::runtime::{Handle, budget};
 use crate::time;
 
 /// Runs futures as tasks, no more than `capacity` at a time. Clones share the pool.
@@ -91,7 +91,7 @@ impl TaskPool {
         F::Output: Send + 'static,
     {
         let location = Location::caller();
-        async move { self.start(self.gate.enter().await, location, future) }
+        async move { self.start(self.enter().await, location, future) }
     }
 
     /// Starts `future` if there is room now.
@@ -104,7 +104,7 @@ impl TaskPool {
         self.start(self.gate.try_enter(), Location::caller(), future)
     }
 
-    /// Like [`submit`](Self::submit), but refuses as full after `timeout`.
+    /// Like [`submit`](Self::submit), but refuses as full after `timeout`. Await it inside a runtime.
     #[track_caller]
     pub fn submit_timeout<F>(
         &self,
@@ -117,7 +117,7 @@ impl TaskPool {
     {
         let location = Location::caller();
         async move {
-            let entered = time::timeout(timeout, self.gate.enter()).await;
+            let entered = time::timeout(timeout, self.enter()).await;
             self.start(entered.unwrap_or(Err(Refusal::Full)), location, future)
         }
     }
@@ -157,7 +157,8 @@ impl TaskPool {
         Ok(())
     }
 
-    /// Like [`shutdown`](Self::shutdown), but waits no longer than `timeout`.
+    /// Like [`shutdown`](Self::shutdown), but waits no longer than `timeout`. Await it inside a
+    /// runtime.
     ///
     /// # Errors
     /// `TimedOut` if tasks were unfinished. They carry on.
@@ -166,9 +167,15 @@ impl TaskPool {
         finished.unwrap_or_else(|_| Err(crate::pool::unfinished(self.gate.taken())))
     }
 
-    /// Whether the pool has been shut down.
+    /// Whether the pool, or its runtime, has been shut down.
     pub fn is_closed(&self) -> bool {
-        self.gate.is_closed()
+        self.gate.is_closed() || self.runtime.is_closed()
+    }
+
+    /// A loop of submits yields, so that tasks start, and end, before the pool fills with new ones.
+    async fn enter(&self) -> Result<(), Refusal> {
+        budget::cooperate().await;
+        self.gate.enter().await
     }
 
     fn start<F>(
@@ -181,10 +188,9 @@ impl TaskPool {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        match entered {
-            Ok(()) => Ok(self
-                .runtime
-                .spawn_from(location, Pooled { future, place: Place(self.gate.clone()) })),
+        match entered.map(|()| Place(self.gate.clone())) {
+            Ok(_) if self.runtime.is_closed() => Err(Refused::closed(future)),
+            Ok(place) => Ok(self.runtime.spawn_from(location, Pooled { future, place })),
             Err(refusal) => Err(refusal.of(future)),
         }
     }

@@ -78,6 +78,10 @@ fn no_name_leads_out() {
             assert_eq!(dir.read(name).await.unwrap_err().kind(), ErrorKind::PermissionDenied);
             assert_eq!(dir.write(name, "x").await.unwrap_err().kind(), ErrorKind::PermissionDenied);
         }
+        assert_eq!(
+            dir.write_atomic("fifo", "x").await.unwrap_err().kind(),
+            ErrorKind::PermissionDenied
+        );
         dir.write_atomic("link", "replaced").await?;
         assert_eq!(
             (std::fs::read(&secret)?, std::fs::read_dir(&folder)?.count()),

@@ -187,3 +187,26 @@ fn directories_are_made_listed_renamed_and_removed_and_errors_name_the_path() {
         Ok(())
     });
 }
+
+#[test]
+fn reads_that_wait_for_the_pool_hold_no_descriptors() {
+    alone(|| {
+        in_folder(|folder| async move {
+            let path = folder.join("large");
+            fs::write(&path, pattern(300_000)).await?;
+            setrlimit(
+                Resource::Nofile,
+                Rlimit { current: Some(256), ..getrlimit(Resource::Nofile) },
+            )?;
+            let read = |_| fs::read(path.clone());
+            let reads: Vec<_> = (0..1_000)
+                .map(read)
+                .map(|read| spawn(async { read.await.map(|all| all.len()) }))
+                .collect();
+            for read in reads {
+                assert_eq!(read.await??, 300_000);
+            }
+            Ok(())
+        });
+    });
+}

@@ -129,7 +129,7 @@ fn a_runtime_that_ends_frees_the_places() {
     pool.try_submit(pending::<()>()).unwrap();
     assert!(finish(pool.submit(async {})).unwrap_err().is_full());
     drop(runtime);
-    assert!(finish(pool.try_submit(async {}).unwrap()).unwrap_err().is_cancelled());
+    assert!(pool.is_closed() && pool.try_submit(async {}).unwrap_err().is_closed());
     assert_eq!(pool.stats().free, 1);
     assert!(
         TaskPool::builder().capacity(0).build().unwrap_err().to_string().contains("`capacity`")

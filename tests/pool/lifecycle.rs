@@ -134,3 +134,26 @@ fn with_no_thread_to_be_had_the_submitter_does_the_work() {
         assert_ne!(run(), thread::current().id());
     });
 }
+
+#[test]
+fn a_thread_that_is_slow_to_start_holds_up_no_other() {
+    let (start_up, job, hires) = (Gate::default(), Gate::default(), AtomicUsize::new(0));
+    let slow = start_up.clone();
+    let hook = move |body: &mut dyn FnMut()| {
+        if hires.fetch_add(1, SeqCst) > 0 {
+            slow.wait();
+        }
+        body();
+    };
+    let pool = Pool::builder().capacity(4).keep_alive(None).around_thread(hook).build().unwrap();
+    (0..2).for_each(|_| pool.submit(held_by(&job)).unwrap());
+    eventually("the second thread is stuck", || start_up.arrived() == 1);
+    job.open();
+    eventually("the first has done both, and parked", || {
+        job.arrived() == 2 && pool.stats().idle == 1
+    });
+    assert_eq!(finish(pool.spawn(|| 1).unwrap()).unwrap(), 1);
+    start_up.open();
+    pool.wait_idle();
+    pool.shutdown_timeout(std::time::Duration::ZERO).unwrap();
+}

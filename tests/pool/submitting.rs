@@ -206,3 +206,13 @@ fn invalid_options_are_named() {
     assert_eq!(huge.spawn(|| 1).unwrap().join().unwrap(), 1);
     assert!(huge.resize(0).unwrap_err().to_string().contains("`capacity`"));
 }
+
+#[test]
+fn a_task_never_gets_a_handle_to_work_that_is_queued_behind_it() {
+    for capacity in [1, 2] {
+        let pool = Pool::builder().capacity(capacity).build().unwrap();
+        let own = pool.clone();
+        let parent = pool.spawn(move || own.spawn(|| 1).ok().map(|child| child.join().unwrap()));
+        assert_eq!(finish(parent.unwrap()).unwrap(), (capacity == 2).then_some(1));
+    }
+}

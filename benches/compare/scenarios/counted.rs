@@ -10,12 +10,15 @@ use crate::servers::{self, *};
 use crate::table::Bound::AtMost;
 use crate::table::{Table, number};
 
-const REQUESTS: u64 = 20_000;
+const REQUESTS: u64 = 50_000;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario("counted-100-conns", 1, |rounds| counted(100, rounds)),
-        scenario("counted-10k-conns", 1, |rounds| counted(10_000, rounds)),
+        Scenario {
+            long: true,
+            ..scenario("counted-10k-conns", 1, |rounds| counted(10_000, rounds))
+        },
     ]
 }
 

@@ -108,8 +108,7 @@ fn idle(rounds: u32) -> io::Result<Table> {
         let _first = Load::connect(&server, port, 10)?;
         let before = status(server.id(), "RssAnon")?;
         let _rest = Load::connect(&server, port, CONNECTIONS)?;
-        // Long enough for any thread that the rush of connections called for to expire.
-        thread::sleep(Duration::from_millis(2200));
+        thread::sleep(Duration::from_millis(500));
         let wake_ups = server.wake_ups()?;
         thread::sleep(Duration::from_millis(500));
         let bytes = (status(server.id(), "RssAnon")? - before) * 1024.0 / CONNECTIONS as f64;

@@ -14,6 +14,8 @@ pub struct Scenario {
     pub name: String,
     /// Few enough that the whole run takes minutes.
     pub rounds: u32,
+    /// Takes minutes by itself, so it runs only with a filter or with `--full`.
+    pub long: bool,
     pub run: Box<dyn Fn(u32) -> io::Result<Table>>,
 }
 
@@ -22,7 +24,7 @@ fn scenario(
     rounds: u32,
     run: impl Fn(u32) -> io::Result<Table> + 'static,
 ) -> Scenario {
-    Scenario { name: name.into(), rounds, run: Box::new(run) }
+    Scenario { name: name.into(), rounds, long: false, run: Box::new(run) }
 }
 
 pub fn all() -> Vec<Scenario> {

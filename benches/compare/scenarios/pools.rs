@@ -14,7 +14,7 @@ const COUNTED: usize = 16_000;
 pub fn scenarios() -> Vec<Scenario> {
     let mut scenarios = Vec::new();
     for (size, tasks, rounds) in
-        [("100k", 100_000, 3), ("1m", 1_000_000, 3), ("10m", 10_000_000, 1)]
+        [("100k", 100_000, 3), ("1m", 1_000_000, 1), ("10m", 10_000_000, 1)]
     {
         scenarios.extend([
             scenario(format!("pool-tiny-{size}"), rounds, move |rounds| tiny(tasks, 1, rounds)),
@@ -22,6 +22,7 @@ pub fn scenarios() -> Vec<Scenario> {
             scenario(format!("pool-sleep-{size}"), rounds, move |rounds| sleeping(tasks, rounds)),
         ]);
     }
+    scenarios.iter_mut().for_each(|scenario| scenario.long = scenario.name.ends_with("10m"));
     scenarios
         .sort_by_key(|scenario| scenario.name.rsplit_once('-').map(|(kind, _)| kind.to_owned()));
     scenarios
