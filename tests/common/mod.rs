@@ -65,8 +65,8 @@ impl Gate {
 /// Runs the calling test's `body` in a process of its own, where it can count threads and bytes.
 pub fn alone<F: FnOnce()>(body: F) {
     if env::var_os("OVERSPILL_TEST_ALONE").is_some() {
-        // Starts `finish`'s helper thread, so that it is in every baseline.
-        finish(smol::Timer::after(MS));
+        // Starts `finish`'s thread and opens its descriptors, so that they are in every baseline.
+        finish(futures_lite::future::poll_once(smol::Timer::after(PATIENCE)));
         return body();
     }
     let path = std::any::type_name::<F>().trim_end_matches("::{{closure}}");

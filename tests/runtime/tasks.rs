@@ -38,7 +38,8 @@ fn the_free_block_on_runs_tasks_and_sockets() -> io::Result<()> {
 fn errors_cross_threads_whatever_they_carry() {
     fn check<E: std::error::Error + Send + Sync + Into<io::Error>>(_: Option<E>) {}
     check::<Refused<Cell<u8>>>(None);
-    let task = runtime(1).handle().clone().spawn(async {});
+    let orphan = runtime(1).handle().clone();
+    let task = orphan.spawn(async {});
     let error: JoinError = finish(task).unwrap_err();
     assert_eq!(error.to_string(), "the task was cancelled");
     check(Some(error));
