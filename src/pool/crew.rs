@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 
 use super::ThreadOptions;
+use super::give_way::give_way;
 use super::queue::Queue;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use crate::sync::{Condvar, Mutex, MutexGuard, Padded};
@@ -24,7 +25,7 @@ use crate::{unwind, wait};
 
 /// Together, about as long as parking and being woken would take.
 const LINGERING_LOOKS: usize = 4;
-const LINGER: Duration = Duration::from_micros(8);
+const LINGER_MICROS: u64 = 8;
 /// Time for unblocked threads to exit, even when something else has used up a deadline.
 pub(crate) const EXIT_GRACE: Duration = Duration::from_millis(20);
 /// How often a join looks at threads that are about to exit.
@@ -205,6 +206,10 @@ impl<J: Send + 'static> Crew<J> {
         self.release_and_summon(roster);
     }
 
+    pub(super) fn give_way(&self, micros: u64) -> bool {
+        give_way(micros, || self.queue.passed())
+    }
+
     pub(super) fn capacity(&self) -> usize {
         self.capacity.load(Ordering::Relaxed)
     }
@@ -316,10 +321,8 @@ impl<J: Send + 'static> Crew<J> {
             } else {
                 0
             };
-            (0..looks).find_map(|_| {
-                linger();
-                take()
-            })
+            // Between looks, jobs pile up while the queue's cache lines stay with the submitter.
+            (0..looks).take_while(|_| self.give_way(LINGER_MICROS)).find_map(|_| take())
         })?;
         if std::mem::take(searching) {
             let mut roster = self.roster.lock();
@@ -385,13 +388,5 @@ impl<J> Roster<J> {
     /// Makes the threads that have been idle longest look at whether they should exit.
     fn unpark_idle(&self, most: usize) {
         self.idle.iter().take(most).for_each(|&key| self.members[key].handle.thread().unpark());
-    }
-}
-
-/// Lets jobs pile up, on another core or on this one, without touching the queue's cache lines.
-fn linger() {
-    let start = Instant::now();
-    while start.elapsed() < LINGER {
-        thread::yield_now();
     }
 }

@@ -60,6 +60,7 @@ mod closures;
 mod crew;
 mod func;
 mod gate;
+mod give_way;
 mod io;
 #[cfg(all(test, overspill_loom))]
 mod models;

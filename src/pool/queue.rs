@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
+use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::sync::{Mutex, Padded};
 
 /// An idle queue keeps room for this many jobs, and gives the rest of a burst's memory back.
@@ -15,11 +16,13 @@ pub(super) struct Queue<J> {
     inbox: Padded<Mutex<VecDeque<J>>>,
     /// Locked before the inbox.
     outbox: Padded<Mutex<VecDeque<J>>>,
+    /// Jobs that have reached the outbox so far.
+    passed: Padded<AtomicU64>,
 }
 
 impl<J> Queue<J> {
     pub(super) fn new() -> Self {
-        Self { inbox: Padded::default(), outbox: Padded::default() }
+        Self { inbox: Padded::default(), outbox: Padded::default(), passed: Padded::default() }
     }
 
     #[inline]
@@ -36,8 +39,13 @@ impl<J> Queue<J> {
         let mut outbox = self.outbox.lock();
         if outbox.is_empty() {
             mem::swap(&mut *outbox, &mut *self.inbox.lock());
+            self.passed.fetch_add(outbox.len() as u64, Ordering::Relaxed);
         }
         outbox.pop_front()
+    }
+
+    pub(super) fn passed(&self) -> u64 {
+        self.passed.load(Ordering::Relaxed)
     }
 
     pub(super) fn len(&self) -> usize {

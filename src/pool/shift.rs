@@ -1,9 +1,9 @@
 //! A gate in front of a crew. Every way to submit takes a place here, and then enqueues.
 
 use std::any::Any;
+use std::io;
 use std::sync::Arc;
 use std::time::Instant;
-use std::{io, thread};
 
 use super::crew::{Crew, CrewOptions};
 use super::gate::{Gate, Refusal};
@@ -106,13 +106,10 @@ impl<J: Send + 'static> Shift<J> {
     /// Short jobs make room sooner than a thread can park and be woken, if they get its CPU.
     fn await_room(&self, deadline: Option<Instant>) -> Result<Place<'_, J>, Refusal> {
         let yields = if self.gate.allows_waiting() { YIELDS } else { 0 };
-        for _ in
-            (0..yields).take_while(|_| deadline.is_none_or(|deadline| Instant::now() < deadline))
-        {
-            thread::yield_now();
-            if let Ok(place) = self.try_reserve() {
-                return Ok(place);
-            }
+        let in_time = || deadline.is_none_or(|deadline| Instant::now() < deadline);
+        let mut tries = (0..yields).take_while(|_| in_time() && self.crew.give_way(0));
+        if let Some(place) = tries.find_map(|_| self.try_reserve().ok()) {
+            return Ok(place);
         }
         wait::block_until(deadline, self.reserve()).unwrap_or(Err(Refusal::Full))
     }

@@ -51,7 +51,7 @@ fn shutdown_racing_with_submitters_loses_no_task_and_leaves_no_thread() {
             let pool = builder.build_func(move |()| _ = counter.fetch_add(1, SeqCst)).unwrap();
             let accepted = thread::scope(|scope| {
                 let submitter = scope.spawn(|| (0..20).filter(|_| pool.invoke(()).is_ok()).count());
-                (0..round % 7).for_each(|_| thread::yield_now());
+                (0..round % 50 * 200).for_each(|_| std::hint::spin_loop());
                 pool.shutdown_timeout(PATIENCE).unwrap();
                 let ran_by_then = ran.load(SeqCst);
                 (submitter.join().unwrap(), ran_by_then)
