@@ -85,6 +85,11 @@ impl Output {
         }
     }
 
+    /// For a spare: frees it if its buffer is larger than this.
+    pub(super) fn limit(&mut self, capacity: usize) {
+        self.0.take_if(|queue| queue.tail.capacity() > capacity);
+    }
+
     /// Gives an empty queue to the thread, and trims one that has to stay.
     #[inline]
     pub(super) fn settle(&mut self, spare: &mut Output) {

@@ -22,7 +22,7 @@ use crate::runtime::{Handle, Source, budget};
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Condvar, Mutex, MutexGuard};
 
-/// What a thread reads into while it waits. It takes a larger buffer only while input keeps coming.
+/// The size of a waiting thread's buffers. It has larger ones only while input keeps coming.
 const IDLE_READ_SIZE: usize = 4096;
 
 struct Pair<H> {
@@ -222,8 +222,8 @@ impl Reader {
         }
         if self.buffer.capacity() != IDLE_READ_SIZE {
             self.buffer = Vec::with_capacity(IDLE_READ_SIZE);
-            self.spare = Output::default();
         }
+        self.spare.limit(IDLE_READ_SIZE);
         while !self.try_read(socket, RecvFlags::empty()) {}
     }
 
