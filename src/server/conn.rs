@@ -50,7 +50,7 @@ impl Conn {
     }
 
     /// Queues a copy of `data`. After a close it does nothing.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, data: &[u8]) {
         if !self.is_closing() {
             self.output.copy(data);
@@ -65,7 +65,7 @@ impl Conn {
     }
 
     /// The bytes queued here that the socket has not yet taken.
-    #[inline]
+    #[inline(always)]
     pub fn queued(&self) -> usize {
         self.output.len()
     }
@@ -109,12 +109,12 @@ impl Conn {
         self.peer.addr()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_closing(&self) -> bool {
         self.intent >= Intent::Close
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_full(&self) -> bool {
         self.queued() > self.server.settings.high_water_mark
     }

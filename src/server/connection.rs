@@ -62,7 +62,7 @@ impl<H: Handler> Connection<H> {
 
     /// Does all that can be done now. `cx` must wake the same task every time. `spare` is the
     /// thread's buffer for output.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
@@ -87,7 +87,7 @@ impl<H: Handler> Connection<H> {
         self.session.end(fault);
     }
 
-    #[inline]
+    #[inline(always)]
     fn drive(
         &mut self,
         cx: &mut Context<'_>,
@@ -156,7 +156,7 @@ impl<H: Handler> Connection<H> {
     }
 
     /// Whether output leaving may let the handler, or a handle's messages, go on.
-    #[inline]
+    #[inline(always)]
     fn waits_for_room(&mut self, appetite: Appetite) -> bool {
         let conn = &mut self.session.conn;
         std::mem::take(&mut conn.awaits_flush)
@@ -186,7 +186,7 @@ impl<H: Handler> Connection<H> {
     }
 
     /// Sets up the waits of an open connection. Says whether it must be driven again at once.
-    #[inline]
+    #[inline(always)]
     fn rest(
         &mut self,
         cx: &mut Context<'_>,

@@ -26,17 +26,17 @@ struct Queue {
 }
 
 impl Output {
-    #[inline]
+    #[inline(always)]
     pub(super) fn len(&self) -> usize {
         self.0.as_ref().map_or(0, |queue| queue.len)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn copy(&mut self, bytes: &[u8]) {
         let queue = self.0.get_or_insert_default();
         queue.len += bytes.len();
@@ -54,7 +54,7 @@ impl Output {
     }
 
     /// Everything, if it is in one piece, as a reply to a peer that keeps up is.
-    #[inline]
+    #[inline(always)]
     pub(super) fn contiguous(&self) -> Option<&[u8]> {
         self.0.as_ref().filter(|queue| queue.chunks.is_empty()).map(|queue| &queue.tail[..])
     }
@@ -66,7 +66,7 @@ impl Output {
         slices.iter_mut().zip(pieces).map(|(slice, piece)| *slice = IoSlice::new(piece)).count()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn consume(&mut self, count: usize) {
         let Some(queue) = &mut self.0 else { return };
         queue.len -= count;
@@ -78,7 +78,7 @@ impl Output {
     }
 
     /// Gathers output in the thread's `spare` queue for now, unless the connection has one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn borrow(&mut self, spare: &mut Output) {
         if self.0.is_none() {
             mem::swap(self, spare);
@@ -91,11 +91,13 @@ impl Output {
     }
 
     /// Gives an empty queue to the thread, and trims one that has to stay.
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self, spare: &mut Output) {
         match &mut self.0 {
             Some(queue) if queue.len > 0 => queue.tail = queue.take_tail(),
-            Some(queue) if queue.tail.capacity() <= LARGEST_SPARE => *spare = mem::take(self),
+            Some(queue) if queue.tail.capacity() <= LARGEST_SPARE && spare.0.is_none() => {
+                mem::swap(self, spare)
+            }
             _ => self.0 = None,
         }
     }

@@ -40,7 +40,7 @@ pub(super) fn drive<H: Handler>(
 }
 
 impl<H: Handler> Driver<H> {
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let socket = &self.socket;
         BUFFERS.with_borrow_mut(|(buffer, spare)| {
@@ -56,7 +56,7 @@ impl<H: Handler> Drop for Driver<H> {
 }
 
 impl Inlet for Reader<'_> {
-    #[inline]
+    #[inline(always)]
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let read = |stream: &Socket| socket::recv_into(stream, self.buffer, RecvFlags::empty());
         self.socket.poll_transfer(cx, Direction::Read, READ_SIZE, read).map_ok(|_| &self.buffer[..])

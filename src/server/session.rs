@@ -63,7 +63,7 @@ impl<H: Handler> Session<H> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn open(&mut self) {
         if let Life::Unborn(factory) = &self.life {
             self.life = Life::Open(factory());
@@ -81,7 +81,7 @@ impl<H: Handler> Session<H> {
         self.end_of_input = EndOfInput::Seen;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn input_has_ended(&self) -> bool {
         self.end_of_input != EndOfInput::NotYet
     }
@@ -148,7 +148,7 @@ impl<H: Handler> Session<H> {
     }
 
     /// Moves messages and requests from the connection's handles, if it has any.
-    #[inline]
+    #[inline(always)]
     pub(super) fn collect_mail(&mut self, waker: Option<&Waker>) {
         let conn = &mut self.conn;
         if let Some(handle) = &conn.handle {

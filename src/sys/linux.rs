@@ -122,3 +122,8 @@ pub(crate) fn read_cached(file: &File, buf: &mut [u8], offset: u64) -> Option<us
     (read > 0 || file.metadata().is_ok_and(|file| file.len() > 0 && file.len() <= offset))
         .then_some(read)
 }
+
+/// Stops this thread's sleeps from running 50 µs long. Threads that it starts inherit that.
+pub(crate) fn sharpen_sleeps() {
+    let _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(1_000));
+}

@@ -88,3 +88,5 @@ pub(crate) fn open_cached(_: Option<BorrowedFd<'_>>, _: &Path) -> Option<File> {
 pub(crate) fn read_cached(_: &File, _: &mut [u8], _: u64) -> Option<usize> {
     None
 }
+
+pub(crate) fn sharpen_sleeps() {}

@@ -34,7 +34,8 @@ fn counted(connections: usize, rounds: u32) -> io::Result<Table> {
     })?;
     table.target(OURS, 0, AtMost(0.7), &[TOKIO, TOKIO_LOCAL]);
     table.target(OURS, 1, AtMost(2.05), &[]);
-    table.target(OURS, 2, AtMost(0.0), &[]);
+    // None, but for a buffer that grows once.
+    table.target(OURS, 2, AtMost(0.001), &[]);
     Ok(table)
 }
 

@@ -14,6 +14,7 @@ use super::spill;
 use super::worker::Worker;
 
 pub(super) fn run(shared: &Arc<Shared>) {
+    crate::sys::sharpen_sleeps();
     let mut watches: Vec<Watch> =
         shared.workers.iter().map(|_| Watch::new(Instant::now())).collect();
     let mut pace = Pace::new(Instant::now());

@@ -19,12 +19,12 @@ const FEWEST_LOOKS: u32 = 3;
 const RUNS_PER_LOOK: u32 = 100;
 const SHORTEST_CALM_TICK: Duration = Duration::from_millis(2);
 const LONGEST_TICK: Duration = Duration::from_millis(10);
-/// The tick just after a stall. Linux adds 50 µs of timer slack to every sleep.
-const ALERT_TICK: Duration = Duration::from_micros(100);
+/// The tick just after a stall.
+const ALERT_TICK: Duration = Duration::from_micros(150);
 /// From there it grows by a millisecond each second.
 const CALMING: u32 = 1000;
 /// The wait before a second look at a sleeping thread, which may only be queueing for a lock.
-const CONFIRMATION: Duration = Duration::from_micros(10);
+const CONFIRMATION: Duration = Duration::from_micros(20);
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
