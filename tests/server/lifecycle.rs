@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use overspill::Runtime;
 use overspill::server::{Builder, Handler, Mode, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing_subscriber::fmt::writer::MakeWriterExt;
 
 use crate::common::*;
 use crate::support::*;
@@ -204,6 +205,8 @@ fn the_backlog_is_served_once_descriptors_are_free_again(mode: Mode) {
         LINES.fetch_add(1, SeqCst);
         io::sink()
     };
+    // A busy machine adds stall reports, which are not what is counted here.
+    let count_lines = count_lines.with_filter(|line| line.target() != "overspill::stall");
     tracing_subscriber::fmt().with_writer(count_lines).init();
     let (runtime, bound) = (runtime(1), options(mode).bind("127.0.0.1:0").unwrap());
     let connect = |_| TcpStream::connect(bound.local_addr()).unwrap();
