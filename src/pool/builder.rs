@@ -1,12 +1,12 @@
 use std::any::Any;
-use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io, thread};
+use std::{fmt, io};
 
 use super::shift::{PanicHandler, Shift, Shifts, Work};
 use super::{CrewOptions, FuncPool, Gate, Pool, ThreadOptions};
 use crate::error::{context, require};
+use crate::sys;
 
 /// Options for a [`Pool`] or a [`FuncPool`].
 #[derive(Clone)]
@@ -26,7 +26,7 @@ pub struct Builder {
 impl Builder {
     pub(super) fn new() -> Self {
         Self {
-            capacity: thread::available_parallelism().map_or(1, NonZero::get),
+            capacity: sys::cpu_count(),
             queue_len: 1024,
             keep_alive: Some(Duration::from_secs(2)),
             prestart: 0,

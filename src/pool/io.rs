@@ -1,8 +1,7 @@
 //! The pool for blocking IO.
 
-use std::num::NonZero;
 use std::sync::Arc;
-use std::{fmt, io, thread};
+use std::{fmt, io};
 
 use crossbeam_channel::Sender;
 
@@ -14,6 +13,7 @@ use super::{CrewOptions, Gate, Refusal, ThreadOptions};
 use crate::error::{Refused, context, require};
 use crate::join::JoinHandle;
 use crate::sync::atomic::{AtomicUsize, Ordering};
+use crate::sys;
 
 /// A fixed set of threads for blocking IO, so that a slow disk starves nothing else.
 ///
@@ -50,7 +50,7 @@ pub struct IoBuilder {
 impl IoPool {
     /// Options for a pool.
     pub fn builder() -> IoBuilder {
-        let cpus = thread::available_parallelism().map_or(1, NonZero::get);
+        let cpus = sys::cpu_count();
         IoBuilder {
             threads: (2 * cpus).clamp(4, 64),
             priority_threads: 1,

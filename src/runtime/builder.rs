@@ -1,9 +1,8 @@
 //! A runtime's options, and its start.
 
-use std::num::NonZero;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{fmt, io, thread};
+use std::{fmt, io};
 
 use super::awake::Awake;
 use super::lanes::Lanes;
@@ -16,6 +15,7 @@ use crate::error::{context, require};
 use crate::pool::{Crew, CrewOptions, IoPool, ThreadOptions};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicUsize};
+use crate::sys;
 
 /// Leaves each worker's shard of the registry a million task keys.
 const MOST_WORKERS: usize = 4096;
@@ -37,7 +37,7 @@ pub struct Builder {
 impl Builder {
     pub(super) fn new() -> Self {
         Self {
-            workers: thread::available_parallelism().map_or(1, NonZero::get),
+            workers: sys::cpu_count(),
             spill_over: true,
             max_temporary_threads: 512,
             max_blocking_threads: 512,
@@ -48,7 +48,7 @@ impl Builder {
         }
     }
 
-    /// The number of workers. The default is [`available_parallelism`](thread::available_parallelism).
+    /// The number of workers. The default is [`available_parallelism`](std::thread::available_parallelism).
     pub fn workers(mut self, workers: usize) -> Self {
         self.workers = workers;
         self

@@ -17,3 +17,8 @@ pub(crate) enum ThreadState {
     Sleeping,
     DiskWait,
 }
+
+/// The CPUs that this thread may use, from which default sizes are taken.
+pub(crate) fn cpu_count() -> usize {
+    std::thread::available_parallelism().map_or(1, std::num::NonZero::get)
+}
