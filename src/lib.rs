@@ -21,8 +21,9 @@
 //!
 //! There are two ways to serve connections: futures, with [`net`], [`task`] and [`time`]; and
 //! callbacks, with [`server`], which needs less memory and can give each connection a thread.
-//! [`pool`] has thread pools, and [`fs`] has files on one of them.
+//! [`client`] pools outgoing connections. [`pool`] has thread pools, and [`fs`] has files on one.
 
+pub mod client;
 #[cfg(feature = "config")]
 pub mod config;
 pub mod fs;
@@ -32,6 +33,8 @@ pub mod runtime;
 pub mod server;
 pub mod task;
 pub mod time;
+#[cfg(feature = "tls")]
+pub mod tls;
 
 mod error;
 mod join;
@@ -48,3 +51,7 @@ pub use task::{JoinError, JoinHandle, block_in_place, spawn, spawn_blocking};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/clients.md")]
+struct Clients;

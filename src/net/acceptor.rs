@@ -43,6 +43,7 @@ pub(crate) struct Door<T> {
     stage: AtomicU8,
     /// Woken by the last connection out.
     drainer: Mutex<Option<Waker>>,
+    last_log: Mutex<Option<Instant>>,
 }
 
 /// One connection's place among a door's.
@@ -52,13 +53,12 @@ pub(crate) struct Permit<T>(Arc<Door<T>>);
 pub(crate) struct Acceptor<T> {
     listener: Source<Socket>,
     door: Arc<Door<T>>,
-    last_log: Option<Instant>,
 }
 
 impl<T> Door<T> {
     pub(crate) fn new(limit: usize, settings: T) -> Arc<Self> {
-        let (open, accepted, refused, stage, drainer) = Default::default();
-        Arc::new(Self { settings, limit, open, accepted, refused, stage, drainer })
+        let (open, accepted, refused, stage, drainer, last_log) = Default::default();
+        Arc::new(Self { settings, limit, open, accepted, refused, stage, drainer, last_log })
     }
 
     pub(crate) fn open(&self) -> usize {
@@ -86,6 +86,31 @@ impl<T> Door<T> {
         self.stage.store(stage as u8, Ordering::Relaxed);
     }
 
+    /// Runs `work`, unless the server begins to shut down. Only a connection's task is woken for that.
+    #[cfg(feature = "tls")]
+    pub(crate) async fn while_serving<F: Future + Unpin>(&self, mut work: F) -> Option<F::Output> {
+        poll_fn(|cx| match std::pin::Pin::new(&mut work).poll(cx) {
+            Poll::Pending if self.stage() != Stage::Serving => Poll::Ready(None),
+            polled => polled.map(Some),
+        })
+        .await
+    }
+
+    /// Counts a client that was accepted and will not be served.
+    pub(crate) fn refuse(&self, why: &io::Error) {
+        self.refused.fetch_add(1, Ordering::Relaxed);
+        self.complain("refusing clients", why);
+    }
+
+    fn complain(&self, what: &str, error: &io::Error) {
+        let mut last_log = self.last_log.lock();
+        if last_log.is_none_or(|last| last.elapsed() >= LOG_INTERVAL) {
+            *last_log = Some(Instant::now());
+            drop(last_log);
+            Handle::current().warn(format!("{what}: {error}"));
+        }
+    }
+
     /// Waits until no connection is open. One task at a time may wait.
     pub(crate) async fn drained(&self) {
         poll_fn(|cx| {
@@ -97,10 +122,10 @@ impl<T> Door<T> {
 }
 
 impl<T> Deref for Permit<T> {
-    type Target = Door<T>;
+    type Target = Arc<Door<T>>;
 
     #[inline]
-    fn deref(&self) -> &Door<T> {
+    fn deref(&self) -> &Arc<Door<T>> {
         &self.0
     }
 }
@@ -118,24 +143,24 @@ impl<T> Drop for Permit<T> {
 impl<T> Acceptor<T> {
     pub(crate) fn new(listener: Socket, door: Arc<Door<T>>, runtime: &Handle) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
-        Ok(Self { listener: Source::new(listener, runtime)?, door, last_log: None })
+        Ok(Self { listener: Source::new(listener, runtime)?, door })
     }
 
     /// Gives each connection to `start`, for ever. One past the limit is closed at once.
     pub(crate) async fn run(
-        mut self,
+        self,
         nonblocking: bool,
-        mut start: impl FnMut(Socket, SocketAddr, Permit<T>) -> io::Result<()>,
+        mut start: impl FnMut(Socket, Option<SocketAddr>, Permit<T>) -> io::Result<()>,
     ) {
         task::set_label("accept loop");
-        let (door, last_log) = (&self.door, &mut self.last_log);
+        let door = &self.door;
         loop {
-            let on_shortage = |error: &io::Error| complain(last_log, "clients must wait", error);
+            let on_shortage = |error: &io::Error| door.complain("clients must wait", error);
             let (stream, peer) =
                 match socket::accept(&self.listener, nonblocking, on_shortage).await {
                     Ok(accepted) => accepted,
                     Err(error) => {
-                        complain(last_log, "cannot accept", &error);
+                        door.complain("cannot accept", &error);
                         time::sleep(ERROR_PAUSE).await;
                         continue;
                     }
@@ -143,22 +168,13 @@ impl<T> Acceptor<T> {
             door.accepted.fetch_add(1, Ordering::Relaxed);
             let started = if door.open() < door.limit {
                 door.open.fetch_add(1, Ordering::Relaxed);
-                let permit = Permit(door.clone());
-                socket::inet(peer).and_then(|peer| start(stream, peer, permit))
+                start(stream, peer.as_socket(), Permit(door.clone()))
             } else {
                 Err(io::Error::other("`max_connections` are open"))
             };
             if let Err(error) = started {
-                door.refused.fetch_add(1, Ordering::Relaxed);
-                complain(last_log, "refusing clients", &error);
+                door.refuse(&error);
             }
         }
-    }
-}
-
-fn complain(last_log: &mut Option<Instant>, what: &str, error: &io::Error) {
-    if last_log.is_none_or(|last| last.elapsed() >= LOG_INTERVAL) {
-        *last_log = Some(Instant::now());
-        Handle::current().warn(format!("{what}: {error}"));
     }
 }

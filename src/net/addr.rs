@@ -76,6 +76,22 @@ pub(crate) fn resolve(host: impl ToSocketAddrs) -> io::Result<vec::IntoIter<Sock
     }
 }
 
+/// Tries each address in turn. The error is the last one's, with the `verb` that failed.
+pub(super) fn first_that_works<T>(
+    verb: &str,
+    addrs: impl Iterator<Item = SocketAddr>,
+    attempt: impl Fn(SocketAddr) -> io::Result<T>,
+) -> io::Result<T> {
+    let mut failure = no_addresses();
+    for addr in addrs {
+        match attempt(addr) {
+            Ok(value) => return Ok(value),
+            Err(error) => failure = context(format_args!("cannot {verb} {addr}"), error),
+        }
+    }
+    Err(failure)
+}
+
 pub(super) fn no_addresses() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, "the name has no addresses")
 }

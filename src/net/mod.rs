@@ -1,4 +1,4 @@
-//! Async TCP, named as in std and tokio.
+//! Async TCP, UDP and Unix sockets, named as in std and tokio.
 //!
 //! Streams implement [`futures_io`]'s traits; `futures-lite` or `futures` supplies `read`,
 //! `write_all` and `copy` for them.
@@ -20,12 +20,19 @@
 
 pub(crate) mod acceptor;
 pub(crate) mod addr;
+mod copy;
 pub(crate) mod socket;
 mod split;
+pub(crate) mod stream;
 mod tcp_listener;
 mod tcp_stream;
+mod udp;
+pub(crate) mod unix;
 
 pub use addr::{ToSocketAddrs, lookup_host};
+pub use copy::{CopyBidirectional, copy_bidirectional};
 pub use split::{OwnedReadHalf, OwnedWriteHalf, ReadHalf, WriteHalf};
 pub use tcp_listener::TcpListener;
 pub use tcp_stream::TcpStream;
+pub use udp::UdpSocket;
+pub use unix::{UnixListener, UnixStream};

@@ -9,35 +9,30 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendAncillaryBuffer};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::addr::no_addresses;
-use crate::error::context;
+use super::addr::first_that_works;
 use crate::runtime::{Direction, Handle, Source};
 use crate::{sys, time};
 
 /// As long as the kernel allows (`net.core.somaxconn`), so that a burst of clients is not dropped.
-const BACKLOG: i32 = 65_535;
+pub(super) const BACKLOG: i32 = 65_535;
 /// No event says that descriptors are free again, so `accept` is retried on a timer.
 const SHORTAGE_RETRY: Duration = Duration::from_millis(25);
 /// POSIX refuses a longer vector.
 const MOST_SLICES: usize = 1024;
 
 /// Listens on the first of `addrs` that can be bound.
-pub(crate) fn listen(addrs: impl Iterator<Item = SocketAddr>) -> io::Result<Socket> {
-    let bind = |addr: SocketAddr| {
+pub(crate) fn listen(
+    addrs: impl Iterator<Item = SocketAddr>,
+    reuse_port: bool,
+) -> io::Result<Socket> {
+    first_that_works("listen on", addrs, |addr| {
         let socket = Socket::new(Domain::for_address(addr), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
+        socket.set_reuse_port(reuse_port)?;
         socket.bind(&addr.into())?;
         socket.listen(BACKLOG)?;
         Ok(socket)
-    };
-    let mut failure = no_addresses();
-    for addr in addrs {
-        match bind(addr) {
-            Ok(socket) => return Ok(socket),
-            Err(error) => failure = context(format_args!("cannot listen on {addr}"), error),
-        }
-    }
-    Err(failure)
+    })
 }
 
 /// Accepts a connection, passing over those that died in the queue and waiting out a shortage.

@@ -10,14 +10,20 @@ use crate::runtime::{Handle, Source};
 /// A TCP socket that accepts connections.
 #[derive(Debug)]
 pub struct TcpListener {
-    source: Source<Socket>,
+    pub(crate) source: Source<Socket>,
 }
 
 impl TcpListener {
     /// Listens on the first of the addresses that can be bound, with `SO_REUSEADDR` and the
     /// longest backlog that the system allows. Port 0 picks a free one.
     pub async fn bind(addr: impl ToSocketAddrs) -> io::Result<Self> {
-        Ok(Self { source: socket::adopt(socket::listen(lookup_host(addr).await?)?)? })
+        Ok(Self { source: socket::adopt(socket::listen(lookup_host(addr).await?, false)?)? })
+    }
+
+    /// Like [`bind`](Self::bind), with `SO_REUSEPORT`: listeners that all set it share the port, and
+    /// Linux spreads clients over them.
+    pub async fn bind_reuse_port(addr: impl ToSocketAddrs) -> io::Result<Self> {
+        Ok(Self { source: socket::adopt(socket::listen(lookup_host(addr).await?, true)?)? })
     }
 
     /// Registers a listener with the current runtime, and makes it non-blocking.

@@ -1,16 +1,13 @@
 use std::io;
-use std::net::{Shutdown, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::net::RecvFlags;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::addr::no_addresses;
-use super::socket::{self, impl_as_fd, impl_async_read, impl_async_write};
-use super::{
-    OwnedReadHalf, OwnedWriteHalf, ReadHalf, ToSocketAddrs, WriteHalf, lookup_host, split,
-};
+use super::stream::impl_stream;
+use super::{ToSocketAddrs, lookup_host, socket};
 use crate::error::context;
 use crate::runtime::{Direction, Source};
 
@@ -60,57 +57,6 @@ impl TcpStream {
         Ok(Self { source })
     }
 
-    /// Registers a stream with the current runtime, and makes it non-blocking.
-    pub fn from_std(stream: std::net::TcpStream) -> io::Result<Self> {
-        Ok(Self { source: socket::adopt(stream.into())? })
-    }
-
-    /// Takes the stream out of its runtime, and makes it blocking.
-    pub fn into_std(self) -> io::Result<std::net::TcpStream> {
-        Ok(socket::release(self.source)?.into())
-    }
-
-    /// Waits until there is input or its end, so that no buffer need be held while waiting.
-    pub async fn readable(&self) -> io::Result<()> {
-        self.peek(&mut [0]).await.map(drop)
-    }
-
-    /// Waits until a write is worth trying. [`try_write`](Self::try_write) may still find no room.
-    pub async fn writable(&self) -> io::Result<()> {
-        self.source.call(Direction::Write, |_| Ok(())).await
-    }
-
-    /// Waits for input, and copies it without consuming it.
-    pub async fn peek(&self, buf: &mut [u8]) -> io::Result<usize> {
-        self.source.call(Direction::Read, |stream| socket::recv(stream, buf, RecvFlags::PEEK)).await
-    }
-
-    /// Reads what has arrived, or fails with `WouldBlock`.
-    pub fn try_read(&self, buf: &mut [u8]) -> io::Result<usize> {
-        self.source
-            .try_transfer(Direction::Read, |stream| socket::recv(stream, buf, RecvFlags::empty()))
-    }
-
-    /// Writes what fits, or fails with `WouldBlock`.
-    pub fn try_write(&self, buf: &[u8]) -> io::Result<usize> {
-        self.source.try_transfer(Direction::Write, |stream| socket::send(stream, buf))
-    }
-
-    /// Halves for reading and writing at once, in one task.
-    pub fn split(&mut self) -> (ReadHalf<'_>, WriteHalf<'_>) {
-        split::borrowed(&mut self.source)
-    }
-
-    /// Halves for reading and writing in different tasks.
-    pub fn into_split(self) -> (OwnedReadHalf, OwnedWriteHalf) {
-        split::owned(self.source)
-    }
-
-    /// Shuts one or both directions down.
-    pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {
-        self.source.get().shutdown(how)
-    }
-
     /// This end's address.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         socket::inet(self.source.get().local_addr()?)
@@ -140,6 +86,4 @@ impl TcpStream {
     }
 }
 
-impl_as_fd!(TcpStream);
-impl_async_read!(TcpStream);
-impl_async_write!(TcpStream);
+impl_stream!(TcpStream, std::net::TcpStream);

@@ -132,8 +132,12 @@ impl Handle {
     }
 
     /// Starts the task of one of a server's connections.
-    pub(crate) fn spawn_connection<F>(&self, server: &Arc<Site>, peer: SocketAddr, future: F)
-    where
+    pub(crate) fn spawn_connection<F>(
+        &self,
+        server: &Arc<Site>,
+        peer: Option<SocketAddr>,
+        future: F,
+    ) where
         F: Future<Output = ()> + Send + 'static,
     {
         task::spawn(&self.shared, Origin::Connection(server, peer), future, Promise::detached());

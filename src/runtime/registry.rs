@@ -51,14 +51,14 @@ struct State {
 struct Entry {
     waker: Waker,
     site: Arc<Site>,
-    peer: Option<Peer>,
+    peer: Peer,
     label: Option<Box<Cow<'static, str>>>,
 }
 
 /// Where a task comes from.
 pub(crate) enum Origin<'a> {
     Code(&'static Location<'static>),
-    Connection(&'a Arc<Site>, SocketAddr),
+    Connection(&'a Arc<Site>, Option<SocketAddr>),
 }
 
 impl Registry {
@@ -90,11 +90,11 @@ impl Registry {
         }
         let (site, peer) = match origin {
             Origin::Code(location) => (self.site(&mut state.sites, location), None),
-            Origin::Connection(site, peer) => (site.clone(), Some(peer.into())),
+            Origin::Connection(site, peer) => (site.clone(), peer),
         };
         let key = (state.tasks.vacant_key() << self.shard_bits | shard) as u32;
         let (task, waker) = make(key, site.clone());
-        state.tasks.insert(Entry { waker, site, peer, label: None });
+        state.tasks.insert(Entry { waker, site, peer: Peer::new(peer, None), label: None });
         Ok(task)
     }
 
@@ -176,7 +176,7 @@ impl Entry {
         TaskInfo {
             location: self.site.location,
             handler: self.site.handler,
-            peer: self.peer.as_ref().map(Peer::addr),
+            peer: self.peer.addr(),
             label: self.label.as_deref().cloned(),
         }
     }

@@ -42,7 +42,7 @@ impl TaskInfo {
         self.handler
     }
 
-    /// For a connection, its peer.
+    /// For a TCP connection, its peer.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
         self.peer
     }

@@ -2,19 +2,20 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::os::unix::net::{SocketAddr as UnixAddr, UnixListener};
 use std::panic::Location;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::Socket;
 
-use super::connection::Connection;
-use super::session::{Factory, Session};
-use super::{Conn, Handler, Server, reactor, threaded};
+use super::launch::Launcher;
+use super::{Handler, Server};
 use crate::error::require;
 use crate::net::acceptor::{Acceptor, Door};
-use crate::net::{ToSocketAddrs, addr, socket};
-use crate::runtime::{Handle, Site, Source};
+use crate::net::{ToSocketAddrs, addr, socket, unix};
+use crate::runtime::{Handle, Site};
 
 /// What runs a connection's handler. The handler behaves the same under both.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +31,7 @@ pub enum Mode {
 /// The options that each connection consults.
 #[derive(Clone, Debug)]
 pub(super) struct Limits {
+    pub(super) read_size: usize,
     pub(super) max_input: usize,
     pub(super) high_water_mark: usize,
     pub(super) idle_timeout: Option<Duration>,
@@ -44,28 +46,40 @@ pub struct Builder {
     mode: Mode,
     max_connections: Option<usize>,
     nodelay: bool,
+    reuse_port: bool,
     limits: Limits,
+    #[cfg(feature = "tls")]
+    tls: Option<crate::tls::Acceptor>,
 }
 
 /// A server that has its address, and is not yet accepting.
 #[derive(Debug)]
 #[must_use = "call `serve`"]
-pub struct Bound {
+pub struct Bound<A = SocketAddr> {
     options: Builder,
     listener: Socket,
-    addr: SocketAddr,
+    addr: A,
 }
 
 impl Builder {
     pub(super) fn new() -> Self {
         let limits = Limits {
+            read_size: 64 << 10,
             max_input: 16 << 20,
             high_water_mark: 64 << 10,
             idle_timeout: Some(Duration::from_secs(2 * 60 * 60)),
             write_timeout: Duration::from_secs(60),
             close_timeout: Duration::from_secs(30),
         };
-        Self { mode: Mode::default(), max_connections: None, nodelay: true, limits }
+        Self {
+            mode: Mode::default(),
+            max_connections: None,
+            nodelay: true,
+            reuse_port: false,
+            limits,
+            #[cfg(feature = "tls")]
+            tls: None,
+        }
     }
 
     /// What runs the handlers. The default is [`Mode::Reactor`].
@@ -83,9 +97,16 @@ impl Builder {
         self
     }
 
+    /// The most that is read from a connection at a time, into its thread's buffer. The default is
+    /// 64 KiB.
+    pub fn read_size(mut self, bytes: usize) -> Self {
+        self.limits.read_size = bytes;
+        self
+    }
+
     /// The most input that a handler may leave unused while it asks for more. The default is 16 MiB.
     ///
-    /// It bounds memory, not messages: one up to 64 KiB longer gets through if a read completes it.
+    /// It bounds memory, not messages: a longer one gets through if one read completes it.
     pub fn max_input(mut self, bytes: usize) -> Self {
         self.limits.max_input = bytes;
         self
@@ -124,31 +145,62 @@ impl Builder {
         self
     }
 
+    /// Makes [`bind`](Self::bind) set `SO_REUSEPORT`: listeners that all set it share the port, and
+    /// Linux spreads clients over them. Off by default.
+    pub fn reuse_port(mut self, on: bool) -> Self {
+        self.reuse_port = on;
+        self
+    }
+
+    /// Serves TLS. A handler is made once its client's handshake is done, and sees plain bytes.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, acceptor: crate::tls::Acceptor) -> Self {
+        self.tls = Some(acceptor);
+        self
+    }
+
     /// Listens on the first of the addresses that can be bound. Port 0 picks a free one.
     ///
     /// # Errors
     /// If an option is out of range, or no address can be bound.
     pub fn bind(self, addr: impl ToSocketAddrs) -> io::Result<Bound> {
-        self.listener(socket::listen(addr::resolve(addr)?)?.into())
+        let listener = socket::listen(addr::resolve(addr)?, self.reuse_port)?;
+        self.listener(listener.into())
     }
 
-    /// Uses a socket that is already listening. Connections inherit its buffer sizes.
+    /// Listens on a Unix socket, as [`UnixListener::bind`](crate::net::UnixListener::bind) does.
+    pub fn bind_unix(self, path: impl AsRef<Path>) -> io::Result<Bound<UnixAddr>> {
+        self.unix_listener(unix::listen(path.as_ref())?)
+    }
+
+    /// Uses a socket that is already listening, such as one from systemd. Connections inherit its
+    /// buffer sizes.
     ///
     /// # Errors
     /// If an option is out of range.
     pub fn listener(self, listener: TcpListener) -> io::Result<Bound> {
-        let Limits { idle_timeout, write_timeout, .. } = self.limits;
+        self.check(listener.local_addr()?, listener.into())
+    }
+
+    /// Like [`listener`](Self::listener), for a Unix socket.
+    pub fn unix_listener(self, listener: UnixListener) -> io::Result<Bound<UnixAddr>> {
+        self.check(listener.local_addr()?, listener.into())
+    }
+
+    fn check<A>(self, addr: A, listener: Socket) -> io::Result<Bound<A>> {
+        let Limits { read_size, idle_timeout, write_timeout, .. } = self.limits;
         require(self.max_connections != Some(0), "max_connections", "at least 1")?;
+        require((1..=16 << 20).contains(&read_size), "read_size", "from 1 byte to 16 MiB")?;
         require(idle_timeout != Some(Duration::ZERO), "idle_timeout", "above zero, or `None`")?;
         require(!write_timeout.is_zero(), "write_timeout", "above zero")?;
-        Ok(Bound { options: self, addr: listener.local_addr()?, listener: listener.into() })
+        Ok(Bound { options: self, addr, listener })
     }
 }
 
-impl Bound {
+impl<A: Clone> Bound<A> {
     /// The address that it listens on.
-    pub fn local_addr(&self) -> SocketAddr {
-        self.addr
+    pub fn local_addr(&self) -> A {
+        self.addr.clone()
     }
 
     /// Starts accepting. `factory` makes each connection's handler, in that connection's own task
@@ -158,30 +210,24 @@ impl Bound {
         self,
         runtime: &Handle,
         factory: impl Fn() -> H + Send + Sync + 'static,
-    ) -> io::Result<Server> {
-        let Builder { mode, max_connections, nodelay, limits } = self.options;
+    ) -> io::Result<Server<A>> {
+        let Builder { mode, max_connections, nodelay, limits, .. } = self.options;
         let in_reactor = mode == Mode::Reactor;
         let limit = max_connections.unwrap_or(if in_reactor { 2_000_000 } else { 12_000 });
         let door = Door::new(limit, limits);
         let acceptor = Acceptor::new(self.listener, door.clone(), runtime)?;
         let site = Site::new(Location::caller(), Some(std::any::type_name::<H>()));
-        let factory: Factory<H> = Arc::new(Box::new(factory));
-
-        let (host, server) = (runtime.clone(), site.clone());
-        let start = move |stream: Socket, peer, permit| {
-            stream.set_tcp_nodelay(nodelay)?;
-            let connection =
-                Connection::new(Session::new(factory.clone(), Conn::new(peer, permit)));
-            if in_reactor {
-                let task = reactor::drive(Source::new(stream, &host)?, connection);
-                host.spawn_connection(&server, peer, task);
-            } else {
-                let task = threaded::drive(&host, Source::for_writing(stream, &host)?, connection)?;
-                host.spawn_connection(&server, peer, task);
-            }
-            Ok(())
-        };
-        let accepting = runtime.spawn(acceptor.run(in_reactor, start));
+        let launcher = Arc::new(Launcher {
+            runtime: runtime.clone(),
+            site: site.clone(),
+            factory: Arc::new(Box::new(factory)),
+            mode,
+            nodelay,
+            #[cfg(feature = "tls")]
+            tls: self.options.tls,
+        });
+        let launch = move |stream, peer, permit| launcher.launch(stream, peer, permit);
+        let accepting = runtime.spawn(acceptor.run(in_reactor, launch));
         Ok(Server { addr: self.addr, runtime: runtime.clone(), door, site, accepting })
     }
 }

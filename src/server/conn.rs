@@ -24,8 +24,13 @@ pub struct Conn {
     pub(super) handle: Option<ConnHandle>,
     pub(super) server: Permit<Limits>,
     id: ConnId,
-    peer: Peer,
+    peer: Remote,
 }
+
+#[cfg(feature = "tls")]
+pub(super) type Remote = Peer<crate::tls::Info>;
+#[cfg(not(feature = "tls"))]
+pub(super) type Remote = Peer;
 
 /// What has been asked of the connection. It only ever moves down this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,7 +42,7 @@ pub(super) enum Intent {
 }
 
 impl Conn {
-    pub(super) fn new(peer: SocketAddr, server: Permit<Limits>) -> Self {
+    pub(super) fn new(peer: Remote, server: Permit<Limits>) -> Self {
         Self {
             output: Output::default(),
             intent: Intent::Serve,
@@ -45,7 +50,7 @@ impl Conn {
             handle: None,
             server,
             id: ConnId::next(),
-            peer: peer.into(),
+            peer,
         }
     }
 
@@ -88,7 +93,7 @@ impl Conn {
         self.intend(Intent::CloseWhenIdle);
     }
 
-    /// Drops what is queued, and resets the connection.
+    /// Drops what is queued, and resets the connection. A Unix socket has no reset: it just ends.
     pub fn abort(&mut self) {
         self.intend(Intent::Abort);
     }
@@ -104,9 +109,15 @@ impl Conn {
         self.id
     }
 
-    /// The other end's address.
-    pub fn peer_addr(&self) -> SocketAddr {
+    /// The other end's address. `None` on a Unix socket.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
         self.peer.addr()
+    }
+
+    /// What the TLS handshake settled. `None` on a plain connection.
+    #[cfg(feature = "tls")]
+    pub fn tls(&self) -> Option<&crate::tls::Info> {
+        self.peer.extra()
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! Moves bytes between a session and its socket, until the connection ends. Both drivers run this;
 //! they differ only in how input arrives.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::os::fd::AsFd;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -13,16 +13,12 @@ use super::conn::Intent;
 use super::deadline::{Deadline, Look, Wait};
 use super::output::Output;
 use super::session::{Appetite, Session};
+use super::wire::Wire;
 use super::{CloseReason, Handler};
 use crate::net::acceptor::Stage;
 use crate::net::socket;
 use crate::runtime::Source;
 use crate::{sys, unwind};
-
-/// The most that is read at a time.
-pub(super) const READ_SIZE: usize = 64 * 1024;
-/// Pieces of output per vectored write.
-const SLICES: usize = 64;
 
 /// Where a driver's input comes from.
 pub(super) trait Inlet {
@@ -35,8 +31,9 @@ pub(super) trait Inlet {
     }
 }
 
-pub(super) struct Connection<H> {
+pub(super) struct Connection<H, W> {
     session: Session<H>,
+    wire: W,
     deadline: Deadline,
     /// The socket's unacknowledged bytes at the last look.
     unacknowledged: u32,
@@ -49,15 +46,22 @@ pub(super) struct Connection<H> {
 /// `Ready(Ok)` is an orderly end.
 type Outcome = Poll<Result<(), CloseReason>>;
 
-impl<H: Handler> Connection<H> {
-    pub(super) fn new(session: Session<H>) -> Self {
+impl<H: Handler, W: Wire> Connection<H, W> {
+    pub(super) fn new(session: Session<H>, wire: W) -> Self {
         Self {
             session,
+            wire,
             deadline: Deadline::default(),
             unacknowledged: 0,
             lingering: false,
             last_read_done: false,
         }
+    }
+
+    /// The most to read at a time.
+    #[inline(always)]
+    pub(super) fn read_size(&self) -> usize {
+        self.session.conn.server.settings.read_size
     }
 
     /// Does all that can be done now. `cx` must wake the same task every time. `spare` is the
@@ -79,8 +83,7 @@ impl<H: Handler> Connection<H> {
 
     /// Ends the connection, unless it has ended.
     pub(super) fn end(&mut self, socket: &Socket, fault: Option<CloseReason>) {
-        let conn = &self.session.conn;
-        if conn.intent == Intent::Abort || !conn.output.is_empty() {
+        if self.session.conn.intent == Intent::Abort || self.has_output() {
             // A reset, so that the peer cannot take what it got for the whole.
             let _ = socket.set_linger(Some(Duration::ZERO));
         }
@@ -98,7 +101,7 @@ impl<H: Handler> Connection<H> {
         if self.session.conn.server.stage() == Stage::Draining {
             self.session.tell_of_shutdown();
         }
-        let mut appetite = self.session.offer(cx, &[]);
+        let mut appetite = self.wire.resume(&mut self.session, cx);
         loop {
             self.session.collect_mail(Some(cx.waker()));
             if self.session.conn.server.stage() == Stage::Cut {
@@ -118,10 +121,7 @@ impl<H: Handler> Connection<H> {
                 if !self.deadline.is_in(Wait::Write) {
                     self.deadline.note_progress();
                 }
-                if input.is_empty() {
-                    self.session.end_input();
-                }
-                appetite = self.session.offer(cx, input);
+                appetite = self.wire.receive(&mut self.session, cx, input);
             } else if unblocked || self.rest(cx, socket, appetite)? {
                 appetite = self.session.offer_kept(cx, &[]);
             } else {
@@ -164,21 +164,18 @@ impl<H: Handler> Connection<H> {
             || conn.handle.is_some()
     }
 
+    #[inline(always)]
+    fn has_output(&self) -> bool {
+        !self.session.conn.output.is_empty() || self.wire.holds_output()
+    }
+
     /// Writes until the output is empty or the socket full. Says whether anything left.
     #[inline(always)]
     fn flush(&mut self, cx: &mut Context<'_>, socket: &Source<Socket>) -> io::Result<bool> {
-        let (output, mut progress) = (&mut self.session.conn.output, false);
-        while !output.is_empty() {
-            let written = match output.contiguous() {
-                Some(bytes) => socket::poll_write(socket, cx, bytes),
-                None => {
-                    let mut slices = [IoSlice::new(&[]); SLICES];
-                    let filled = output.gather(&mut slices);
-                    socket::poll_write_vectored(socket, cx, &slices[..filled])
-                }
-            };
-            let Poll::Ready(count) = written? else { break };
-            output.consume(count);
+        let mut progress = false;
+        while self.has_output()
+            && self.wire.poll_send(cx, socket, &mut self.session.conn.output)?.is_ready()
+        {
             self.deadline.note_progress();
             progress = true;
         }
@@ -194,7 +191,7 @@ impl<H: Handler> Connection<H> {
         appetite: Appetite,
     ) -> Result<bool, CloseReason> {
         let conn = &self.session.conn;
-        let (wait, limit) = match (conn.output.is_empty(), conn.server.settings.idle_timeout) {
+        let (wait, limit) = match (!self.has_output(), conn.server.settings.idle_timeout) {
             (false, _) => (Wait::Write, conn.server.settings.write_timeout),
             (true, Some(limit)) => (Wait::Idle, limit),
             (true, None) => (Wait::Nothing, Duration::MAX),
@@ -230,7 +227,14 @@ impl<H: Handler> Connection<H> {
         inlet: &mut impl Inlet,
     ) -> Outcome {
         self.flush(cx, socket).map_err(CloseReason::Io)?;
-        let sent = self.session.conn.output.is_empty();
+        if self.session.conn.output.is_empty() {
+            self.wire.finish();
+            // The peer has had every reply, and may be gone.
+            if self.flush(cx, socket).is_err() {
+                return Poll::Ready(Ok(()));
+            }
+        }
+        let sent = !self.has_output();
         if sent && !self.session.input_has_ended() && !std::mem::replace(&mut self.lingering, true)
         {
             socket::shut_write(socket.get()).map_err(CloseReason::Io)?;

@@ -27,13 +27,18 @@ mod conn;
 mod conn_handle;
 mod connection;
 mod deadline;
+pub mod framing;
 mod handler;
 mod input;
+mod launch;
 mod output;
 mod reactor;
 mod running;
 mod session;
 mod threaded;
+#[cfg(feature = "tls")]
+mod tls_wire;
+mod wire;
 
 pub use builder::{Bound, Builder, Mode};
 pub use bytes::Bytes;

@@ -5,51 +5,59 @@ use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll};
 
-use rustix::net::RecvFlags;
 use socket2::Socket;
 
-use super::connection::{Connection, Inlet, READ_SIZE};
+use super::connection::{Connection, Inlet};
 use super::output::Output;
+use super::wire::Wire;
 use super::{CloseReason, Handler};
 use crate::net::socket;
-use crate::runtime::{Direction, Source};
+use crate::runtime::Source;
 
 thread_local! {
     /// For input and output. They are the thread's and not the worker's, because a worker can move
     /// on while a handler still reads.
-    static BUFFERS: RefCell<(Vec<u8>, Output)> = RefCell::new((Vec::with_capacity(READ_SIZE), Output::default()));
+    static BUFFERS: RefCell<(Vec<u8>, Output)> = RefCell::default();
 }
 
-struct Driver<H: Handler> {
+struct Driver<H: Handler, W: Wire> {
     // First, so that the descriptor is closed by the time the server counts the connection out.
     socket: Source<Socket>,
-    connection: Connection<H>,
+    connection: Connection<H, W>,
 }
 
 struct Reader<'a> {
     socket: &'a Source<Socket>,
-    buffer: &'a mut Vec<u8>,
+    buffer: &'a mut [u8],
 }
 
-pub(super) fn drive<H: Handler>(
+pub(super) fn drive<H: Handler, W: Wire>(
     socket: Source<Socket>,
-    connection: Connection<H>,
+    connection: Connection<H, W>,
 ) -> impl Future<Output = ()> {
     let mut driver = Driver { socket, connection };
     poll_fn(move |cx| driver.poll(cx))
 }
 
-impl<H: Handler> Driver<H> {
+impl<H: Handler, W: Wire> Driver<H, W> {
     #[inline(always)]
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let socket = &self.socket;
+        let (socket, size) = (&self.socket, self.connection.read_size());
         BUFFERS.with_borrow_mut(|(buffer, spare)| {
-            self.connection.poll(cx, socket, &mut Reader { socket, buffer }, spare)
+            if buffer.len() < size {
+                *buffer = vec![0; size];
+            }
+            self.connection.poll(
+                cx,
+                socket,
+                &mut Reader { socket, buffer: &mut buffer[..size] },
+                spare,
+            )
         })
     }
 }
 
-impl<H: Handler> Drop for Driver<H> {
+impl<H: Handler, W: Wire> Drop for Driver<H, W> {
     fn drop(&mut self) {
         self.connection.end(self.socket.get(), Some(CloseReason::Shutdown));
     }
@@ -58,7 +66,6 @@ impl<H: Handler> Drop for Driver<H> {
 impl Inlet for Reader<'_> {
     #[inline(always)]
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
-        let read = |stream: &Socket| socket::recv_into(stream, self.buffer, RecvFlags::empty());
-        self.socket.poll_transfer(cx, Direction::Read, READ_SIZE, read).map_ok(|_| &self.buffer[..])
+        socket::poll_read(self.socket, cx, self.buffer).map_ok(|len| &self.buffer[..len])
     }
 }

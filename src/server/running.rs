@@ -18,8 +18,10 @@ const CUT_GRACE: Duration = Duration::from_millis(50);
 /// A server that is accepting connections.
 ///
 /// Dropping it leaves it serving until its runtime ends, as dropping a `JoinHandle` leaves a task.
-pub struct Server {
-    pub(super) addr: SocketAddr,
+///
+/// `A` is the type of its address, which differs for a [Unix socket](Builder::bind_unix).
+pub struct Server<A = SocketAddr> {
+    pub(super) addr: A,
     pub(super) runtime: Handle,
     pub(super) door: Arc<Door<Limits>>,
     pub(super) site: Arc<Site>,
@@ -34,7 +36,7 @@ pub struct Stats {
     pub connections: usize,
     /// Connections accepted so far, the refused ones included.
     pub accepted: u64,
-    /// Connections closed at once: at the limit, or for want of a thread.
+    /// Connections that got no handler: at the limit, for want of a thread, or after a failed handshake.
     pub refused: u64,
 }
 
@@ -43,10 +45,12 @@ impl Server {
     pub fn builder() -> Builder {
         Builder::new()
     }
+}
 
+impl<A: Clone> Server<A> {
     /// The address that it listens on.
-    pub fn local_addr(&self) -> SocketAddr {
-        self.addr
+    pub fn local_addr(&self) -> A {
+        self.addr.clone()
     }
 
     /// The server's counters.
@@ -98,7 +102,7 @@ fn cut(connections: usize) -> io::Error {
     io::Error::new(io::ErrorKind::TimedOut, message)
 }
 
-impl fmt::Debug for Server {
+impl<A: fmt::Debug> fmt::Debug for Server<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Server").field("addr", &self.addr).finish_non_exhaustive()
     }

@@ -14,8 +14,9 @@ use std::{io, mem};
 use rustix::net::RecvFlags;
 use socket2::Socket;
 
-use super::connection::{Connection, Inlet, READ_SIZE};
+use super::connection::{Connection, Inlet};
 use super::output::Output;
+use super::wire::Wire;
 use super::{CloseReason, Handler};
 use crate::net::socket;
 use crate::runtime::{Handle, Source, budget};
@@ -25,19 +26,19 @@ use crate::sync::{Condvar, Mutex, MutexGuard};
 /// The size of a waiting thread's buffers. It has larger ones only while input keeps coming.
 const IDLE_READ_SIZE: usize = 4096;
 
-struct Pair<H> {
+struct Pair<H, W> {
     /// Blocking, for the thread's reads. Writes say that they must not wait.
     socket: Source<Socket>,
-    slot: Mutex<Slot<H>>,
+    slot: Mutex<Slot<H, W>>,
     /// Signalled when the task has driven the connection.
     driven: Condvar,
     /// The thread has a read that the connection has not taken. Only a hint, for closing when idle.
     unclaimed: AtomicBool,
 }
 
-struct Slot<H> {
+struct Slot<H, W> {
     /// Out while it is being driven, and after its end.
-    connection: Option<Box<Connection<H>>>,
+    connection: Option<Box<Connection<H, W>>>,
     /// Left by the task's first poll, for the thread to drive with.
     task: Option<Waker>,
     /// The thread takes the first turn, so that the handler is made and opened there.
@@ -65,14 +66,14 @@ struct Reader {
 }
 
 /// The task's hold on the pair. Dropping it ends the connection and releases the thread.
-struct Companion<H: Handler>(Arc<Pair<H>>);
+struct Companion<H: Handler, W: Wire>(Arc<Pair<H, W>>);
 
 /// Starts the connection's thread, and returns its companion.
-pub(super) fn drive<H: Handler>(
+pub(super) fn drive<H: Handler, W: Wire>(
     runtime: &Handle,
     socket: Source<Socket>,
-    connection: Connection<H>,
-) -> io::Result<impl Future<Output = ()> + use<H>> {
+    connection: Connection<H, W>,
+) -> io::Result<impl Future<Output = ()> + use<H, W>> {
     let connection = Some(Box::new(connection));
     let slot = Slot {
         connection,
@@ -93,20 +94,21 @@ pub(super) fn drive<H: Handler>(
     Ok(poll_fn(move |cx| companion.poll(cx)))
 }
 
-impl<H: Handler> Pair<H> {
+impl<H: Handler, W: Wire> Pair<H, W> {
     fn serve(&self) {
-        let started = |slot: &Slot<H>| slot.over || slot.task.is_some();
+        let started = |slot: &Slot<H, W>| slot.over || slot.task.is_some();
         let mut slot = self.driven.wait_until(self.slot.lock(), None, started);
         let (Some(task), Some(connection)) = (slot.task.take(), slot.connection.take()) else {
             return;
         };
         slot.opened = true;
         drop(slot);
+        let read_size = connection.read_size();
         let (cx, mut reader) = (&mut Context::from_waker(&task), Reader::default());
         slot = self.take_turn(cx, connection, Some(&mut reader));
         loop {
             let failed = matches!(reader.result, Some(Err(_)));
-            let ready = |slot: &Slot<H>| {
+            let ready = |slot: &Slot<H, W>| {
                 slot.over || slot.connection.is_some() && (slot.wants_input || failed)
             };
             slot = self.driven.wait_until(slot, None, ready);
@@ -115,7 +117,7 @@ impl<H: Handler> Pair<H> {
             }
             if reader.result.is_none() {
                 drop(slot);
-                reader.read(self.socket.get());
+                reader.read(self.socket.get(), read_size);
                 self.unclaimed.store(true, Ordering::Relaxed);
                 slot = self.slot.lock();
             } else if !slot.wants_input {
@@ -135,9 +137,9 @@ impl<H: Handler> Pair<H> {
     fn take_turn(
         &self,
         cx: &mut Context<'_>,
-        mut connection: Box<Connection<H>>,
+        mut connection: Box<Connection<H, W>>,
         mut reader: Option<&mut Reader>,
-    ) -> MutexGuard<'_, Slot<H>> {
+    ) -> MutexGuard<'_, Slot<H, W>> {
         let mut spare =
             reader.as_mut().map(|reader| mem::take(&mut reader.spare)).unwrap_or_default();
         let mut delivery = Delivery { reader, unclaimed: &self.unclaimed, wants_input: false };
@@ -166,9 +168,9 @@ impl<H: Handler> Pair<H> {
     /// Marks the pair as over, and ends the connection if it is in the slot and has not ended.
     fn end<'a>(
         &'a self,
-        mut slot: MutexGuard<'a, Slot<H>>,
+        mut slot: MutexGuard<'a, Slot<H, W>>,
         reason: CloseReason,
-    ) -> MutexGuard<'a, Slot<H>> {
+    ) -> MutexGuard<'a, Slot<H, W>> {
         slot.over = true;
         let connection = slot.connection.take();
         drop(slot);
@@ -179,7 +181,7 @@ impl<H: Handler> Pair<H> {
     }
 }
 
-impl<H: Handler> Companion<H> {
+impl<H: Handler, W: Wire> Companion<H, W> {
     fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
         let pair = &self.0;
         let mut slot = pair.slot.lock();
@@ -200,7 +202,7 @@ impl<H: Handler> Companion<H> {
     }
 }
 
-impl<H: Handler> Drop for Companion<H> {
+impl<H: Handler, W: Wire> Drop for Companion<H, W> {
     fn drop(&mut self) {
         let pair = &self.0;
         // If the connection is out, the thread ends it when the handler returns.
@@ -212,16 +214,17 @@ impl<H: Handler> Drop for Companion<H> {
 }
 
 impl Reader {
-    fn read(&mut self, socket: &Socket) {
-        if self.buffer.len() >= IDLE_READ_SIZE {
+    fn read(&mut self, socket: &Socket, most: usize) {
+        let idle_size = IDLE_READ_SIZE.min(most);
+        if self.buffer.len() >= idle_size {
             self.buffer.clear();
-            self.buffer.reserve_exact(READ_SIZE);
+            self.buffer.reserve_exact(most);
             if self.try_read(socket, RecvFlags::DONTWAIT) {
                 return;
             }
         }
-        if self.buffer.capacity() != IDLE_READ_SIZE {
-            self.buffer = Vec::with_capacity(IDLE_READ_SIZE);
+        if self.buffer.capacity() != idle_size {
+            self.buffer = Vec::with_capacity(idle_size);
         }
         self.spare.limit(IDLE_READ_SIZE);
         while !self.try_read(socket, RecvFlags::empty()) {}

@@ -1,6 +1,9 @@
 //! Waiting for conditions, and measuring a process that runs one test alone.
 #![allow(dead_code, reason = "each test program uses its own part")]
 
+#[cfg(feature = "tls")]
+pub mod certs;
+
 use std::alloc::System;
 use std::process::Command;
 use std::sync::{Arc, Condvar, Mutex};

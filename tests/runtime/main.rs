@@ -6,6 +6,7 @@ mod common;
 mod habits;
 mod net;
 mod shutdown;
+mod sockets;
 mod spill_over;
 mod tasks;
 mod timers;

@@ -26,8 +26,12 @@ macro_rules! in_both_modes {
 
 mod backpressure;
 mod closing;
+mod framing;
 mod handles;
 mod input;
 mod lifecycle;
+mod listeners;
 mod stalls;
 mod support;
+#[cfg(feature = "tls")]
+mod tls;

@@ -1,0 +1,338 @@
+//! The pool: lends connections, and carries out what the ledger decides.
+
+use std::borrow::Borrow;
+use std::future::poll_fn;
+use std::hash::Hash;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Poll, Waker};
+use std::time::Instant;
+use std::{fmt, io, mem};
+
+use super::ledger::{Entered, Ledger};
+use super::shards::Shards;
+use super::{Builder, Connector, Stats, Tcp};
+use crate::runtime::{Handle, budget};
+use crate::sync::Mutex;
+use crate::time;
+
+/// Looks for expired connections per idle timeout.
+const REAPS: u32 = 8;
+
+/// Keeps connections open between uses. Clones share the pool; dropping the last closes its idle
+/// connections.
+///
+/// A caller takes an idle connection from its thread's shard or, failing that, from any other. If
+/// there is none it waits in line for a dial or for a returned connection, whichever comes first.
+/// The pool never sends anything, so it never sends anything twice.
+pub struct Pool<C: Connector = Tcp>(Arc<Owner<C>>);
+
+/// Idle connections keep `Shared` alive, so it takes another count to tell when to close them.
+struct Owner<C: Connector>(Arc<Shared<C>>);
+
+struct Shared<C: Connector> {
+    connector: C,
+    shards: Shards<C::Key, Lease<C>>,
+    ledger: Mutex<Ledger<C::Key, Lease<C>>>,
+    options: Builder,
+    runtime: Handle,
+}
+
+/// A connection on loan. It derefs to the connection.
+///
+/// Call [`release`](Self::release) when an exchange is complete. Dropping it closes the connection,
+/// so one that a cancelled or panicking caller left halfway is never lent again.
+pub struct Lease<C: Connector>(Box<Open<C>>);
+
+struct Open<C: Connector> {
+    // First, so that it is closed before its place goes to another.
+    conn: C::Conn,
+    /// In an `Arc` of its own, so that `release` can hold the pool without touching a shared count.
+    place: Arc<Place<C>>,
+    reused: bool,
+}
+
+/// One of a destination's open connections, in the ledger's count.
+struct Place<C: Connector> {
+    key: C::Key,
+    pool: Arc<Shared<C>>,
+}
+
+impl Pool {
+    /// Options for a pool, whatever its connector.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+}
+
+impl<C: Connector> Pool<C> {
+    pub(super) fn new(options: Builder, connector: C, runtime: Handle) -> Self {
+        let (shards, ledger) =
+            (Shards::new(options.shards), Mutex::new(Ledger::new(options.limits)));
+        Self(Arc::new(Owner(Arc::new(Shared { connector, shards, ledger, options, runtime }))))
+    }
+
+    /// A connection to `key`. Cancelling loses no connection and no place.
+    ///
+    /// # Errors
+    /// A failed dial's; `TimedOut` after the [wait timeout](Builder::wait_timeout); or `WouldBlock`
+    /// if [too many](Builder::max_waiting) already wait.
+    pub async fn get<Q>(&self, key: &Q) -> io::Result<Lease<C>>
+    where
+        Q: Hash + Eq + ToOwned<Owned = C::Key> + ?Sized,
+        C::Key: Borrow<Q>,
+    {
+        let pool = &self.0.0;
+        budget::cooperate().await;
+        while let Some(mut lease) = pool.shards.take(pool.home(), key) {
+            lease.0.reused = true;
+            if pool.vet(&mut lease) {
+                return Ok(lease);
+            }
+        }
+        // Boxed, so that callers' futures stay small.
+        Box::pin(pool.wait(key.to_owned())).await
+    }
+
+    /// The pool's counts.
+    pub fn stats(&self) -> Stats {
+        self.0.0.ledger.lock().stats(&self.0.0.shards)
+    }
+}
+
+impl<C: Connector> Shared<C> {
+    /// This thread's shard.
+    #[inline]
+    fn home(&self) -> usize {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Ordering::Relaxed));
+        NUMBER.with(|number| number % self.shards.len())
+    }
+
+    #[inline]
+    fn vet(&self, lease: &mut Lease<C>) -> bool {
+        let alive = !lease.0.reused || self.connector.is_alive(lease);
+        if !alive {
+            self.ledger.lock().counts.dead += 1;
+        }
+        alive
+    }
+
+    async fn wait(self: &Arc<Self>, key: C::Key) -> io::Result<Lease<C>> {
+        let mut waiter = Waiter { pool: self, key, ticket: None, queued: false };
+        let turn = poll_fn(|cx| waiter.poll(cx.waker()));
+        let timeout = self.options.wait_timeout;
+        time::timeout(timeout, turn).await.unwrap_or_else(|_| {
+            self.ledger.lock().counts.timeouts += 1;
+            Err(io::Error::new(
+                io::ErrorKind::TimedOut,
+                format!("no connection within {timeout:?}"),
+            ))
+        })
+    }
+
+    /// Changes the ledger, and then does what that calls for.
+    fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut Ledger<C::Key, Lease<C>>) -> R) -> R {
+        let mut ledger = self.ledger.lock();
+        let result = change(&mut ledger);
+        while self.runtime.is_closed()
+            && let Some(key) = ledger.chores.dial.pop()
+        {
+            ledger.dial_failed(&self.shards, &key, io::Error::other("the runtime has shut down"));
+        }
+        let chores = mem::take(&mut ledger.chores);
+        drop(ledger);
+        for key in chores.dial {
+            self.runtime.spawn(Dial { pool: self.clone(), key, outcome: None }.run());
+        }
+        if chores.start_reaping {
+            self.runtime.spawn(Self::reap(self));
+        }
+        chores.wake.into_iter().for_each(Waker::wake);
+        drop(chores.close);
+        result
+    }
+
+    /// Holds the pool weakly, so that a dropped pool is freed at once.
+    fn reap(self: &Arc<Self>) -> impl Future<Output = ()> + use<C> {
+        let (pool, timeout) = (Arc::downgrade(self), self.options.idle_timeout);
+        async move {
+            loop {
+                time::sleep(timeout / REAPS).await;
+                let cutoff = Instant::now().checked_sub(timeout - timeout / REAPS);
+                let reap =
+                    |pool: Arc<Self>| pool.update(|ledger| ledger.reap(&pool.shards, cutoff));
+                if !pool.upgrade().is_some_and(reap) {
+                    return;
+                }
+            }
+        }
+    }
+}
+
+/// A caller's place in line.
+struct Waiter<'a, C: Connector> {
+    pool: &'a Arc<Shared<C>>,
+    key: C::Key,
+    ticket: Option<u64>,
+    queued: bool,
+}
+
+impl<C: Connector> Waiter<'_, C> {
+    fn poll(&mut self, waker: &Waker) -> Poll<io::Result<Lease<C>>> {
+        let Self { pool, key, ticket, queued } = self;
+        // Closed only once its finder is back in line, so that the place it frees is not taken.
+        let mut _dead = None;
+        loop {
+            let waker = waker.clone();
+            let mut lease = match ticket.filter(|_| *queued) {
+                Some(ticket) => {
+                    let served =
+                        pool.update(|it| it.collect(&pool.shards, key, ticket, Some(waker)));
+                    let Some(served) = served else { return Poll::Pending };
+                    *queued = false;
+                    served?
+                }
+                None => match pool.update(|it| it.enter(&pool.shards, key, *ticket, waker)) {
+                    Entered::Found(mut lease) => {
+                        lease.0.reused = true;
+                        lease
+                    }
+                    Entered::Waiting(number) => {
+                        (*ticket, *queued) = (Some(number), true);
+                        return Poll::Pending;
+                    }
+                    Entered::TooMany => {
+                        let full = "`max_waiting` callers already wait for this destination";
+                        return Poll::Ready(Err(io::Error::new(io::ErrorKind::WouldBlock, full)));
+                    }
+                },
+            };
+            if pool.vet(&mut lease) {
+                return Poll::Ready(Ok(lease));
+            }
+            _dead = Some(lease);
+        }
+    }
+}
+
+impl<C: Connector> Drop for Waiter<'_, C> {
+    fn drop(&mut self) {
+        let Some(ticket) = self.ticket.filter(|_| self.queued) else { return };
+        let (pool, key) = (self.pool, &self.key);
+        if let Some(Ok(lease)) = pool.update(|it| it.collect(&pool.shards, key, ticket, None)) {
+            lease.release();
+        }
+    }
+}
+
+/// A dial has a task of its own, so that its caller can take a connection that comes back sooner.
+/// If it is dropped unfinished, it counts as failed.
+struct Dial<C: Connector> {
+    pool: Arc<Shared<C>>,
+    key: C::Key,
+    outcome: Option<io::Result<C::Conn>>,
+}
+
+impl<C: Connector> Dial<C> {
+    async fn run(mut self) {
+        let timeout = self.pool.options.connect_timeout;
+        let late = |_| {
+            Err(io::Error::new(
+                io::ErrorKind::TimedOut,
+                format!("cannot connect within {timeout:?}"),
+            ))
+        };
+        let dial = time::timeout(timeout, self.pool.connector.connect(&self.key));
+        self.outcome = Some(dial.await.unwrap_or_else(late));
+    }
+}
+
+impl<C: Connector> Drop for Dial<C> {
+    fn drop(&mut self) {
+        let (pool, key) = (&self.pool, &self.key);
+        let cut_short =
+            || Err(io::Error::other("the connector panicked, or the runtime shut down"));
+        match self.outcome.take().unwrap_or_else(cut_short) {
+            Ok(conn) => {
+                let place = Arc::new(Place { key: key.clone(), pool: pool.clone() });
+                let lease = Lease(Box::new(Open { conn, place, reused: false }));
+                pool.update(|ledger| {
+                    ledger.dialled(key);
+                    ledger.put(&pool.shards, pool.home(), key, lease, Instant::now());
+                });
+            }
+            Err(error) => pool.update(|ledger| ledger.dial_failed(&pool.shards, key, error)),
+        }
+    }
+}
+
+impl<C: Connector> Lease<C> {
+    /// Gives the connection back for reuse. It must be between exchanges.
+    #[inline]
+    pub fn release(mut self) {
+        self.0.reused = true;
+        let place = self.0.place.clone();
+        let (Place { key, pool }, now) = (&*place, Instant::now());
+        let rested = pool.shards.lock(pool.home()).put(key, self, now);
+        if let Err(lease) = rested {
+            pool.update(|ledger| {
+                let handed_on = ledger.put(&pool.shards, pool.home(), key, lease, now);
+                ledger.counts.reused += u64::from(handed_on);
+            });
+        }
+    }
+
+    /// Whether the connection has been lent before, or has been idle. The server may have closed such
+    /// a one just now, so a request that is safe to repeat may be worth another try.
+    pub fn is_reused(&self) -> bool {
+        self.0.reused
+    }
+}
+
+impl<C: Connector> Drop for Place<C> {
+    fn drop(&mut self) {
+        self.pool.update(|ledger| ledger.closed(&self.pool.shards, &self.key));
+    }
+}
+
+impl<C: Connector> Drop for Owner<C> {
+    fn drop(&mut self) {
+        self.0.update(|ledger| ledger.close(&self.0.shards));
+    }
+}
+
+impl<C: Connector> Deref for Lease<C> {
+    type Target = C::Conn;
+
+    #[inline]
+    fn deref(&self) -> &C::Conn {
+        &self.0.conn
+    }
+}
+
+impl<C: Connector> DerefMut for Lease<C> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut C::Conn {
+        &mut self.0.conn
+    }
+}
+
+impl<C: Connector> Clone for Pool<C> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<C: Connector> fmt::Debug for Pool<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.stats().fmt(f)
+    }
+}
+
+impl<C: Connector> fmt::Debug for Lease<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease").field("reused", &self.0.reused).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,180 @@
+//! Relaying between two streams.
+
+use std::cell::Cell;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::{fmt, io};
+
+use bytes::{Buf, Bytes};
+use futures_io::{AsyncRead, AsyncWrite};
+
+use crate::time::{Sleep, sleep};
+
+const READ_SIZE: usize = 128 * 1024;
+/// Looks per idle timeout, so that moving bytes need only set a flag.
+const LOOKS: u32 = 4;
+
+thread_local! {
+    /// Taken while in use, since a stream may itself be relaying.
+    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// Copies each stream's input to the other, until both have ended. Gives the bytes copied from `a`
+/// to `b`, and from `b` to `a`.
+///
+/// The end of one's input closes the other's write side, and a slow reader slows its sender. It
+/// reads into its thread's buffer, and holds memory only while a stream refuses what was read.
+pub fn copy_bidirectional<'a, A, B>(a: &'a mut A, b: &'a mut B) -> CopyBidirectional<'a, A, B>
+where
+    A: AsyncRead + AsyncWrite + Unpin,
+    B: AsyncRead + AsyncWrite + Unpin,
+{
+    let (there, back) = Default::default();
+    CopyBidirectional { a, b, there, back, back_first: false, idle: None }
+}
+
+/// The future of [`copy_bidirectional`].
+#[must_use = "futures do nothing unless awaited"]
+pub struct CopyBidirectional<'a, A, B> {
+    a: &'a mut A,
+    b: &'a mut B,
+    there: Flow,
+    back: Flow,
+    back_first: bool,
+    idle: Option<Idle>,
+}
+
+#[derive(Default)]
+struct Flow {
+    unsent: Bytes,
+    copied: u64,
+    unflushed: bool,
+    ended: bool,
+    closed: bool,
+}
+
+struct Idle {
+    pause: Duration,
+    look: Sleep,
+    quiet_looks: u32,
+    copied: u64,
+}
+
+impl<A, B> CopyBidirectional<'_, A, B> {
+    /// Fails with `TimedOut` once no byte has moved for this long, or up to a quarter longer.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        let pause = timeout / LOOKS;
+        self.idle = Some(Idle { pause, look: sleep(pause), quiet_looks: 0, copied: 0 });
+        self
+    }
+}
+
+impl<A, B> Future for CopyBidirectional<'_, A, B>
+where
+    A: AsyncRead + AsyncWrite + Unpin,
+    B: AsyncRead + AsyncWrite + Unpin,
+{
+    type Output = io::Result<(u64, u64)>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { a, b, there, back, back_first, idle } = self.get_mut();
+        let mut buffer = BUFFER.take();
+        buffer.resize(READ_SIZE, 0);
+        // They take turns to go first, since a flood one way spends the task's whole budget.
+        *back_first = !*back_first;
+        let polled = if *back_first {
+            [back.poll(cx, b, a, &mut buffer), there.poll(cx, a, b, &mut buffer)]
+        } else {
+            [there.poll(cx, a, b, &mut buffer), back.poll(cx, b, a, &mut buffer)]
+        };
+        BUFFER.set(buffer);
+        let [first, second] = polled;
+        if first?.is_ready() & second?.is_ready() {
+            return Poll::Ready(Ok((there.copied, back.copied)));
+        }
+        let Some(idle) = idle else { return Poll::Pending };
+        ready!(idle.poll_expired(cx, there.copied + back.copied));
+        Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "idle for longer than allowed")))
+    }
+}
+
+impl Flow {
+    #[inline]
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut (impl AsyncRead + Unpin),
+        to: &mut (impl AsyncWrite + Unpin),
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<()>> {
+        while !self.ended {
+            if !self.unsent.is_empty() {
+                let unsent = std::mem::take(&mut self.unsent);
+                self.unsent = self.write(cx, to, unsent)?;
+                if !self.unsent.is_empty() {
+                    return Poll::Pending;
+                }
+                self.unsent = Bytes::new();
+            }
+            let Poll::Ready(len) = Pin::new(&mut *from).poll_read(cx, buffer)? else {
+                if self.unflushed {
+                    ready!(Pin::new(to).poll_flush(cx))?;
+                    self.unflushed = false;
+                }
+                return Poll::Pending;
+            };
+            self.ended = len == 0;
+            let rest = self.write(cx, to, &buffer[..len])?;
+            if !rest.is_empty() {
+                self.unsent = Bytes::copy_from_slice(rest);
+                return Poll::Pending;
+            }
+        }
+        if !self.closed {
+            ready!(Pin::new(to).poll_close(cx))?;
+            self.closed = true;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Writes until `to` is pending, and gives the rest back.
+    #[inline]
+    fn write<D: Buf>(
+        &mut self,
+        cx: &mut Context<'_>,
+        to: &mut (impl AsyncWrite + Unpin),
+        mut data: D,
+    ) -> io::Result<D> {
+        while data.has_remaining() {
+            match Pin::new(&mut *to).poll_write(cx, data.chunk())? {
+                Poll::Pending => break,
+                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Poll::Ready(len) => {
+                    data.advance(len);
+                    (self.copied, self.unflushed) = (self.copied + len as u64, true);
+                }
+            }
+        }
+        Ok(data)
+    }
+}
+
+impl Idle {
+    fn poll_expired(&mut self, cx: &mut Context<'_>, copied: u64) -> Poll<()> {
+        while self.quiet_looks < LOOKS {
+            ready!(Pin::new(&mut self.look).poll(cx));
+            let quiet = std::mem::replace(&mut self.copied, copied) == copied;
+            self.quiet_looks = if quiet { self.quiet_looks + 1 } else { 0 };
+            self.look = sleep(self.pause);
+        }
+        Poll::Ready(())
+    }
+}
+
+impl<A, B> fmt::Debug for CopyBidirectional<'_, A, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let copied = (self.there.copied, self.back.copied);
+        f.debug_struct("CopyBidirectional").field("copied", &copied).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,87 @@
+//! What TCP and Unix streams have in common.
+
+/// Implements the common methods and traits, for a type whose `source` field is a stream socket.
+macro_rules! impl_stream {
+    ($type:ident, $std:ty) => {
+        const _: () = {
+            use std::io;
+
+            use rustix::net::RecvFlags;
+            use $crate::net::{OwnedReadHalf, OwnedWriteHalf, ReadHalf, WriteHalf, socket, split};
+            use $crate::runtime::Direction;
+
+            impl $type {
+                /// Registers a stream with the current runtime, and makes it non-blocking.
+                pub fn from_std(stream: $std) -> io::Result<Self> {
+                    Ok(Self { source: socket::adopt(stream.into())? })
+                }
+
+                /// Takes the stream out of its runtime, and makes it blocking.
+                pub fn into_std(self) -> io::Result<$std> {
+                    Ok(socket::release(self.source)?.into())
+                }
+
+                /// Waits until there is input or its end, so that no buffer need be held while
+                /// waiting.
+                pub async fn readable(&self) -> io::Result<()> {
+                    self.peek(&mut [0]).await.map(drop)
+                }
+
+                /// Waits until a write is worth trying. [`try_write`](Self::try_write) may still
+                /// find no room.
+                pub async fn writable(&self) -> io::Result<()> {
+                    self.source.call(Direction::Write, |_| Ok(())).await
+                }
+
+                /// Waits for input, and copies it without consuming it.
+                pub async fn peek(&self, buf: &mut [u8]) -> io::Result<usize> {
+                    let peek = |stream: &_| socket::recv(stream, buf, RecvFlags::PEEK);
+                    self.source.call(Direction::Read, peek).await
+                }
+
+                /// Reads what has arrived, or fails with `WouldBlock`.
+                pub fn try_read(&self, buf: &mut [u8]) -> io::Result<usize> {
+                    let read = |stream: &_| socket::recv(stream, buf, RecvFlags::empty());
+                    self.source.try_transfer(Direction::Read, read)
+                }
+
+                /// Writes what fits, or fails with `WouldBlock`.
+                pub fn try_write(&self, buf: &[u8]) -> io::Result<usize> {
+                    self.source.try_transfer(Direction::Write, |stream| socket::send(stream, buf))
+                }
+
+                /// Halves for reading and writing at once, in one task.
+                pub fn split(&mut self) -> (ReadHalf<'_>, WriteHalf<'_>) {
+                    split::borrowed(&mut self.source)
+                }
+
+                /// Halves for reading and writing in different tasks.
+                pub fn into_split(self) -> (OwnedReadHalf, OwnedWriteHalf) {
+                    split::owned(self.source)
+                }
+
+                /// Shuts one or both directions down.
+                pub fn shutdown(&self, how: std::net::Shutdown) -> io::Result<()> {
+                    self.source.get().shutdown(how)
+                }
+            }
+
+            socket::impl_as_fd!($type);
+            socket::impl_async_read!($type);
+            socket::impl_async_write!($type);
+        };
+    };
+}
+
+pub(super) use impl_stream;
+
+/// An accepted stream of either kind.
+#[cfg(feature = "tls")]
+pub(crate) struct Stream {
+    pub(crate) source: crate::runtime::Source<socket2::Socket>,
+}
+
+#[cfg(feature = "tls")]
+super::socket::impl_async_read!(Stream);
+#[cfg(feature = "tls")]
+super::socket::impl_async_write!(Stream);

@@ -1,0 +1,134 @@
+//! Unix stream sockets.
+
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::{self, SocketAddr};
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::socket::{self, impl_as_fd};
+use super::stream::impl_stream;
+use crate::error::context;
+use crate::runtime::{Handle, Source};
+use crate::time;
+
+/// No event says that a full backlog has room again, so `connect` is retried on a timer, for about
+/// as long as TCP would try.
+const CONNECT_RETRY: Duration = Duration::from_millis(10);
+const CONNECT_PATIENCE: Duration = Duration::from_secs(120);
+
+/// A Unix socket that accepts connections.
+#[derive(Debug)]
+pub struct UnixListener {
+    pub(crate) source: Source<Socket>,
+}
+
+/// A connection over a Unix socket.
+#[derive(Debug)]
+pub struct UnixStream {
+    source: Source<Socket>,
+}
+
+impl UnixListener {
+    /// Listens at `path`. A socket that nobody listens on any more is replaced; any other file
+    /// there is an error. The socket's file stays when the listener is dropped.
+    pub fn bind(path: impl AsRef<Path>) -> io::Result<Self> {
+        Self::from_std(listen(path.as_ref())?)
+    }
+
+    /// Registers a listener with the current runtime, and makes it non-blocking.
+    pub fn from_std(listener: net::UnixListener) -> io::Result<Self> {
+        Ok(Self { source: socket::adopt(listener.into())? })
+    }
+
+    /// Takes the listener out of its runtime, and makes it blocking.
+    pub fn into_std(self) -> io::Result<net::UnixListener> {
+        Ok(socket::release(self.source)?.into())
+    }
+
+    /// Waits for a connection, as [`TcpListener::accept`](super::TcpListener::accept) does.
+    pub async fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
+        let runtime = Handle::try_current()?;
+        let (stream, peer) = socket::accept(&self.source, true, |_| ()).await?;
+        Ok((UnixStream { source: Source::new(stream, &runtime)? }, named(peer)?))
+    }
+
+    /// The address that it listens on.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        named(self.source.get().local_addr()?)
+    }
+}
+
+impl UnixStream {
+    /// Connects to the socket at `path`. While its backlog is full, this waits, for two minutes.
+    pub async fn connect(path: impl AsRef<Path>) -> io::Result<Self> {
+        let (path, start) = (path.as_ref(), Instant::now());
+        loop {
+            match try_connect(path) {
+                Ok(stream) => return Self::from_std(stream.into()),
+                Err(error) if is_full(&error) && start.elapsed() < CONNECT_PATIENCE => {
+                    time::sleep(CONNECT_RETRY).await;
+                }
+                Err(error) => {
+                    return Err(context(format_args!("cannot connect to {path:?}"), error));
+                }
+            }
+        }
+    }
+
+    /// Two streams that are connected to each other.
+    pub fn pair() -> io::Result<(Self, Self)> {
+        let (one, other) = net::UnixStream::pair()?;
+        Ok((Self::from_std(one)?, Self::from_std(other)?))
+    }
+
+    /// This end's address.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        named(self.source.get().local_addr()?)
+    }
+
+    /// The other end's address.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        named(self.source.get().peer_addr()?)
+    }
+}
+
+impl_as_fd!(UnixListener);
+impl_stream!(UnixStream, std::os::unix::net::UnixStream);
+
+pub(crate) fn listen(path: &Path) -> io::Result<net::UnixListener> {
+    let bind = || {
+        let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
+        let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+        if is_socket && try_connect(path).is_err_and(refused) {
+            fs::remove_file(path)?;
+        }
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        socket.bind(&SockAddr::unix(path)?)?;
+        socket.listen(socket::BACKLOG)?;
+        Ok(socket.into())
+    };
+    bind().map_err(|error| context(format_args!("cannot listen on {path:?}"), error))
+}
+
+fn try_connect(path: &Path) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.set_nonblocking(true)?;
+    socket.connect(&SockAddr::unix(path)?)?;
+    Ok(socket)
+}
+
+fn is_full(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::WouldBlock
+}
+
+/// An empty path gives the unnamed address.
+fn named(addr: SockAddr) -> io::Result<SocketAddr> {
+    #[cfg(target_os = "linux")]
+    if let Some(name) = addr.as_abstract_namespace() {
+        return <SocketAddr as std::os::linux::net::SocketAddrExt>::from_abstract_name(name);
+    }
+    SocketAddr::from_pathname(addr.as_pathname().unwrap_or(Path::new("")))
+}

@@ -1,0 +1,87 @@
+//! Takes an accepted socket through its handshake, if any, and gives it to a driver.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use socket2::Socket;
+
+use super::builder::Limits;
+use super::conn::Remote;
+use super::connection::Connection;
+use super::session::{Factory, Session};
+use super::wire::{Plain, Wire};
+use super::{Conn, Handler, Mode, reactor, threaded};
+use crate::net::acceptor::Permit;
+use crate::runtime::{Handle, Site, Source};
+
+pub(super) struct Launcher<H> {
+    pub(super) runtime: Handle,
+    pub(super) site: Arc<Site>,
+    pub(super) factory: Factory<H>,
+    pub(super) mode: Mode,
+    pub(super) nodelay: bool,
+    #[cfg(feature = "tls")]
+    pub(super) tls: Option<crate::tls::Acceptor>,
+}
+
+impl<H: Handler> Launcher<H> {
+    /// `stream` must block in thread mode, and only then.
+    pub(super) fn launch(
+        self: &Arc<Self>,
+        stream: Socket,
+        peer: Option<SocketAddr>,
+        permit: Permit<Limits>,
+    ) -> io::Result<()> {
+        if self.nodelay && peer.is_some() {
+            stream.set_tcp_nodelay(true)?;
+        }
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            return self.clone().shake_hands(tls, stream, peer, permit);
+        }
+        self.drive(stream, Plain, Conn::new(Remote::new(peer, None), permit))
+    }
+
+    /// A task of its own, so that a client which never finishes gets no handler and no thread.
+    #[cfg(feature = "tls")]
+    fn shake_hands(
+        self: Arc<Self>,
+        tls: &crate::tls::Acceptor,
+        stream: Socket,
+        peer: Option<SocketAddr>,
+        permit: Permit<Limits>,
+    ) -> io::Result<()> {
+        use crate::net::stream::Stream;
+
+        stream.set_nonblocking(true)?;
+        let handshake = tls.handshake(Stream { source: Source::new(stream, &self.runtime)? });
+        let (runtime, site) = (self.runtime.clone(), self.site.clone());
+        runtime.spawn_connection(&site, peer, async move {
+            let door = Arc::clone(&permit);
+            let Some(shaken) = door.while_serving(handshake).await else { return };
+            let launched = shaken.and_then(|stream| {
+                let (Stream { source }, connection) = stream.into_inner();
+                let stream = source.into_inner();
+                stream.set_nonblocking(self.mode == Mode::Reactor)?;
+                let peer = Remote::new(peer, Some(crate::tls::Info::of_server(&connection)));
+                self.drive(stream, super::tls_wire::Tls::new(connection), Conn::new(peer, permit))
+            });
+            launched.unwrap_or_else(|error| door.refuse(&error));
+        });
+        Ok(())
+    }
+
+    fn drive(&self, stream: Socket, wire: impl Wire, conn: Conn) -> io::Result<()> {
+        let (runtime, peer) = (&self.runtime, conn.peer_addr());
+        let connection = Connection::new(Session::new(self.factory.clone(), conn), wire);
+        if self.mode == Mode::Reactor {
+            let task = reactor::drive(Source::new(stream, runtime)?, connection);
+            runtime.spawn_connection(&self.site, peer, task);
+        } else {
+            let task = threaded::drive(runtime, Source::for_writing(stream, runtime)?, connection)?;
+            runtime.spawn_connection(&self.site, peer, task);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,145 @@
+//! TLS on a connection whose handshake is done.
+//!
+//! Output is encrypted only when the socket has taken what came before. So what waits for a slow
+//! reader is the plain queue, whose shared `Bytes` stay shared.
+
+use std::io::{self, BufRead, IoSlice, Write};
+use std::task::{Context, Poll};
+
+use rustls::ServerConnection;
+use socket2::Socket;
+
+use super::output::Output;
+use super::session::{Appetite, Session};
+use super::wire::{SLICES, Wire};
+use super::{CloseReason, Handler};
+use crate::net::socket;
+use crate::runtime::Source;
+
+pub(super) struct Tls {
+    connection: ServerConnection,
+    /// The handshake's last read may have brought more than the handshake.
+    drained: bool,
+}
+
+impl Tls {
+    pub(super) fn new(connection: ServerConnection) -> Self {
+        Self { connection, drained: false }
+    }
+
+    /// Offers what has been decrypted. `None` if there is nothing.
+    fn drain<H: Handler>(
+        &mut self,
+        session: &mut Session<H>,
+        cx: &mut Context<'_>,
+    ) -> Option<Appetite> {
+        let (mut reader, mut appetite) = (self.connection.reader(), None);
+        while !session.input_has_ended() {
+            let Ok(plain) = reader.fill_buf() else { break };
+            if plain.is_empty() {
+                session.end_input();
+            }
+            let len = plain.len();
+            appetite = Some(session.offer(cx, plain));
+            reader.consume(len);
+        }
+        appetite
+    }
+
+    fn decrypt(&mut self, input: &mut &[u8]) -> io::Result<()> {
+        if input.is_empty() {
+            let cause = "the peer closed without TLS's closing message";
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, cause));
+        }
+        self.connection.read_tls(input)?;
+        let processed = self.connection.process_new_packets();
+        processed.map(drop).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+    }
+}
+
+impl Wire for Tls {
+    #[inline]
+    fn resume<H: Handler>(&mut self, session: &mut Session<H>, cx: &mut Context<'_>) -> Appetite {
+        let drained = std::mem::replace(&mut self.drained, true);
+        let appetite = if drained { None } else { self.drain(session, cx) };
+        appetite.unwrap_or_else(|| session.offer(cx, &[]))
+    }
+
+    fn receive<H: Handler>(
+        &mut self,
+        session: &mut Session<H>,
+        cx: &mut Context<'_>,
+        mut input: &[u8],
+    ) -> Appetite {
+        let mut appetite = Appetite::Hungry;
+        loop {
+            if let Err(error) = self.decrypt(&mut input) {
+                // Not `on_eof`: whoever cut the connection may have cut a request short.
+                session.fail(CloseReason::Io(error));
+                if input.is_empty() {
+                    session.end_input();
+                }
+                return Appetite::Done;
+            }
+            appetite = self.drain(session, cx).unwrap_or(appetite);
+            if input.is_empty() || session.input_has_ended() {
+                return appetite;
+            }
+        }
+    }
+
+    fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &Source<Socket>,
+        output: &mut Output,
+    ) -> Poll<io::Result<()>> {
+        if self.holds_output() {
+            return match self.connection.write_tls(&mut Sink { socket, cx }) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+                written => Poll::Ready(written.map(drop)),
+            };
+        }
+        let taken = match output.contiguous() {
+            Some(bytes) => self.connection.writer().write(bytes),
+            None => {
+                let mut slices = [IoSlice::new(&[]); SLICES];
+                let filled = output.gather(&mut slices);
+                self.connection.writer().write_vectored(&slices[..filled])
+            }
+        };
+        output.consume(taken?);
+        Poll::Ready(Ok(()))
+    }
+
+    fn holds_output(&self) -> bool {
+        self.connection.wants_write()
+    }
+
+    fn finish(&mut self) {
+        self.connection.send_close_notify();
+    }
+}
+
+/// The socket as rustls wants it.
+struct Sink<'a, 'b> {
+    socket: &'a Source<Socket>,
+    cx: &'a mut Context<'b>,
+}
+
+impl Write for Sink<'_, '_> {
+    fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(buf)])
+    }
+
+    fn write_vectored(&mut self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
+        match socket::poll_write_vectored(self.socket, self.cx, bufs) {
+            Poll::Ready(written) => written,
+            Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

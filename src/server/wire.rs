@@ -1,0 +1,84 @@
+//! What stands between a session's bytes and its socket: nothing, or TLS.
+
+use std::io::{self, IoSlice};
+use std::task::{Context, Poll, ready};
+
+use socket2::Socket;
+
+use super::Handler;
+use super::output::Output;
+use super::session::{Appetite, Session};
+use crate::net::socket;
+use crate::runtime::Source;
+
+/// Pieces of output per vectored write.
+pub(super) const SLICES: usize = 64;
+
+pub(super) trait Wire: Send + 'static {
+    /// Lets the session go on, with no new input from the socket.
+    #[inline(always)]
+    fn resume<H: Handler>(&mut self, session: &mut Session<H>, cx: &mut Context<'_>) -> Appetite {
+        session.offer(cx, &[])
+    }
+
+    /// Offers what a read carried. An empty one is the end.
+    fn receive<H: Handler>(
+        &mut self,
+        session: &mut Session<H>,
+        cx: &mut Context<'_>,
+        input: &[u8],
+    ) -> Appetite;
+
+    /// Moves some output toward the socket.
+    fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &Source<Socket>,
+        output: &mut Output,
+    ) -> Poll<io::Result<()>>;
+
+    /// Whether it has output of its own that the socket has not taken.
+    #[inline(always)]
+    fn holds_output(&self) -> bool {
+        false
+    }
+
+    /// The session will send no more. It may be told more than once.
+    fn finish(&mut self) {}
+}
+
+pub(super) struct Plain;
+
+impl Wire for Plain {
+    #[inline(always)]
+    fn receive<H: Handler>(
+        &mut self,
+        session: &mut Session<H>,
+        cx: &mut Context<'_>,
+        input: &[u8],
+    ) -> Appetite {
+        if input.is_empty() {
+            session.end_input();
+        }
+        session.offer(cx, input)
+    }
+
+    #[inline(always)]
+    fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &Source<Socket>,
+        output: &mut Output,
+    ) -> Poll<io::Result<()>> {
+        let written = match output.contiguous() {
+            Some(bytes) => socket::poll_write(socket, cx, bytes),
+            None => {
+                let mut slices = [IoSlice::new(&[]); SLICES];
+                let filled = output.gather(&mut slices);
+                socket::poll_write_vectored(socket, cx, &slices[..filled])
+            }
+        };
+        output.consume(ready!(written)?);
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,89 @@
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_io::{AsyncRead, AsyncWrite};
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, RootCertStore};
+
+use super::{HANDSHAKE_TIMEOUT, TlsStream, invalid, pem, protocols, provider, shake_hands};
+
+/// The client's side of TLS 1.2 and 1.3. It always verifies the server.
+///
+/// For a client certificate, convert a [`rustls::ClientConfig`].
+#[derive(Clone, Debug)]
+pub struct Connector {
+    config: Arc<ClientConfig>,
+    timeout: Duration,
+}
+
+impl Connector {
+    /// Trusts the certificates in this file, and no others.
+    pub fn from_pem_file(authorities: impl AsRef<Path>) -> io::Result<Self> {
+        let (path, mut roots) = (authorities.as_ref(), RootCertStore::empty());
+        for certificate in pem::certificates(path)? {
+            roots
+                .add(certificate)
+                .map_err(|error| invalid(format!("{}: {error}", path.display())))?;
+        }
+        Self::trusting(roots)
+    }
+
+    /// Trusts what the system trusts. It reads files, so make one and clone it.
+    pub fn from_system_roots() -> io::Result<Self> {
+        let mut roots = RootCertStore::empty();
+        match roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs) {
+            (0, _) => Err(invalid("the system has no trusted certificates")),
+            _ => Self::trusting(roots),
+        }
+    }
+
+    fn trusting(roots: RootCertStore) -> io::Result<Self> {
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(invalid)?;
+        Ok(config.with_root_certificates(roots).with_no_client_auth().into())
+    }
+
+    /// The application protocols to ask for, the preferred first.
+    #[must_use]
+    pub fn alpn(mut self, names: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        Arc::make_mut(&mut self.config).alpn_protocols = protocols(names);
+        self
+    }
+
+    /// How long a whole handshake may take. The default is 10 s.
+    #[must_use]
+    pub fn handshake_timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Does the handshake, and checks that the server's certificate is for `host`: a name or an IP
+    /// address, without a port.
+    pub async fn connect<S>(&self, host: &str, stream: S) -> io::Result<TlsStream<S>>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+    {
+        let name =
+            ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(|_| {
+                io::Error::new(io::ErrorKind::InvalidInput, format!("{host:?} is not a host name"))
+            })?;
+        let connector = futures_rustls::TlsConnector::from(self.config.clone());
+        let handshake = Box::pin(shake_hands(self.timeout, connector.connect(name, stream)));
+        Ok(TlsStream(Box::new(handshake.await?.into())))
+    }
+}
+
+impl From<ClientConfig> for Connector {
+    fn from(config: ClientConfig) -> Self {
+        Arc::new(config).into()
+    }
+}
+
+impl From<Arc<ClientConfig>> for Connector {
+    fn from(config: Arc<ClientConfig>) -> Self {
+        Self { config, timeout: HANDSHAKE_TIMEOUT }
+    }
+}

@@ -1,0 +1,9 @@
+//! The pool of outgoing connections.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod limits;
+mod sockets;
+mod support;
+mod waiting;
