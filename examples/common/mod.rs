@@ -1,4 +1,5 @@
 //! What is process-wide, and so no library's business: signals, the log, the descriptor limit.
+#![allow(dead_code, reason = "each example uses its own part")]
 
 mod descriptors;
 
@@ -6,6 +7,8 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use overspill::Runtime;
+use overspill::server::Server;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -26,6 +29,15 @@ pub fn main(serve: impl FnOnce(&mut dyn FnMut()) -> io::Result<()>) -> ExitCode 
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
+}
+
+/// Prints the address, serves until a signal, and drains.
+pub fn run(runtime: Runtime, server: Server, await_signal: &mut dyn FnMut()) -> io::Result<()> {
+    println!("listening on {}", server.local_addr());
+    await_signal();
+    note_unfinished(server.shutdown(DRAIN));
+    note_unfinished(runtime.shutdown(STOP));
+    Ok(())
 }
 
 /// A stop that had to cut something short is still a stop.

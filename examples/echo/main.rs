@@ -74,22 +74,19 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
     if args.api == Api::Handler {
         let server =
             config.server().mode(mode).bind(&listen)?.serve(&runtime, move || Echo(work))?;
-        println!("listening on {}", server.local_addr());
-        await_signal();
-        common::note_unfinished(server.shutdown(common::DRAIN));
-    } else {
-        let listener = runtime.block_on(TcpListener::bind(&listen))?;
-        println!("listening on {}", listener.local_addr()?);
-        let running = Arc::new(());
-        let echoes = Arc::downgrade(&running);
-        let accepting = runtime.spawn(service::accept(listener, work, echoes.clone()));
-        await_signal();
-        accepting.abort();
-        drop(running);
-        let deadline = Instant::now() + common::DRAIN;
-        while echoes.strong_count() > 0 && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(5));
-        }
+        return common::run(runtime, server, await_signal);
+    }
+    let listener = runtime.block_on(TcpListener::bind(&listen))?;
+    println!("listening on {}", listener.local_addr()?);
+    let running = Arc::new(());
+    let echoes = Arc::downgrade(&running);
+    let accepting = runtime.spawn(service::accept(listener, work, echoes.clone()));
+    await_signal();
+    accepting.abort();
+    drop(running);
+    let deadline = Instant::now() + common::DRAIN;
+    while echoes.strong_count() > 0 && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(5));
     }
     common::note_unfinished(runtime.shutdown(common::STOP));
     Ok(())

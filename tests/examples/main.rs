@@ -1,0 +1,13 @@
+//! The examples, run as their users run them. Tests that need another program are ignored here, and
+//! run by `.ci/run`.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod chat;
+#[cfg(feature = "config")]
+mod echo;
+mod kv;
+mod proxy;
+mod support;
+mod tours;

@@ -1,0 +1,100 @@
+//! An example's process.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command, Stdio};
+use std::{env, fs};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::common::*;
+
+/// `cargo test` builds the examples beside the tests; `--test examples` alone does not.
+pub fn example(name: &str) -> Command {
+    let path = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
+    assert!(path.exists(), "run `cargo build --examples` first");
+    Command::new(path)
+}
+
+/// The output of a command that must succeed.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let [shown, errors] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert!(output.status.success(), "{command:?}: {shown}{errors}");
+    shown
+}
+
+/// A server, which is killed when this is dropped.
+pub struct Running {
+    pub child: Child,
+    pub addr: String,
+    /// What it printed before its address.
+    pub preamble: String,
+}
+
+impl Running {
+    pub fn start(name: &str, flags: &str) -> Self {
+        let mut command = example(name);
+        command.args(["--listen", "127.0.0.1:0"]).args(flags.split_whitespace());
+        Self::of(command.stderr(Stdio::null()))
+    }
+
+    pub fn of(command: &mut Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        let (mut lines, mut preamble) =
+            (BufReader::new(child.stdout.take().unwrap()).lines(), String::new());
+        loop {
+            let Some(line) = lines.next().map(Result::unwrap) else {
+                panic!("it ended with {:?}, after {preamble}", child.wait());
+            };
+            match line.strip_prefix("listening on ") {
+                Some(addr) => return Self { child, addr: addr.to_owned(), preamble },
+                None => preamble += &(line + "\n"),
+            }
+        }
+    }
+
+    pub fn port(&self) -> &str {
+        self.addr.rsplit_once(':').unwrap().1
+    }
+
+    pub fn send(&self, message: &[u8]) -> TcpStream {
+        let mut client = TcpStream::connect(&self.addr).unwrap();
+        client.set_read_timeout(Some(PATIENCE)).unwrap();
+        client.write_all(message).unwrap();
+        client
+    }
+
+    /// Sends, ends its output, and reads to the end.
+    pub fn exchange(&self, message: &[u8]) -> String {
+        let (mut client, mut answer) = (self.send(message), String::new());
+        client.shutdown(std::net::Shutdown::Write).unwrap();
+        client.read_to_string(&mut answer).unwrap();
+        answer
+    }
+
+    /// A number from its `/proc` status.
+    pub fn status(&self, field: &str) -> u64 {
+        status_field(
+            &fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap(),
+            field,
+        )
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn stop(&mut self, signal: Signal) {
+        self.signal(signal);
+        assert_eq!(self.child.wait().unwrap().code(), Some(0));
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}
