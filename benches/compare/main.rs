@@ -2,7 +2,12 @@
 //!
 //! This one program is also each Rust server and each load generator, started with a role.
 
+#[cfg(feature = "tls")]
+#[allow(dead_code, reason = "the tests use more of it")]
+#[path = "../../tests/common/certs.rs"]
+mod certs;
 mod chart;
+mod clients;
 #[path = "../../examples/common/descriptors.rs"]
 mod descriptors;
 mod heap;
@@ -23,7 +28,7 @@ use clap::Parser;
 
 #[derive(Parser)]
 struct Args {
-    /// Run only the scenarios whose names contain this
+    /// Run only the scenarios whose names contain this, or one of these, between commas
     filter: Option<String>,
     /// Print the scenarios' names
     #[arg(long)]
@@ -50,6 +55,7 @@ fn main() -> ExitCode {
         [] => compare(&args),
         [role, rest @ ..] if role == "serve" => servers::serve(rest),
         [role, rest @ ..] if role == "load" => load::obey(rest),
+        [role, rest @ ..] if role == "clients" => clients::obey(rest),
         [role, rest @ ..] if role == "pool" => pools::obey(rest),
         _ => Err(io::Error::other("unknown role")),
     });
@@ -62,7 +68,7 @@ fn main() -> ExitCode {
 fn compare(args: &Args) -> io::Result<()> {
     let mut scenarios = scenarios::all();
     scenarios.retain(|scenario| match &args.filter {
-        Some(filter) => scenario.name.contains(filter),
+        Some(filter) => filter.split(',').any(|part| scenario.name.contains(part)),
         None => !scenario.long || args.full || args.list,
     });
     // `cargo test --all-targets` runs this program too, without `--bench`.

@@ -101,7 +101,7 @@ fn idle(rounds: u32) -> io::Result<Table> {
     const CONNECTIONS: usize = 10_000;
     let metrics = ["bytes per connection", "threads", "wake-ups/s"];
     let mut table = Table::new("10,000 connections are idle after one echo each", &metrics, TOKIO);
-    let servers = [HANDLER, ASYNC, THREADS, MIO, TOKIO, SMOL, GO_NET, GNET, NBIO];
+    let servers = [HANDLER, HEARTBEAT, ASYNC, THREADS, MIO, TOKIO, SMOL, GO_NET, GNET, NBIO];
     let mut contestants = prepare(&servers, |name| servers::start(name, 0, &[]).map(|_| name))?;
     table.measure(&mut contestants, rounds, |name, _| {
         let (server, port) = servers::start(name, 0, &[])?;

@@ -1,9 +1,11 @@
 //! What is measured, and against which targets.
 
+mod client_pool;
 mod counted;
 mod echo;
 mod files;
 mod pools;
+mod protocols;
 mod tasks;
 
 use std::io;
@@ -34,6 +36,8 @@ pub fn all() -> Vec<Scenario> {
         tasks::scenarios(),
         pools::scenarios(),
         files::scenarios(),
+        protocols::scenarios(),
+        client_pool::scenarios(),
     ]
     .into_iter()
     .flatten()

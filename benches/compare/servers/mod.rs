@@ -1,9 +1,13 @@
-//! The echo servers under test. Each runs in a process of its own, with one worker.
+//! The servers under test. Each runs in a process of its own.
 
+pub mod broadcast;
 mod loops;
+mod protocols;
 mod runtimes;
 #[path = "../../../examples/echo/service.rs"]
 mod service;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
@@ -29,16 +33,38 @@ pub const SMOL: &str = "smol";
 pub const GO_NET: &str = "Go net";
 pub const GNET: &str = "gnet";
 pub const NBIO: &str = "nbio";
+pub const HEARTBEAT: &str = "overspill handler, heartbeat";
+pub const FRAMED: &str = "overspill Framed";
+pub const TOKIO_FRAMED: &str = "tokio Framed";
+pub const HANDLES: &str = "overspill ConnHandle";
+pub const TOKIO_CHANNELS: &str = "tokio channels";
+pub const PROXY: &str = "overspill proxy";
+pub const TOKIO_PROXY: &str = "tokio proxy";
+pub const TOKIO_PROXY_LARGE: &str = "tokio proxy, 128 KiB buffers";
+#[cfg(feature = "tls")]
+pub use tls::{TLS_ASYNC, TLS_HANDLER, TOKIO_RUSTLS};
 
-/// Starts a server, under the `wrapper` command if there is one, and waits until it listens.
-pub fn start(name: &str, block_ms: u32, wrapper: &[String]) -> io::Result<(Process, u16)> {
+/// Starts a server with one worker, on the server's core.
+pub fn start(name: &str, setting: impl ToString, wrapper: &[String]) -> io::Result<(Process, u16)> {
+    start_on(Core::Server, name, 1, setting, wrapper)
+}
+
+/// Starts a server, under the `wrapper` command if there is one, and waits until it listens. An echo
+/// server's `setting` is how many milliseconds it blocks for.
+pub fn start_on(
+    core: Core,
+    name: &str,
+    workers: usize,
+    setting: impl ToString,
+    wrapper: &[String],
+) -> io::Result<(Process, u16)> {
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
     let program = match name {
         GO_NET | GNET | NBIO => vec![process::go_program("echo")?, name.replace("Go ", "")],
         _ => [process::role("serve")?, vec![name.to_owned()]].concat(),
     };
-    let args = [port.into(), 1, block_ms].map(|number| number.to_string());
-    let server = Process::start(&[wrapper, &program, &args].concat(), Core::Server)?;
+    let args = [port.to_string(), workers.to_string(), setting.to_string()];
+    let server = Process::start(&[wrapper, &program, &args].concat(), core)?;
     let start = Instant::now();
     while let Err(error) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)) {
         if start.elapsed() > Duration::from_secs(30) {
@@ -49,10 +75,10 @@ pub fn start(name: &str, block_ms: u32, wrapper: &[String]) -> io::Result<(Proce
     Ok((server, port))
 }
 
-/// The child's side: `NAME PORT WORKERS BLOCK_MS`. It exits when its input closes.
+/// The child's side: `NAME PORT WORKERS SETTING`. It exits when its input closes.
 pub fn serve(args: &[String]) -> io::Result<()> {
-    let [port, workers, block_ms] = [1, 2, 3].map(|index| args[index].parse::<u32>().unwrap());
-    let (workers, work) = (workers as usize, Work { block_ms });
+    let [port, workers, number] = [1, 2, 3].map(|index| args[index].parse::<u32>().unwrap_or(0));
+    let (workers, work) = (workers as usize, Work { block_ms: number });
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
     socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, port as u16)).into())?;
     socket.listen(65_535).and(socket.set_nonblocking(true))?;
@@ -73,6 +99,20 @@ pub fn serve(args: &[String]) -> io::Result<()> {
         MIO => beside(loops::bare, listener),
         CHANNEL => beside(loops::channel, listener),
         WRITABLE => beside(loops::write_when_writable, listener),
+        HEARTBEAT => protocols::heartbeat(listener),
+        FRAMED => protocols::frames(listener),
+        TOKIO_FRAMED => protocols::tokio_frames(listener),
+        HANDLES => broadcast::overspill(listener),
+        TOKIO_CHANNELS => broadcast::tokio(listener),
+        PROXY => protocols::proxy(listener, number as u16),
+        TOKIO_PROXY => protocols::tokio_proxy(listener, number as u16, 8 << 10),
+        TOKIO_PROXY_LARGE => protocols::tokio_proxy(listener, number as u16, 128 << 10),
+        #[cfg(feature = "tls")]
+        TLS_HANDLER => tls::handler(listener, &args[3]),
+        #[cfg(feature = "tls")]
+        TLS_ASYNC => tls::futures(listener, &args[3]),
+        #[cfg(feature = "tls")]
+        TOKIO_RUSTLS => tls::tokio(listener, &args[3]),
         name => Err(io::Error::other(format!("unknown server {name}"))),
     }?;
     io::stdin().lines().for_each(|_| println!("{}", heap::allocations()));

@@ -5,12 +5,56 @@ use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
 
-use overspill::server::{Mode, Server};
+use overspill::server::{Builder, Handler, Mode, Server};
 
 use super::service::{self, Echo, Work};
 
 /// Serves until it is dropped.
 pub type Running = Box<dyn Any>;
+
+/// A server with one worker.
+pub fn serve<H: Handler>(
+    options: Builder,
+    listener: TcpListener,
+    factory: impl Fn() -> H + Send + Sync + 'static,
+) -> io::Result<Running> {
+    let runtime = overspill::Runtime::builder().workers(1).build()?;
+    options.listener(listener)?.serve(&runtime, factory)?;
+    Ok(Box::new(runtime))
+}
+
+/// A task for each connection, on one worker.
+pub fn each<F: Future<Output = io::Result<()>> + Send + 'static>(
+    listener: TcpListener,
+    serve: impl Fn(overspill::net::TcpStream) -> F + Send + 'static,
+) -> io::Result<Running> {
+    let runtime = overspill::Runtime::builder().workers(1).build()?;
+    runtime.spawn(async move {
+        let listener = overspill::net::TcpListener::from_std(listener).unwrap();
+        while let Ok((stream, _)) = listener.accept().await {
+            let _ = stream.set_nodelay(true);
+            overspill::spawn(serve(stream));
+        }
+    });
+    Ok(Box::new(runtime))
+}
+
+/// The same on tokio.
+pub fn tokio_each<F: Future<Output = io::Result<()>> + Send + 'static>(
+    listener: TcpListener,
+    serve: impl Fn(tokio::net::TcpStream) -> F + Send + 'static,
+) -> io::Result<Running> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    runtime.spawn(async move {
+        let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+        while let Ok((stream, _)) = listener.accept().await {
+            let _ = stream.set_nodelay(true);
+            tokio::spawn(serve(stream));
+        }
+    });
+    Ok(Box::new(runtime))
+}
 
 pub fn handler(
     listener: TcpListener,
