@@ -22,10 +22,13 @@
 //! There are two ways to serve connections: futures, with [`net`], [`task`] and [`time`]; and
 //! callbacks, with [`server`], which needs less memory and can give each connection a thread.
 //! [`client`] pools outgoing connections. [`pool`] has thread pools, and [`fs`] has files on one.
+//! Behind Cargo features are `files`, a remote file store, and `config` and `tls`.
 
 pub mod client;
 #[cfg(feature = "config")]
 pub mod config;
+#[cfg(feature = "files")]
+pub mod files;
 pub mod fs;
 pub mod net;
 pub mod pool;
@@ -39,8 +42,11 @@ pub mod tls;
 mod error;
 mod join;
 mod peer;
+#[cfg(any(feature = "config", feature = "files"))]
+mod secret;
 mod sync;
 mod sys;
+mod tally;
 mod unwind;
 mod wait;
 

@@ -46,7 +46,7 @@ fn an_error_names_the_file_and_the_cause() {
     for (text, cause) in [
         (r#"{"Prot": 1}"#, r#""Prot" is not a known key"#),
         (r#"{"servers": [{"netpoll": true}]}"#, r#""netpoll" is not a known key"#),
-        (r#"{"Port": 70000}"#, r#""Port" must be a port number, up to 65535, not 70000"#),
+        (r#"{"Port": 70000}"#, r#""Port" must be a whole number, up to 65535, not 70000"#),
         (r#"{"use_netpoll_mode": "maybe"}"#, r#"must be true or false, not "maybe""#),
         (r#"{"servers": {}}"#, "must be a list of objects"),
         (r#"{"Port": 1, "port": 2}"#, r#""port" is given twice"#),
@@ -58,4 +58,38 @@ fn an_error_names_the_file_and_the_cause() {
         assert!(error.contains("config.json: ") && error.contains(cause), "{text}: {error}");
     }
     assert!(Config::load("absent.json").unwrap_err().to_string().starts_with("absent.json: "));
+}
+
+#[cfg(feature = "files")]
+#[test]
+fn the_file_services_keys_give_its_settings() {
+    let describe = |text: &str| load(text).unwrap().describe_file_server();
+    for (text, lines) in [
+        (
+            include_str!("configs/file-server-commented.json"),
+            "PageSize: 4096\nUserPoolIoSched: G\nIoThreads: 16\nWaitingQueueLen: 1000000\n",
+        ),
+        (
+            include_str!("configs/file-client.json"),
+            "DataDir: data\nuse_netpoll_mode: true\nPageSize: 4096\nUserPoolIoSched: none\n",
+        ),
+        (include_str!("configs/file-client.json"), "LogDir: logs\nLogCountPerFile: 2000000\n"),
+        (include_str!("configs/mode-switch.json"), "use_netpoll_mode: false\n"),
+        (
+            r#"{"iothreads": 0, "PriorIoThreads": ""}"#,
+            "UserPoolIoSched: C\nIoThreads: 16\nPriorIoThreads: 1\n",
+        ),
+        (r#"{"UserPoolIoSched": "c", "PriorIoThreads": "0"}"#, "PriorIoThreads: 0\n"),
+        (r#"{"SyncWrites": "", "MaxFileSize": 0}"#, "SyncWrites: true\nMaxFileSize: 68719476736\n"),
+    ] {
+        assert!(describe(text).contains(lines), "{}", describe(text));
+    }
+    assert_eq!(load(r#"{"UserPoolIoSched": 7}"#).unwrap().warnings().len(), 1);
+    assert_eq!(load(r#"{"Host": "0.0.0.0"}"#).unwrap().server_addr(), "127.0.0.1:9999");
+}
+
+#[test]
+fn a_token_is_never_repeated() {
+    assert!(!load(r#"{"Token": 123456}"#).unwrap_err().contains("123456"));
+    assert!(!format!("{:?}", load(r#"{"Token": "123456"}"#).unwrap()).contains("123456"));
 }

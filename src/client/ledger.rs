@@ -72,7 +72,8 @@ pub(super) struct Chores<K, T> {
     pub(super) wake: Vec<Waker>,
     pub(super) discard: Vec<Waker>,
     pub(super) close: Vec<T>,
-    pub(super) dial: Vec<K>,
+    /// With the last ticket given out by then.
+    pub(super) dial: Vec<(K, u64)>,
     pub(super) start_reaping: bool,
 }
 
@@ -152,12 +153,20 @@ impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
         self.destination(key).dialling -= 1;
     }
 
-    /// The first in line gets the error, unless other dials are enough for all who wait.
-    pub(super) fn dial_failed(&mut self, shards: &Shards<K, T>, key: &K, error: io::Error) {
+    /// The first in line gets the error, unless other dials are enough for all who wait, or it came
+    /// after this one began: the server may have recovered since.
+    pub(super) fn dial_failed(
+        &mut self,
+        shards: &Shards<K, T>,
+        key: &K,
+        last_ticket: u64,
+        error: io::Error,
+    ) {
         self.counts.failed_dials += 1;
         let destination = self.destination(key);
         (destination.dialling, destination.open) = (destination.dialling - 1, destination.open - 1);
-        if destination.waiters.len() > destination.dialling {
+        let first = destination.waiters.keys().next();
+        if destination.waiters.len() > destination.dialling && first <= Some(&last_ticket) {
             self.serve(key, Err(error));
         }
         self.settle(shards, key);
@@ -243,7 +252,7 @@ impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
         while it.dialling < it.waiters.len() && it.open < self.limits.open_each {
             (it.dialling, it.open) = (it.dialling + 1, it.open + 1);
             self.counts.dials += 1;
-            self.chores.dial.push(key.clone());
+            self.chores.dial.push((key.clone(), self.next_ticket));
         }
         if it.open == 0 {
             shards.each(0).for_each(|mut shard| _ = shard.yield_credits(key));

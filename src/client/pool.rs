@@ -5,7 +5,6 @@ use std::future::poll_fn;
 use std::hash::Hash;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Poll, Waker};
 use std::time::Instant;
 use std::{fmt, io, mem};
@@ -15,7 +14,7 @@ use super::shards::Shards;
 use super::{Builder, Connector, Stats, Tcp};
 use crate::runtime::{Handle, budget};
 use crate::sync::Mutex;
-use crate::time;
+use crate::{tally, time};
 
 /// Looks for expired connections per idle timeout.
 const REAPS: u32 = 8;
@@ -105,9 +104,7 @@ impl<C: Connector> Shared<C> {
     /// This thread's shard.
     #[inline]
     fn home(&self) -> usize {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Ordering::Relaxed));
-        NUMBER.with(|number| number % self.shards.len())
+        tally::thread_number() % self.shards.len()
     }
 
     #[inline]
@@ -137,14 +134,19 @@ impl<C: Connector> Shared<C> {
         let mut ledger = self.ledger.lock();
         let result = change(&mut ledger);
         while self.runtime.is_closed()
-            && let Some(key) = ledger.chores.dial.pop()
+            && let Some((key, _)) = ledger.chores.dial.pop()
         {
-            ledger.dial_failed(&self.shards, &key, io::Error::other("the runtime has shut down"));
+            ledger.dial_failed(
+                &self.shards,
+                &key,
+                u64::MAX,
+                io::Error::other("the runtime has shut down"),
+            );
         }
         let chores = mem::take(&mut ledger.chores);
         drop(ledger);
-        for key in chores.dial {
-            self.runtime.spawn(Dial { pool: self.clone(), key, outcome: None }.run());
+        for (key, last_ticket) in chores.dial {
+            self.runtime.spawn(Dial { pool: self.clone(), key, last_ticket, outcome: None }.run());
         }
         if chores.start_reaping {
             self.runtime.spawn(Self::reap(self));
@@ -232,6 +234,7 @@ impl<C: Connector> Drop for Waiter<'_, C> {
 struct Dial<C: Connector> {
     pool: Arc<Shared<C>>,
     key: C::Key,
+    last_ticket: u64,
     outcome: Option<io::Result<C::Conn>>,
 }
 
@@ -263,7 +266,9 @@ impl<C: Connector> Drop for Dial<C> {
                     ledger.put(&pool.shards, pool.home(), key, lease, Instant::now());
                 });
             }
-            Err(error) => pool.update(|ledger| ledger.dial_failed(&pool.shards, key, error)),
+            Err(error) => {
+                pool.update(|ledger| ledger.dial_failed(&pool.shards, key, self.last_ticket, error))
+            }
         }
     }
 }

@@ -1,17 +1,27 @@
 //! Reads JSON as people write it, and says which key is wrong.
 
-use std::fmt;
 use std::str::FromStr;
+use std::{fmt, io};
 
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 pub(super) struct Problem(pub(super) String);
 
+impl From<Problem> for io::Error {
+    fn from(Problem(message): Problem) -> Self {
+        Self::new(io::ErrorKind::InvalidData, message)
+    }
+}
+
 pub(super) struct Field<'a> {
     name: String,
     value: &'a RawValue,
 }
+
+pub(super) trait Number: FromStr + Default + PartialOrd + fmt::Display {}
+
+impl<T: FromStr + Default + PartialOrd + fmt::Display> Number for T {}
 
 /// An object's fields, as a list, since a map would lose a repeated key without a word.
 struct Object<'a>(Vec<Field<'a>>);
@@ -38,11 +48,22 @@ impl<'a> Field<'a> {
         Ok(text.filter(|text| !text.is_empty()))
     }
 
-    pub(super) fn number<T>(&self, expected: &str) -> Result<Option<T>, Problem>
-    where
-        T: FromStr + Default + PartialEq,
-    {
-        Ok(self.scalar(expected)?.filter(|number| *number != T::default()))
+    /// The value as it is written.
+    pub(super) fn raw(&self) -> &str {
+        self.value.get()
+    }
+
+    /// 0 means the default.
+    pub(super) fn number<T: Number>(&self, most: T) -> Result<Option<T>, Problem> {
+        Ok(self.number_or_zero(most)?.filter(|number| *number != T::default()))
+    }
+
+    pub(super) fn number_or_zero<T: Number>(&self, most: T) -> Result<Option<T>, Problem> {
+        let expected = format!("a whole number, up to {most}");
+        match self.scalar(&expected)? {
+            Some(number) if number > most => Err(self.wrong(&expected)),
+            number => Ok(number),
+        }
     }
 
     pub(super) fn boolean(&self) -> Result<Option<bool>, Problem> {

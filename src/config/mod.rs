@@ -1,9 +1,9 @@
-//! JSON config files.
+//! JSON config files, for a server and its clients. `docs/config.md` in the repository has the keys.
 //!
 //! ```json
 //! {
-//!   "Host": "127.0.0.1",
 //!   "Port": 9999,
+//!   "DataDir": "data",
 //!   "servers": [{ "use_netpoll_mode": true }], // true: the reactor; false: a thread each
 //! }
 //! ```
@@ -12,23 +12,50 @@
 //! byte-order mark, keys in any letter case, and numbers or booleans in quotes are accepted. An
 //! unknown key, a repeated key or a wrong value is an error that names it.
 
+#[cfg(feature = "files")]
+mod files;
 mod json;
+mod keys;
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
 use std::str::FromStr;
 use std::{fs, io};
 
-use self::json::{Field, Problem};
+use self::json::Problem;
+use self::keys::Scheduler;
 use crate::error::context;
+use crate::secret::Token;
 use crate::server::{self, Mode, Server};
 
-/// The settings in a config file.
+/// The settings in a config file. `Debug` hides its tokens.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Config {
     host: Option<String>,
     port: Option<u16>,
     mode: Option<Mode>,
+    page_size: Option<usize>,
+    tls_cert: Option<String>,
+    tls_key: Option<String>,
+    tls_ca: Option<String>,
+
+    max_open_files: Option<u64>,
+    log_dir: Option<String>,
+    log_lines: Option<u64>,
+    metrics_host: Option<String>,
+    metrics_port: Option<u16>,
+
+    data_dir: Option<String>,
+    protobuf: Option<bool>,
+    token: Option<Token>,
+    read_token: Option<Token>,
+    sync_writes: Option<bool>,
+    max_file_size: Option<u64>,
+    scheduler: Scheduler,
+    io_threads: Option<usize>,
+    priority_threads: Option<usize>,
+    pin: Option<bool>,
+    queue_len: Option<usize>,
 }
 
 impl Config {
@@ -42,13 +69,42 @@ impl Config {
         config.map_err(|error| context(path.display(), error))
     }
 
+    /// Overrides one key, as a flag or an environment variable would.
+    ///
+    /// # Errors
+    /// If the key is unknown, or the value is wrong for it.
+    pub fn set(&mut self, key: &str, value: &str) -> io::Result<()> {
+        let object = serde_json::json!({ key: value }).to_string();
+        let earlier_mode = self.mode.take();
+        let read = json::for_each_field(&object, |field| self.read(field));
+        self.mode = self.mode.or(earlier_mode);
+        Ok(read?)
+    }
+
+    /// Settings that were accepted, but may not do what their author meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let Scheduler::Unknown(value) = &self.scheduler else { return Vec::new() };
+        vec![format!(r#""UserPoolIoSched" is {value}, not "C", "G" or "none", so no pool is used"#)]
+    }
+
     /// `Host` and `Port`, ready to bind. The default is `127.0.0.1:9999`.
     pub fn listen_addr(&self) -> String {
-        let (host, port) = (self.host.as_deref().unwrap_or("127.0.0.1"), self.port.unwrap_or(9999));
-        match host.parse::<Ipv6Addr>() {
-            Ok(_) => format!("[{host}]:{port}"),
-            Err(_) => format!("{host}:{port}"),
-        }
+        join(self.host.as_deref(), self.port.unwrap_or(9999))
+    }
+
+    /// Where a client finds the server: the same, with loopback in place of `0.0.0.0` or `::`.
+    pub fn server_addr(&self) -> String {
+        let host = self.host.as_deref().map(|host| match host.trim_matches(['[', ']']).parse() {
+            Ok(IpAddr::V4(ip)) if ip.is_unspecified() => "127.0.0.1",
+            Ok(IpAddr::V6(ip)) if ip.is_unspecified() => "::1",
+            _ => host,
+        });
+        join(host, self.port.unwrap_or(9999))
+    }
+
+    /// `MetricsHost`, which is loopback by default, and `MetricsPort`, if that is given.
+    pub fn metrics_addr(&self) -> Option<String> {
+        self.metrics_port.map(|port| join(self.metrics_host.as_deref(), port))
     }
 
     /// `use_netpoll_mode`, at the top or in `servers`. The default is the reactor.
@@ -56,38 +112,50 @@ impl Config {
         self.mode.unwrap_or_default()
     }
 
-    /// A server's builder with these settings.
-    pub fn server(&self) -> server::Builder {
-        Server::builder().mode(self.mode())
+    /// `MaxOpenFiles`. The limit belongs to the process, so raising it is left to the program.
+    pub fn max_open_files(&self) -> Option<u64> {
+        self.max_open_files
     }
 
-    fn read(&mut self, field: &Field<'_>) -> Result<(), Problem> {
-        match field.key().as_str() {
-            "host" => self.host = field.text()?,
-            "port" => self.port = field.number("a port number, up to 65535")?,
-            "use_netpoll_mode" => self.read_mode(field)?,
-            "servers" => {
-                for field in field.objects()?.iter().flatten() {
-                    match field.key().as_str() {
-                        "use_netpoll_mode" => self.read_mode(field)?,
-                        _ => return Err(field.unknown("use_netpoll_mode")),
-                    }
-                }
+    /// Where log files go: `LogDir`, or `logs` if only `LogCountPerFile` is given. `None` means
+    /// standard error.
+    pub fn log_dir(&self) -> Option<&Path> {
+        self.log_dir.as_deref().or(self.log_lines.map(|_| "logs")).map(Path::new)
+    }
+
+    /// `LogCountPerFile`. The default is 1,000,000.
+    pub fn log_lines_per_file(&self) -> u64 {
+        self.log_lines.unwrap_or(1_000_000)
+    }
+
+    /// A server's builder, with the mode, `PageSize`, `TlsCert` and `TlsKey`.
+    ///
+    /// # Errors
+    /// If only one of those two files is given, or they cannot be used.
+    pub fn server(&self) -> io::Result<server::Builder> {
+        let builder = Server::builder().mode(self.mode()).read_size(self.page_size());
+        match (&self.tls_cert, &self.tls_key) {
+            (None, None) => Ok(builder),
+            #[cfg(feature = "tls")]
+            (Some(cert), Some(key)) => {
+                Ok(builder.tls(crate::tls::Acceptor::from_pem_files(cert, key)?))
             }
-            _ => return Err(field.unknown("Host, Port, servers, use_netpoll_mode")),
+            _ => {
+                Err(Problem(r#"a server needs both "TlsCert" and "TlsKey", or neither"#.into())
+                    .into())
+            }
         }
-        Ok(())
     }
 
-    fn read_mode(&mut self, field: &Field<'_>) -> Result<(), Problem> {
-        let Some(reactor) = field.boolean()? else { return Ok(()) };
-        let mode = if reactor { Mode::Reactor } else { Mode::ThreadPerConnection };
-        if self.mode.replace(mode).is_some_and(|earlier| earlier != mode) {
-            return Err(
-                field.problem("disagrees with an earlier one, and there is only one server")
-            );
-        }
-        Ok(())
+    fn page_size(&self) -> usize {
+        self.page_size.unwrap_or(server::Builder::READ_SIZE)
+    }
+}
+
+fn join(host: Option<&str>, port: u16) -> String {
+    match host.unwrap_or("127.0.0.1") {
+        host if host.parse::<Ipv6Addr>().is_ok() => format!("[{host}]:{port}"),
+        host => format!("{host}:{port}"),
     }
 }
 
@@ -96,8 +164,7 @@ impl FromStr for Config {
 
     fn from_str(text: &str) -> io::Result<Self> {
         let mut config = Self::default();
-        json::for_each_field(text, |field| config.read(field))
-            .map_err(|Problem(message)| io::Error::new(io::ErrorKind::InvalidData, message))?;
+        json::for_each_field(text, |field| config.read(field))?;
         Ok(config)
     }
 }

@@ -1,21 +1,20 @@
-use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{self as at, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::replace::{self, FILE_MODE, TEMPORARY_PREFIX};
-use super::{DirEntry, File, current_pool, failed, listing, read, trip};
+use super::confined::{
+    DIRECTORY, confine, is_temporary, open, open_anywhere, open_file, open_parent, regular,
+};
+use super::{DirEntry, File, Replacement, current_pool, failed, listing, read, trip};
 use crate::pool::IoPool;
 use crate::runtime::budget;
 use crate::sys;
 
-const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 const CREATE: OFlags = OFlags::RDWR.union(OFlags::CREATE).union(OFlags::TRUNC);
 
 /// A directory that names cannot lead out of, so they may come from a client.
@@ -76,7 +75,7 @@ impl Dir {
         let contents = contents.into();
         self.run(&self.pool, "write", name.as_ref(), move |root, name| {
             let (parent, name) = open_parent(root, name)?;
-            replace::durably(parent.as_fd(), name, &contents)
+            Replacement::new(parent, name)?.commit_with(&contents)
         })
         .await
     }
@@ -180,63 +179,5 @@ impl Dir {
     ) -> io::Result<T> {
         let root = self.root.clone();
         trip(pool, verb, name, move |name| job(root.as_fd(), &confine(name)?)).await
-    }
-}
-
-/// Opens a directory, with no confinement.
-pub(super) fn open_anywhere(path: &Path) -> io::Result<OwnedFd> {
-    Ok(at::open(path, DIRECTORY, Mode::empty())?)
-}
-
-pub(super) fn denied(why: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::PermissionDenied, why)
-}
-
-fn is_temporary(name: &OsStr) -> bool {
-    name.as_bytes().starts_with(TEMPORARY_PREFIX.as_bytes())
-}
-
-/// Checks what a name says by itself. Where its links lead is checked as it is opened.
-fn confine(name: &Path) -> io::Result<PathBuf> {
-    let mut clean = PathBuf::from(".");
-    for component in name.components() {
-        match component {
-            Component::CurDir => {}
-            Component::Normal(step) if step.as_bytes().contains(&0) => {
-                return Err(denied("a name cannot hold a NUL"));
-            }
-            Component::Normal(step) if is_temporary(step) => {
-                return Err(denied("the name is kept for temporary files"));
-            }
-            Component::Normal(step) => clean.push(step),
-            _ => return Err(denied("a name must be relative, and cannot hold `..`")),
-        }
-    }
-    Ok(clean)
-}
-
-fn open(root: BorrowedFd<'_>, name: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-    let mode = if flags.contains(OFlags::CREATE) { FILE_MODE } else { Mode::empty() };
-    sys::open_beneath(root, name, flags | OFlags::CLOEXEC, mode).map_err(|error| match error {
-        Errno::XDEV => denied("a symbolic link may lead out of the directory"),
-        error => error.into(),
-    })
-}
-
-fn open_parent<'a>(root: BorrowedFd<'_>, name: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
-    let (parent, name) = replace::split(name)?;
-    Ok((open(root, parent, DIRECTORY)?, name))
-}
-
-/// Does not wait, as opening a FIFO would. That has no effect on a regular file.
-fn open_file(root: BorrowedFd<'_>, name: &Path, flags: OFlags) -> io::Result<fs::File> {
-    regular(open(root, name, flags | OFlags::NONBLOCK | OFlags::NOCTTY)?.into())
-}
-
-fn regular(file: fs::File) -> io::Result<fs::File> {
-    match file.metadata()?.file_type() {
-        kind if kind.is_file() => Ok(file),
-        kind if kind.is_dir() => Err(Errno::ISDIR.into()),
-        _ => Err(denied("it is not a regular file")),
     }
 }

@@ -1,6 +1,6 @@
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::{AtFlags, FileType, statat};
@@ -35,7 +35,7 @@ impl DirEntry {
 }
 
 /// Blocks.
-pub(super) fn list(directory: OwnedFd) -> io::Result<Vec<DirEntry>> {
+pub(crate) fn list(directory: impl AsFd) -> io::Result<Vec<DirEntry>> {
     let mut entries = Vec::new();
     for entry in rustix::fs::Dir::read_from(&directory)? {
         let entry = entry?;

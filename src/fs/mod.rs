@@ -15,20 +15,23 @@
 //! # std::io::Result::Ok(())
 //! ```
 
+pub(crate) mod confined;
 mod dir;
 mod file;
-mod listing;
+pub(crate) mod listing;
 mod read;
 mod replace;
 
 use std::fs::{self, Metadata};
 use std::io;
-use std::os::fd::AsFd;
 use std::path::Path;
 
 pub use dir::Dir;
 pub use file::File;
 pub use listing::DirEntry;
+pub(crate) use replace::Replacement;
+#[cfg(feature = "files")]
+pub(crate) use replace::Temporary;
 
 use crate::error::context;
 use crate::pool::IoPool;
@@ -86,10 +89,7 @@ pub async fn write(path: impl AsRef<Path>, contents: impl Into<Vec<u8>>) -> io::
 /// leave the temporary file, whose name starts with `.overspill-tmp-`.
 pub async fn write_atomic(path: impl AsRef<Path>, contents: impl Into<Vec<u8>>) -> io::Result<()> {
     let contents = contents.into();
-    let job = move |path: &Path| {
-        let (parent, name) = replace::split(path)?;
-        replace::durably(dir::open_anywhere(parent)?.as_fd(), name, &contents)
-    };
+    let job = move |path: &Path| Replacement::at_path(path)?.commit_with(&contents);
     trip(&current_pool()?, "write", path.as_ref(), job).await
 }
 
@@ -134,6 +134,6 @@ pub async fn remove_dir_all(path: impl AsRef<Path>) -> io::Result<()> {
 
 /// A directory's entries, in byte order of their names.
 pub async fn read_dir(path: impl AsRef<Path>) -> io::Result<Vec<DirEntry>> {
-    let job = |path: &Path| listing::list(dir::open_anywhere(path)?);
+    let job = |path: &Path| listing::list(confined::open_anywhere(path)?);
     trip(&current_pool()?, "list", path.as_ref(), job).await
 }

@@ -23,7 +23,7 @@ pub(crate) mod addr;
 mod copy;
 pub(crate) mod socket;
 mod split;
-pub(crate) mod stream;
+mod stream;
 mod tcp_listener;
 mod tcp_stream;
 mod udp;

@@ -110,16 +110,19 @@ pub(crate) fn poll_write(
     source.poll_transfer(cx, Direction::Write, buf.len(), |socket| send(socket, buf))
 }
 
+/// With `more`, the kernel may hold a small write back, to send it with the next.
 pub(crate) fn poll_write_vectored(
     source: &Source<Socket>,
     cx: &mut Context<'_>,
     bufs: &[IoSlice<'_>],
+    more: bool,
 ) -> Poll<io::Result<usize>> {
     let bufs = &bufs[..bufs.len().min(MOST_SLICES)];
     let len = bufs.iter().map(|buf| buf.len()).sum();
     source.poll_transfer(cx, Direction::Write, len, |socket| {
         let control = &mut SendAncillaryBuffer::default();
-        Ok(rustix::net::sendmsg(socket, bufs, control, sys::SEND_FLAGS)?)
+        let flags = if more { sys::SEND_FLAGS | sys::MORE_FOLLOWS } else { sys::SEND_FLAGS };
+        Ok(rustix::net::sendmsg(socket, bufs, control, flags)?)
     })
 }
 
@@ -157,7 +160,7 @@ macro_rules! impl_async_write {
                 cx: &mut std::task::Context<'_>,
                 bufs: &[std::io::IoSlice<'_>],
             ) -> std::task::Poll<std::io::Result<usize>> {
-                $crate::net::socket::poll_write_vectored(&self.source, cx, bufs)
+                $crate::net::socket::poll_write_vectored(&self.source, cx, bufs, false)
             }
 
             fn poll_flush(
@@ -215,4 +218,4 @@ macro_rules! impl_as_fd {
     };
 }
 
-pub(super) use {impl_as_fd, impl_async_read, impl_async_write};
+pub(crate) use {impl_as_fd, impl_async_read, impl_async_write};

@@ -74,14 +74,3 @@ macro_rules! impl_stream {
 }
 
 pub(super) use impl_stream;
-
-/// An accepted stream of either kind.
-#[cfg(feature = "tls")]
-pub(crate) struct Stream {
-    pub(crate) source: crate::runtime::Source<socket2::Socket>,
-}
-
-#[cfg(feature = "tls")]
-super::socket::impl_async_read!(Stream);
-#[cfg(feature = "tls")]
-super::socket::impl_async_write!(Stream);

@@ -124,11 +124,12 @@ fn is_full(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::WouldBlock
 }
 
-/// An empty path gives the unnamed address.
+/// A peer's path may be one byte longer than std allows. That counts as unnamed.
 fn named(addr: SockAddr) -> io::Result<SocketAddr> {
     #[cfg(target_os = "linux")]
     if let Some(name) = addr.as_abstract_namespace() {
         return <SocketAddr as std::os::linux::net::SocketAddrExt>::from_abstract_name(name);
     }
-    SocketAddr::from_pathname(addr.as_pathname().unwrap_or(Path::new("")))
+    let path = addr.as_pathname().and_then(|path| SocketAddr::from_pathname(path).ok());
+    path.map_or_else(|| SocketAddr::from_pathname(""), Ok)
 }

@@ -62,9 +62,11 @@ pub struct Bound<A = SocketAddr> {
 }
 
 impl Builder {
+    pub(crate) const READ_SIZE: usize = 64 << 10;
+
     pub(super) fn new() -> Self {
         let limits = Limits {
-            read_size: 64 << 10,
+            read_size: Self::READ_SIZE,
             max_input: 16 << 20,
             high_water_mark: 64 << 10,
             idle_timeout: Some(Duration::from_secs(2 * 60 * 60)),
@@ -201,6 +203,21 @@ impl<A: Clone> Bound<A> {
     /// The address that it listens on.
     pub fn local_addr(&self) -> A {
         self.addr.clone()
+    }
+
+    /// Its address, if other machines may reach that.
+    #[cfg(feature = "files")]
+    pub(crate) fn beyond_loopback(&self) -> Option<SocketAddr> {
+        let addr = self.listener.local_addr().ok()?.as_socket()?;
+        (!addr.ip().to_canonical().is_loopback()).then_some(addr)
+    }
+
+    #[cfg(feature = "files")]
+    pub(crate) fn has_tls(&self) -> bool {
+        #[cfg(feature = "tls")]
+        return self.options.tls.is_some();
+        #[cfg(not(feature = "tls"))]
+        false
     }
 
     /// Starts accepting. `factory` makes each connection's handler, in that connection's own task

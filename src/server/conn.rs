@@ -1,10 +1,12 @@
 use std::fmt;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 
 use super::builder::Limits;
+use super::file_range::FileRange;
 use super::output::Output;
 use super::{ConnHandle, ConnId};
 use crate::net::acceptor::Permit;
@@ -69,7 +71,18 @@ impl Conn {
         }
     }
 
-    /// The bytes queued here that the socket has not yet taken.
+    /// Queues `len` bytes of a regular file from `offset`, in order with the rest. If the file turns
+    /// out shorter, the connection is reset.
+    ///
+    /// On Linux, a plain connection in the reactor uses `sendfile`, which copies nothing and needs
+    /// SIGPIPE ignored, as a Rust `main` has it. What the page cache lacks blocks the thread.
+    pub fn send_file(&mut self, file: impl AsFd + Send + Sync + 'static, offset: u64, len: usize) {
+        if !self.is_closing() && len > 0 {
+            self.output.refer(FileRange { file: Box::new(file), offset, len });
+        }
+    }
+
+    /// The bytes queued here that the socket has not yet taken. TLS may hold 64 KiB more.
     #[inline(always)]
     pub fn queued(&self) -> usize {
         self.output.len()

@@ -145,7 +145,8 @@ impl<H: Handler, W: Wire> Connection<H, W> {
                 let peek = RecvFlags::PEEK | RecvFlags::DONTWAIT;
                 matches!(socket::recv(socket.get(), &mut [0], peek), Ok(1)) || inlet.holds_input()
             };
-            if !self.session.is_idle(appetite) || !self.last_read_done && arrived() {
+            let unfinished = appetite == Appetite::Hungry && self.wire.holds_input();
+            if unfinished || !self.session.is_idle(appetite) || !self.last_read_done && arrived() {
                 return None;
             }
             self.session.conn.close();

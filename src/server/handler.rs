@@ -65,6 +65,12 @@ pub trait Handler: Send + 'static {
         Ok(())
     }
 
+    /// Whether a request is under way although all input has been used, as in the middle of a body
+    /// that is streamed. [`Conn::close_when_idle`] waits for that.
+    fn is_busy(&self) -> bool {
+        false
+    }
+
     /// Called last, exactly once, however the connection ended.
     fn on_close(&mut self, conn: &Conn, reason: CloseReason) {}
 }

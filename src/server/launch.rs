@@ -40,7 +40,11 @@ impl<H: Handler> Launcher<H> {
         if let Some(tls) = &self.tls {
             return self.clone().shake_hands(tls, stream, peer, permit);
         }
-        self.drive(stream, Plain, Conn::new(Remote::new(peer, None), permit))
+        self.drive(
+            stream,
+            Plain { blocks: self.mode != Mode::Reactor },
+            Conn::new(Remote::new(peer, None), permit),
+        )
     }
 
     /// A task of its own, so that a client which never finishes gets no handler and no thread.
@@ -52,20 +56,20 @@ impl<H: Handler> Launcher<H> {
         peer: Option<SocketAddr>,
         permit: Permit<Limits>,
     ) -> io::Result<()> {
-        use crate::net::stream::Stream;
+        use super::tls_wire::{Handshaking, Tls};
 
         stream.set_nonblocking(true)?;
-        let handshake = tls.handshake(Stream { source: Source::new(stream, &self.runtime)? });
+        let handshake = tls.handshake(Handshaking::new(Source::new(stream, &self.runtime)?));
         let (runtime, site) = (self.runtime.clone(), self.site.clone());
         runtime.spawn_connection(&site, peer, async move {
             let door = Arc::clone(&permit);
             let Some(shaken) = door.while_serving(handshake).await else { return };
             let launched = shaken.and_then(|stream| {
-                let (Stream { source }, connection) = stream.into_inner();
+                let (Handshaking { source, records }, connection) = stream.into_inner();
                 let stream = source.into_inner();
                 stream.set_nonblocking(self.mode == Mode::Reactor)?;
                 let peer = Remote::new(peer, Some(crate::tls::Info::of_server(&connection)));
-                self.drive(stream, super::tls_wire::Tls::new(connection), Conn::new(peer, permit))
+                self.drive(stream, Tls::new(connection, records), Conn::new(peer, permit))
             });
             launched.unwrap_or_else(|error| door.refuse(&error));
         });

@@ -27,6 +27,7 @@ mod conn;
 mod conn_handle;
 mod connection;
 mod deadline;
+mod file_range;
 pub mod framing;
 mod handler;
 mod input;

@@ -4,10 +4,12 @@
 //! something is left unsent.
 
 use std::collections::VecDeque;
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
 use std::mem;
 
 use bytes::{Buf, Bytes};
+
+use super::file_range::FileRange;
 
 /// Copying this much is cheaper than giving it a slice of its own in a vectored write.
 const LONGEST_COPIED: usize = 512;
@@ -20,9 +22,14 @@ pub(super) struct Output(Option<Box<Queue>>);
 /// The `chunks`, and then the `tail`.
 #[derive(Default)]
 struct Queue {
-    chunks: VecDeque<Bytes>,
+    chunks: VecDeque<Chunk>,
     tail: Vec<u8>,
     len: usize,
+}
+
+enum Chunk {
+    Memory(Bytes),
+    File(Box<FileRange>),
 }
 
 impl Output {
@@ -47,10 +54,37 @@ impl Output {
         if bytes.len() <= LONGEST_COPIED {
             return self.copy(&bytes);
         }
+        self.push(bytes.len(), Chunk::Memory(bytes));
+    }
+
+    pub(super) fn refer(&mut self, range: FileRange) {
+        self.push(range.len, Chunk::File(Box::new(range)));
+    }
+
+    fn push(&mut self, len: usize, chunk: Chunk) {
         let queue = self.0.get_or_insert_default();
+        queue.len = queue.len.checked_add(len).expect("the queue's length fits in a `usize`");
         queue.seal_tail();
-        queue.len += bytes.len();
-        queue.chunks.push_back(bytes);
+        queue.chunks.push_back(chunk);
+    }
+
+    /// The front, if that is part of a file.
+    pub(super) fn file(&self) -> Option<&FileRange> {
+        if let Chunk::File(range) = self.0.as_ref()?.chunks.front()? { Some(range) } else { None }
+    }
+
+    /// If the front is part of a file, puts some of that in memory.
+    pub(super) fn read_file(&mut self) -> io::Result<()> {
+        if let Some(queue) = &mut self.0
+            && let Some(Chunk::File(range)) = queue.chunks.front_mut()
+        {
+            let bytes = range.read()?;
+            if range.len == 0 {
+                queue.chunks.pop_front();
+            }
+            queue.chunks.push_front(Chunk::Memory(bytes));
+        }
+        Ok(())
     }
 
     /// Everything, if it is in one piece, as a reply to a peer that keeps up is.
@@ -59,11 +93,20 @@ impl Output {
         self.0.as_ref().filter(|queue| queue.chunks.is_empty()).map(|queue| &queue.tail[..])
     }
 
-    /// Fills `slices` from the front, and returns how many it filled.
-    pub(super) fn gather<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
-        let Some(queue) = &self.0 else { return 0 };
-        let pieces = queue.chunks.iter().map(|chunk| &chunk[..]).chain([&queue.tail[..]]);
-        slices.iter_mut().zip(pieces).map(|(slice, piece)| *slice = IoSlice::new(piece)).count()
+    /// Fills `slices` from the front. Returns how many it filled, and whether a file stopped it.
+    pub(super) fn gather<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> (usize, bool) {
+        let Some(queue) = &self.0 else { return (0, false) };
+        for (index, slice) in slices.iter_mut().enumerate() {
+            match queue.chunks.get(index) {
+                Some(Chunk::Memory(bytes)) => *slice = IoSlice::new(bytes),
+                Some(Chunk::File(_)) => return (index, true),
+                None => {
+                    *slice = IoSlice::new(&queue.tail);
+                    return (index + 1, false);
+                }
+            }
+        }
+        (slices.len(), false)
     }
 
     #[inline(always)]
@@ -110,10 +153,12 @@ impl Queue {
             self.seal_tail();
         }
         while let Some(chunk) = self.chunks.front_mut() {
-            if count < chunk.len() {
-                return chunk.advance(count);
-            }
-            count -= chunk.len();
+            count -= match chunk {
+                Chunk::Memory(bytes) if count < bytes.len() => return bytes.advance(count),
+                Chunk::File(range) if count < range.len => return range.advance(count),
+                Chunk::Memory(bytes) => bytes.len(),
+                Chunk::File(range) => range.len,
+            };
             self.chunks.pop_front();
         }
         self.chunks.shrink_to(4);
@@ -128,7 +173,7 @@ impl Queue {
     fn seal_tail(&mut self) {
         if !self.tail.is_empty() {
             let tail = self.take_tail();
-            self.chunks.push_back(tail.into());
+            self.chunks.push_back(Chunk::Memory(tail.into()));
         }
     }
 }
@@ -153,7 +198,7 @@ mod tests {
             }
 
             let mut slices = [IoSlice::new(&[]); 4];
-            let filled = output.gather(&mut slices);
+            let (filled, _) = output.gather(&mut slices);
             let front: Vec<u8> = slices[..filled].iter().flat_map(|slice| slice.to_vec()).collect();
             assert!(model.starts_with(&front));
             let sent = [0, rng.usize(..=front.len()), front.len()][rng.usize(..3)];

@@ -92,7 +92,9 @@ impl<H: Handler> Session<H> {
 
     /// Whether the handler is between requests.
     pub(super) fn is_idle(&self, appetite: Appetite) -> bool {
-        matches!(appetite, Appetite::Hungry | Appetite::Done) && self.input.is_empty()
+        let busy = matches!(&self.life, Life::Open(handler) if handler.is_busy());
+        self.input.is_empty()
+            && (appetite == Appetite::Done || appetite == Appetite::Hungry && !busy)
     }
 
     /// Offers the kept input and then `fresh`, which is copied only if the handler leaves some.

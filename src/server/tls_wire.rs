@@ -4,7 +4,8 @@
 //! reader is the plain queue, whose shared `Bytes` stay shared.
 
 use std::io::{self, BufRead, IoSlice, Write};
-use std::task::{Context, Poll};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use rustls::ServerConnection;
 use socket2::Socket;
@@ -20,11 +21,60 @@ pub(super) struct Tls {
     connection: ServerConnection,
     /// The handshake's last read may have brought more than the handshake.
     drained: bool,
+    records: Records,
 }
 
+/// Follows the bounds of the records in the input, since rustls does not say when it holds part of one.
+#[derive(Default)]
+pub(super) struct Records {
+    /// How much of the next header has been seen. Its last two bytes are the record's length.
+    header: u8,
+    len: u16,
+    unseen: usize,
+}
+
+/// The socket during the handshake.
+pub(super) struct Handshaking {
+    pub(super) source: Source<Socket>,
+    pub(super) records: Records,
+}
+
+impl Records {
+    fn pass(&mut self, mut input: &[u8]) {
+        loop {
+            let body = self.unseen.min(input.len());
+            self.unseen -= body;
+            let [byte, rest @ ..] = &input[body..] else { return };
+            (self.header, self.len, input) =
+                ((self.header + 1) % 5, self.len << 8 | u16::from(*byte), rest);
+            self.unseen = if self.header == 0 { self.len.into() } else { 0 };
+        }
+    }
+}
+
+impl Handshaking {
+    pub(super) fn new(source: Source<Socket>) -> Self {
+        Self { source, records: Records::default() }
+    }
+}
+
+impl futures_io::AsyncRead for Handshaking {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        let len = ready!(socket::poll_read(&self.source, cx, buf))?;
+        self.records.pass(&buf[..len]);
+        Poll::Ready(Ok(len))
+    }
+}
+
+socket::impl_async_write!(Handshaking);
+
 impl Tls {
-    pub(super) fn new(connection: ServerConnection) -> Self {
-        Self { connection, drained: false }
+    pub(super) fn new(connection: ServerConnection, records: Records) -> Self {
+        Self { connection, drained: false, records }
     }
 
     /// Offers what has been decrypted. `None` if there is nothing.
@@ -71,17 +121,19 @@ impl Wire for Tls {
         cx: &mut Context<'_>,
         mut input: &[u8],
     ) -> Appetite {
-        let mut appetite = Appetite::Hungry;
+        let (mut appetite, ended) = (Appetite::Hungry, input.is_empty());
+        self.records.pass(input);
         loop {
-            if let Err(error) = self.decrypt(&mut input) {
+            let decrypted = self.decrypt(&mut input);
+            appetite = self.drain(session, cx).unwrap_or(appetite);
+            if let Err(error) = decrypted {
                 // Not `on_eof`: whoever cut the connection may have cut a request short.
                 session.fail(CloseReason::Io(error));
-                if input.is_empty() {
+                if ended {
                     session.end_input();
                 }
                 return Appetite::Done;
             }
-            appetite = self.drain(session, cx).unwrap_or(appetite);
             if input.is_empty() || session.input_has_ended() {
                 return appetite;
             }
@@ -100,16 +152,21 @@ impl Wire for Tls {
                 written => Poll::Ready(written.map(drop)),
             };
         }
+        output.read_file()?;
         let taken = match output.contiguous() {
             Some(bytes) => self.connection.writer().write(bytes),
             None => {
                 let mut slices = [IoSlice::new(&[]); SLICES];
-                let filled = output.gather(&mut slices);
+                let (filled, _) = output.gather(&mut slices);
                 self.connection.writer().write_vectored(&slices[..filled])
             }
         };
         output.consume(taken?);
         Poll::Ready(Ok(()))
+    }
+
+    fn holds_input(&self) -> bool {
+        self.records.header > 0 || self.records.unseen > 0
     }
 
     fn holds_output(&self) -> bool {
@@ -133,7 +190,7 @@ impl Write for Sink<'_, '_> {
     }
 
     fn write_vectored(&mut self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
-        match socket::poll_write_vectored(self.socket, self.cx, bufs) {
+        match socket::poll_write_vectored(self.socket, self.cx, bufs, false) {
             Poll::Ready(written) => written,
             Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
         }

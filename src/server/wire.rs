@@ -10,6 +10,7 @@ use super::output::Output;
 use super::session::{Appetite, Session};
 use crate::net::socket;
 use crate::runtime::Source;
+use crate::sys;
 
 /// Pieces of output per vectored write.
 pub(super) const SLICES: usize = 64;
@@ -37,6 +38,11 @@ pub(super) trait Wire: Send + 'static {
         output: &mut Output,
     ) -> Poll<io::Result<()>>;
 
+    /// Whether it has input that it cannot offer until more comes.
+    fn holds_input(&self) -> bool {
+        false
+    }
+
     /// Whether it has output of its own that the socket has not taken.
     #[inline(always)]
     fn holds_output(&self) -> bool {
@@ -47,7 +53,28 @@ pub(super) trait Wire: Send + 'static {
     fn finish(&mut self) {}
 }
 
-pub(super) struct Plain;
+pub(super) struct Plain {
+    /// The socket blocks, and `sendfile` cannot be told not to.
+    pub(super) blocks: bool,
+}
+
+impl Plain {
+    #[inline(never)]
+    fn poll_pieces(
+        &self,
+        cx: &mut Context<'_>,
+        socket: &Source<Socket>,
+        output: &mut Output,
+    ) -> Poll<io::Result<usize>> {
+        match output.file() {
+            Some(range) if sys::SENDS_FILES && !self.blocks => return range.poll_send(cx, socket),
+            _ => output.read_file()?,
+        }
+        let mut slices = [IoSlice::new(&[]); SLICES];
+        let (filled, file_follows) = output.gather(&mut slices);
+        socket::poll_write_vectored(socket, cx, &slices[..filled], file_follows)
+    }
+}
 
 impl Wire for Plain {
     #[inline(always)]
@@ -72,11 +99,7 @@ impl Wire for Plain {
     ) -> Poll<io::Result<()>> {
         let written = match output.contiguous() {
             Some(bytes) => socket::poll_write(socket, cx, bytes),
-            None => {
-                let mut slices = [IoSlice::new(&[]); SLICES];
-                let filled = output.gather(&mut slices);
-                socket::poll_write_vectored(socket, cx, &slices[..filled])
-            }
+            None => self.poll_pieces(cx, socket, output),
         };
         output.consume(ready!(written)?);
         Poll::Ready(Ok(()))

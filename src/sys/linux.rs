@@ -1,3 +1,4 @@
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -6,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use mio::Interest;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{CWD, Mode, OFlags, RenameFlags, ResolveFlags, openat2, renameat_with};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use rustix::net::SendFlags;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -19,6 +20,8 @@ pub(crate) const READ_INTEREST: Interest = Interest::READABLE.add(Interest::PRIO
 
 /// Never waits, even on a blocking socket, and never raises SIGPIPE.
 pub(crate) const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
+
+pub(crate) const MORE_FOLLOWS: SendFlags = SendFlags::MORE;
 
 /// Lets any thread read the state of the thread that made it.
 pub(crate) struct ThreadProbe(Option<File>);
@@ -121,6 +124,46 @@ pub(crate) fn read_cached(file: &File, buf: &mut [u8], offset: u64) -> Option<us
     let read = preadv2(file, &mut [IoSliceMut::new(buf)], offset, ReadWriteFlags::NOWAIT).ok()?;
     (read > 0 || file.metadata().is_ok_and(|file| file.len() > 0 && file.len() <= offset))
         .then_some(read)
+}
+
+/// Whether the page cache has all of a range, which must not be empty.
+#[cfg(feature = "files")]
+#[expect(unsafe_code, reason = "rustix has no cachestat")]
+pub(crate) fn is_cached(file: &File, offset: u64, len: usize) -> bool {
+    /// Its number on every architecture but MIPS, where this one is refused.
+    const CACHESTAT: libc::c_long = 451;
+    let (range, mut counts, last) = ([offset, len as u64], [0u64; 5], offset + len as u64 - 1);
+    // SAFETY: the call reads two `u64`s through the first pointer, and writes five through the second.
+    let status =
+        unsafe { libc::syscall(CACHESTAT, file.as_raw_fd(), &raw const range, &raw mut counts, 0) };
+    let page = rustix::param::page_size() as u64;
+    // It counts pages that are still being read, too. The last would be one of those.
+    status == 0
+        && counts[0] > last / page - offset / page
+        && read_cached(file, &mut [0], last) == Some(1)
+}
+
+pub(crate) const SENDS_FILES: bool = true;
+
+pub(crate) fn send_file(
+    socket: &Socket,
+    file: BorrowedFd<'_>,
+    mut offset: u64,
+    len: usize,
+) -> io::Result<usize> {
+    Ok(rustix::fs::sendfile(socket, file, Some(&mut offset), len)?)
+}
+
+pub(crate) fn rename_unless_taken(
+    directory: BorrowedFd<'_>,
+    from: &OsStr,
+    to: &OsStr,
+) -> Result<(), Errno> {
+    match renameat_with(directory, from, directory, to, RenameFlags::NOREPLACE) {
+        // NFS, for one.
+        Err(Errno::INVAL) => super::relink(directory, from, to),
+        renamed => renamed,
+    }
 }
 
 /// Stops this thread's sleeps from running 50 µs long. Threads that it starts inherit that.

@@ -6,7 +6,11 @@
 #[cfg_attr(not(all(target_os = "linux", not(overspill_portable))), path = "portable.rs")]
 mod platform;
 
+use std::ffi::OsStr;
+use std::os::fd::BorrowedFd;
+
 pub(crate) use platform::*;
+use rustix::fs::AtFlags;
 
 /// What the kernel's scheduler is doing with a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,4 +25,14 @@ pub(crate) enum ThreadState {
 /// The CPUs that this thread may use, from which default sizes are taken.
 pub(crate) fn cpu_count() -> usize {
     std::thread::available_parallelism().map_or(1, std::num::NonZero::get)
+}
+
+/// A rename that fails if the new name is taken.
+pub(crate) fn relink(
+    directory: BorrowedFd<'_>,
+    from: &OsStr,
+    to: &OsStr,
+) -> rustix::io::Result<()> {
+    rustix::fs::linkat(directory, from, directory, to, AtFlags::empty())?;
+    rustix::fs::unlinkat(directory, from, AtFlags::empty())
 }

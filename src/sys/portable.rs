@@ -16,6 +16,8 @@ pub(crate) const READ_INTEREST: Interest = Interest::READABLE;
 /// Never waits. SIGPIPE is left to the program: a Rust `main` ignores it.
 pub(crate) const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT;
 
+pub(crate) const MORE_FOLLOWS: SendFlags = SendFlags::empty();
+
 /// Knows nothing, so the watchdog goes by time.
 pub(crate) struct ThreadProbe;
 
@@ -88,5 +90,19 @@ pub(crate) fn open_cached(_: Option<BorrowedFd<'_>>, _: &Path) -> Option<File> {
 pub(crate) fn read_cached(_: &File, _: &mut [u8], _: u64) -> Option<usize> {
     None
 }
+
+#[cfg(feature = "files")]
+pub(crate) fn is_cached(_: &File, _: u64, _: usize) -> bool {
+    false
+}
+
+/// POSIX has no `sendfile`, so ranges are copied.
+pub(crate) const SENDS_FILES: bool = false;
+
+pub(crate) fn send_file(_: &Socket, _: BorrowedFd<'_>, _: u64, _: usize) -> io::Result<usize> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(crate) use super::relink as rename_unless_taken;
 
 pub(crate) fn sharpen_sleeps() {}

@@ -5,7 +5,7 @@
 //! [`client::Tls`](crate::client::Tls).
 //!
 //! ```no_run
-//! use futures_lite::AsyncWriteExt;
+//! use futures_lite::{AsyncReadExt, AsyncWriteExt};
 //! use overspill::{net::TcpStream, tls::Connector};
 //!
 //! let connector = Connector::from_pem_file("ca.pem")?.alpn(["chat/1"]);
@@ -13,7 +13,8 @@
 //!     let stream = TcpStream::connect("localhost:9999").await?;
 //!     let mut stream = connector.connect("localhost", stream).await?;
 //!     stream.write_all(b"hello\n").await?;
-//!     stream.close().await
+//!     stream.close().await?;
+//!     stream.read_to_end(&mut Vec::new()).await
 //! })?;
 //! # std::io::Result::Ok(())
 //! ```

@@ -13,6 +13,9 @@ use crate::net::TcpStream;
 ///
 /// A write may stay in a buffer until a `flush`. `close` tells the peer that it has everything; if
 /// the peer's input ends without that word, a read fails with `UnexpectedEof`.
+///
+/// A client that only writes must still read to the end before it drops the stream. The server sends
+/// session tickets, and closing a socket with unread input destroys what has not been delivered.
 #[derive(Debug)]
 pub struct TlsStream<S>(pub(super) Box<Side<S>>);
 
@@ -108,6 +111,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for TlsStream<S> {
         cx: &mut Context<'_>,
         buf: &mut [u8],
     ) -> Poll<io::Result<usize>> {
+        // futures-rustls would take a read of nothing for the end.
+        if buf.is_empty() {
+            return Poll::Ready(Ok(0));
+        }
         Pin::new(&mut *self.0).poll_read(cx, buf)
     }
 }

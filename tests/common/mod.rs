@@ -3,6 +3,7 @@
 
 #[cfg(feature = "tls")]
 pub mod certs;
+pub mod raw;
 
 use std::alloc::System;
 use std::process::Command;

@@ -15,6 +15,7 @@ use crate::common::*;
 use crate::support::*;
 
 in_both_modes!(
+    file_ranges_leave_in_order_and_one_past_the_end_resets,
     both_directions_stream_through_tiny_buffers,
     a_flat_out_sender_starves_nobody_and_gets_its_tail_back,
     a_handler_can_stream_by_waiting_for_its_output_to_drain,
@@ -148,4 +149,24 @@ fn an_echo_allocates_nothing(mode: Mode) {
     count(100);
     // A preempted worker may be rescued, which allocates a little.
     assert!(count(2_000) < 100);
+}
+
+fn file_ranges_leave_in_order_and_one_past_the_end_resets(mode: Mode) {
+    let (contents, mut file) = (pattern(6 << 20), tempfile::tempfile().unwrap());
+    file.write_all(&contents).unwrap();
+    let file = std::sync::Arc::new(file);
+    let handler = on_data(move |conn, data| {
+        conn.send(b"<");
+        conn.send_file(file.clone(), 7, 5 << 20);
+        conn.send_file(file.clone(), if data == b"past" { (6 << 20) - 1 } else { 0 }, 3);
+        conn.send(b">");
+        Ok(data.len())
+    });
+    let fixture = serve(options(mode), handler);
+    let mut client = fixture.connect();
+    client.write_all(b"?").unwrap();
+    expect(&client, &[b"<", &contents[7..][..5 << 20], &contents[..3], b">"].concat());
+    client.write_all(b"past").unwrap();
+    expect_reset(&client);
+    assert!(fixture.closes.next().contains("ended inside a queued range"));
 }

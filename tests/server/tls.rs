@@ -20,6 +20,7 @@ in_both_modes!(
     a_cut_without_the_closing_message_is_no_end_of_input,
     a_failed_or_slow_handshake_gets_no_handler,
     shutdown_does_not_wait_for_a_handshake,
+    closing_when_idle_waits_for_the_rest_of_a_record,
     a_client_that_reads_nothing_fills_its_queue_and_times_out,
 );
 
@@ -138,6 +139,29 @@ fn shutdown_does_not_wait_for_a_handshake(mode: Mode) {
     let _silent = fixture.connect();
     eventually("it is accepted", || fixture.server.stats().connections == 1);
     fixture.server.shutdown(PATIENCE).unwrap();
+}
+
+fn closing_when_idle_waits_for_the_rest_of_a_record(mode: Mode) {
+    let (certs, request) = (Certs::new(), pattern(10_000));
+    let handler = on_data(|conn, data| {
+        conn.send(data);
+        conn.close_when_idle();
+        Ok(data.len())
+    });
+    let fixture = serve(options(mode).tls(certs.acceptor()).read_size(1000), handler);
+    let sent = [b"first", &request[..]].concat();
+    let received = run(&fixture, async {
+        let (mut stream, mut received) = (connect(&certs.connector(), &fixture).await?, Vec::new());
+        // Corked, so that the second record begins in the read that ends the first.
+        let cork =
+            |stream: &TlsStream<_>, on| socket2::SockRef::from(stream.get_ref()).set_tcp_cork(on);
+        cork(&stream, true)?;
+        stream.write_all(b"first").await.and(stream.write_all(&request).await)?;
+        cork(&stream, false)?;
+        assert_eq!(stream.read(&mut []).await?, 0);
+        stream.read_to_end(&mut received).await.map(|_| received)
+    });
+    assert!(received == sent);
 }
 
 fn a_client_that_reads_nothing_fills_its_queue_and_times_out(mode: Mode) {

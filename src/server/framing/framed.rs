@@ -44,6 +44,11 @@ pub trait FrameHandler: Send + 'static {
         Ok(())
     }
 
+    /// Whether a request of several frames is under way, which a shutdown should wait for.
+    fn is_busy(&self) -> bool {
+        false
+    }
+
     /// Called last, exactly once.
     fn on_close(&mut self, conn: &Conn, reason: CloseReason) {}
 }
@@ -83,7 +88,8 @@ impl<F: Framing, H: FrameHandler> Framed<F, H> {
     }
 
     /// How long a frame may take, from its first byte to its last. The default is 60 s. It starts
-    /// again if the handler pauses, since nothing is read then.
+    /// again if the handler pauses, since nothing is read then. Under TLS, a byte counts once its whole
+    /// record has come.
     #[must_use]
     pub fn frame_timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
@@ -151,6 +157,10 @@ impl<F: Framing, H: FrameHandler> Handler for Framed<F, H> {
 
     fn on_shutdown(&mut self, conn: &mut Conn) -> io::Result<()> {
         self.handler.on_shutdown(conn)
+    }
+
+    fn is_busy(&self) -> bool {
+        self.handler.is_busy()
     }
 
     fn on_close(&mut self, conn: &Conn, reason: CloseReason) {

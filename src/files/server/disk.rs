@@ -1,0 +1,47 @@
+use std::io;
+
+use crate::pool::{IoPool, Pool};
+use crate::runtime::Handle;
+
+/// Where a [`Service`](super::Service) waits for the disk. What the kernel has in its cache is
+/// answered on the spot under all three.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Disk {
+    /// A fixed set of threads. Its priority threads take STAT and LIST. A full queue slows clients.
+    Io(IoPool),
+    /// A plain pool, whose threads come and go.
+    Pool(Pool),
+    /// No pool: the connection blocks, and its worker spills over to a temporary thread.
+    InPlace,
+}
+
+impl Disk {
+    pub(super) fn urgent(&self) -> Self {
+        if let Self::Io(pool) = self { Self::Io(pool.urgent()) } else { self.clone() }
+    }
+
+    pub(super) async fn run<T: Send + 'static>(
+        self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<T> {
+        match self {
+            Self::Io(pool) => Ok(pool.spawn_async(job).await?.await?),
+            Self::Pool(pool) => Ok(pool.spawn_async(job).await?.await?),
+            Self::InPlace => Ok(crate::block_in_place(job)),
+        }
+    }
+
+    /// Drops what would wait for the disk as it goes, without waiting for that.
+    pub(super) fn discard(&self, value: impl Send + 'static) {
+        let job = move || drop(value);
+        let refused = match self {
+            Self::Io(pool) => pool.try_spawn(job).err(),
+            Self::Pool(pool) => pool.try_submit(job).err(),
+            Self::InPlace => return crate::block_in_place(job),
+        };
+        if let (Some(refused), Ok(runtime)) = (refused, Handle::try_current()) {
+            runtime.spawn(self.clone().run(refused.into_inner()));
+        }
+    }
+}

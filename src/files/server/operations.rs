@@ -1,0 +1,198 @@
+//! What each request does: whether it is allowed, and the trips to the disk that it takes.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use super::sending::Sending;
+use super::{Disk, Shared};
+use crate::files::store::{Cursor, Incoming, Name, describe};
+use crate::files::wire::{Operation, Request, Response, Status};
+use crate::files::{CHUNK, Token};
+
+/// What a connection is doing.
+pub(super) enum Step {
+    /// Waiting for a header; perhaps that of a listing's next page.
+    Listen(Option<Box<Cursor>>),
+    Receive(Box<Receiving>),
+    /// Passing over this much of a refused upload.
+    Discard(u64),
+    Send(Sending),
+    Work(Pin<Box<dyn Future<Output = io::Result<Turn>> + Send>>),
+    Close,
+}
+
+/// The response, if it is due, and what comes next.
+pub(super) struct Turn(pub(super) Option<Response>, pub(super) Step);
+
+pub(super) struct Receiving {
+    pub(super) incoming: Incoming,
+    chunk: Vec<u8>,
+    size: u64,
+    /// Not yet received.
+    left: u64,
+}
+
+impl Turn {
+    /// The whole of a request that has no body either way.
+    fn answer(result: io::Result<Response>) -> Self {
+        Self(Some(result.unwrap_or_else(|error| Response::failure(&error))), Step::Listen(None))
+    }
+
+    fn work(disk: Disk, job: impl FnOnce() -> io::Result<Self> + Send + 'static) -> Self {
+        Self(None, Step::Work(Box::pin(async { disk.run(job).await? })))
+    }
+
+    pub(super) fn last(status: Status, message: impl Into<String>) -> Self {
+        Self(Some(Response::refusal(status, message)), Step::Close)
+    }
+
+    fn refuse_upload(response: Response, unread: u64) -> Self {
+        Self(Some(response), if unread > 0 { Step::Discard(unread) } else { Step::Listen(None) })
+    }
+}
+
+impl Shared {
+    /// Whether this token may write; `None` if it may not even read.
+    pub(super) fn may_write(&self, offered: &str) -> Option<bool> {
+        let admits = |token: &Option<Token>| token.as_ref().map(|token| token.admits(offered));
+        match (admits(&self.options.token), admits(&self.options.read_token)) {
+            (None, None) | (Some(true), _) => Some(true),
+            (_, Some(true)) => Some(false),
+            _ => None,
+        }
+    }
+
+    pub(super) fn begin(
+        self: &Arc<Self>,
+        request: &Request,
+        may_write: bool,
+        cursor: Option<Box<Cursor>>,
+    ) -> Turn {
+        let begun = match request.operation() {
+            Operation::Ping => Ok(Turn(Some(Response::ok()), Step::Listen(cursor))),
+            Operation::Upload => return self.upload(request, may_write),
+            Operation::Download => self.download(request),
+            Operation::Stat => self.stat(&request.name),
+            Operation::Delete if !may_write => Err(read_only()),
+            Operation::Delete => self.delete(&request.name),
+            Operation::List => self.list(request, cursor),
+            Operation::Unspecified => {
+                let why = format!("the operation is missing or unknown: {}", request.operation);
+                // There is no telling whether a body follows.
+                let next = if request.size > 0 { Step::Close } else { Step::Listen(None) };
+                Ok(Turn(Some(Response::refusal(Status::Invalid, why)), next))
+            }
+        };
+        begun.unwrap_or_else(|error| Turn::answer(Err(error)))
+    }
+
+    fn upload(&self, request: &Request, may_write: bool) -> Turn {
+        let (size, limit) = (request.size, self.options.max_file_size);
+        if size > limit {
+            return Turn::last(
+                Status::TooLarge,
+                format!("the file has {size} bytes, and may have {limit}"),
+            );
+        }
+        let name = if may_write { Name::parse_file(&request.name) } else { Err(read_only()) };
+        match name {
+            Ok(name) => {
+                let incoming =
+                    Incoming::new(self.store.clone(), name, request.crc32, request.if_absent);
+                self.receive(
+                    Box::new(Receiving { incoming, chunk: Vec::new(), size, left: size }),
+                    &[],
+                )
+                .1
+            }
+            Err(error) => Turn::refuse_upload(Response::failure(&error), size),
+        }
+    }
+
+    /// Takes what it can of `data`, and says how much. A small upload is one trip in all.
+    pub(super) fn receive(&self, mut body: Box<Receiving>, data: &[u8]) -> (usize, Turn) {
+        let room = body.left.min((CHUNK - body.chunk.len()) as u64) as usize;
+        let taken = room.min(data.len());
+        if taken > 0 {
+            body.chunk.reserve_exact(room);
+            body.chunk.extend_from_slice(&data[..taken]);
+            body.left -= taken as u64;
+        }
+        if taken < room {
+            return (taken, Turn(None, Step::Receive(body)));
+        }
+        let write = move || {
+            if body.left == 0 {
+                let stored = body.incoming.finish(&body.chunk);
+                return Ok(Turn::answer(
+                    stored.map(|()| Response { size: body.size, ..Response::ok() }),
+                ));
+            }
+            if let Err(error) = body.incoming.write(&body.chunk) {
+                return Ok(Turn::refuse_upload(Response::failure(&error), body.left));
+            }
+            body.chunk.clear();
+            Ok(Turn(None, Step::Receive(body)))
+        };
+        (taken, Turn::work(self.disk.clone(), write))
+    }
+
+    fn download(self: &Arc<Self>, request: &Request) -> io::Result<Turn> {
+        let (name, service) = (Name::parse(&request.name)?, self.clone());
+        let (offset, length) = (request.offset, request.length.unwrap_or(u64::MAX));
+        let start = move |(file, metadata): (File, Metadata)| {
+            let range =
+                offset.min(metadata.len())..offset.saturating_add(length).min(metadata.len());
+            let response = Response { size: range.end - range.start, ..describe(&metadata) };
+            (response, Sending::new(file, range, service))
+        };
+        if let Some(opened) = self.store.open_cached(&name).filter(|opened| opened.1.is_file()) {
+            let (response, sending) = start(opened);
+            return Ok(Turn(Some(response), Step::Send(sending)));
+        }
+        let store = self.store.clone();
+        let open = move || {
+            let (response, mut sending) = start(store.open_file(&name)?);
+            sending.load().map(|()| Turn(Some(response), Step::Send(sending)))
+        };
+        Ok(Turn::work(self.disk.clone(), || {
+            Ok(open().unwrap_or_else(|error| Turn::answer(Err(error))))
+        }))
+    }
+
+    pub(super) fn load(&self, mut sending: Sending) -> Turn {
+        Turn::work(self.disk.clone(), || sending.load().map(|()| Turn(None, Step::Send(sending))))
+    }
+
+    fn stat(&self, name: &str) -> io::Result<Turn> {
+        let name = Name::parse(name)?;
+        if let Some((_, metadata)) = self.store.open_cached(&name) {
+            return Ok(Turn::answer(Ok(describe(&metadata))));
+        }
+        let store = self.store.clone();
+        let stat = move || Ok(Turn::answer(store.stat(&name).map(|metadata| describe(&metadata))));
+        Ok(Turn::work(self.disk.urgent(), stat))
+    }
+
+    fn delete(&self, name: &str) -> io::Result<Turn> {
+        let (name, store) = (Name::parse_entry(name)?, self.store.clone());
+        let delete = move || Ok(Turn::answer(store.delete(&name).map(|()| Response::ok())));
+        Ok(Turn::work(self.disk.clone(), delete))
+    }
+
+    fn list(&self, request: &Request, cursor: Option<Box<Cursor>>) -> io::Result<Turn> {
+        let (name, after, store) =
+            (Name::parse(&request.name)?, request.after.clone(), self.store.clone());
+        let list = move || match store.list(name, &after, cursor) {
+            Ok((page, cursor)) => Ok(Turn(Some(page), Step::Listen(cursor))),
+            Err(error) => Ok(Turn::answer(Err(error))),
+        };
+        Ok(Turn::work(self.disk.urgent(), list))
+    }
+}
+
+fn read_only() -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, "this token cannot upload or delete")
+}

@@ -1,0 +1,107 @@
+//! A download's body: from the page cache where that has it, and else from the disk, a chunk at a time.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use super::Shared;
+use crate::files::CHUNK;
+use crate::server::Conn;
+use crate::sys;
+
+/// Up to this, a copy is cheaper than `sendfile`. It also bounds the descriptors that pipelined
+/// requests can keep in a connection's queue.
+const LONGEST_COPIED: usize = 16 * 1024;
+
+pub(super) struct Sending {
+    file: Arc<Opened>,
+    left: Range<u64>,
+    /// Read, and not yet queued.
+    loaded: Vec<u8>,
+}
+
+/// The last close of a file that has been replaced frees its blocks, so that is left to the disk's
+/// threads.
+struct Opened {
+    file: Option<File>,
+    service: Arc<Shared>,
+}
+
+pub(super) enum Need {
+    Nothing,
+    Disk,
+}
+
+impl Sending {
+    pub(super) fn new(file: File, range: Range<u64>, service: Arc<Shared>) -> Self {
+        Self {
+            file: Arc::new(Opened { file: Some(file), service }),
+            left: range,
+            loaded: Vec::new(),
+        }
+    }
+
+    fn next_len(&self) -> usize {
+        (self.left.end - self.left.start).min(CHUNK as u64) as usize
+    }
+
+    /// Reads the next chunk. This blocks.
+    pub(super) fn load(&mut self) -> io::Result<()> {
+        self.loaded = vec![0; self.next_len()];
+        self.file.get().read_exact_at(&mut self.loaded, self.left.start)?;
+        self.left.start += self.loaded.len() as u64;
+        Ok(())
+    }
+
+    /// Queues chunks as the client takes them, until the end or a chunk that is not cached.
+    pub(super) fn poll(&mut self, conn: &mut Conn, cx: &mut Context<'_>) -> Poll<Need> {
+        loop {
+            if !self.loaded.is_empty() {
+                conn.send_bytes(std::mem::take(&mut self.loaded));
+            }
+            if self.left.is_empty() {
+                return Poll::Ready(Need::Nothing);
+            }
+            if conn.queued() >= CHUNK {
+                ready!(conn.poll_flush(cx));
+            }
+            let (file, offset, len) = (self.file.get(), self.left.start, self.next_len());
+            if len > LONGEST_COPIED && sys::is_cached(file, offset, len) {
+                conn.send_file(self.file.clone(), offset, len);
+                self.left.start += len as u64;
+                continue;
+            }
+            let mut chunk = vec![0; len];
+            let Some(len @ 1..) = sys::read_cached(file, &mut chunk, offset) else {
+                return Poll::Ready(Need::Disk);
+            };
+            chunk.truncate(len);
+            chunk.shrink_to_fit();
+            (self.loaded, self.left.start) = (chunk, offset + len as u64);
+        }
+    }
+}
+
+impl Opened {
+    fn get(&self) -> &File {
+        self.file.as_ref().expect("present until it is dropped")
+    }
+}
+
+impl AsFd for Opened {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.get().as_fd()
+    }
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        if self.get().metadata().is_ok_and(|file| file.nlink() == 0) {
+            self.service.disk.discard(self.file.take());
+        }
+    }
+}

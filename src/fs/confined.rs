@@ -1,0 +1,92 @@
+//! Blocking calls on names that must not lead out of a root directory.
+
+use std::ffi::OsStr;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use rustix::fs::{self as at, Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::sys;
+
+pub(crate) const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+pub(super) const TEMPORARY_PREFIX: &str = ".overspill-tmp-";
+/// Before the umask.
+pub(super) const FILE_MODE: Mode = Mode::from_raw_mode(0o666);
+
+/// Opens a directory, with no confinement.
+pub(crate) fn open_anywhere(path: &Path) -> io::Result<OwnedFd> {
+    Ok(at::open(path, DIRECTORY, Mode::empty())?)
+}
+
+fn denied(why: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, why)
+}
+
+pub(crate) fn is_temporary(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(TEMPORARY_PREFIX.as_bytes())
+}
+
+/// Checks what a name says by itself. Where its links lead is checked as it is opened.
+pub(crate) fn confine(name: &Path) -> io::Result<PathBuf> {
+    let mut clean = PathBuf::from(".");
+    for component in name.components() {
+        match component {
+            Component::CurDir => {}
+            Component::Normal(step) if step.as_bytes().contains(&0) => {
+                return Err(denied("a name cannot hold a NUL"));
+            }
+            Component::Normal(step) if is_temporary(step) => {
+                return Err(denied("the name is kept for temporary files"));
+            }
+            Component::Normal(step) => clean.push(step),
+            _ => return Err(denied("a name must be relative, and cannot hold `..`")),
+        }
+    }
+    Ok(clean)
+}
+
+pub(crate) fn open(root: BorrowedFd<'_>, name: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    let mode = if flags.contains(OFlags::CREATE) { FILE_MODE } else { Mode::empty() };
+    sys::open_beneath(root, name, flags | OFlags::CLOEXEC, mode).map_err(|error| match error {
+        Errno::XDEV => denied("a symbolic link may lead out of the directory"),
+        // A socket, which cannot be opened at all.
+        Errno::NXIO => not_regular(),
+        error => error.into(),
+    })
+}
+
+pub(crate) fn open_parent<'a>(
+    root: BorrowedFd<'_>,
+    name: &'a Path,
+) -> io::Result<(OwnedFd, &'a OsStr)> {
+    let (parent, name) = split(name)?;
+    Ok((open(root, parent, DIRECTORY)?, name))
+}
+
+/// Does not wait, as opening a FIFO would. That has no effect on a regular file.
+pub(crate) fn open_file(root: BorrowedFd<'_>, name: &Path, flags: OFlags) -> io::Result<fs::File> {
+    regular(open(root, name, flags | OFlags::NONBLOCK | OFlags::NOCTTY)?.into())
+}
+
+pub(crate) fn regular(file: fs::File) -> io::Result<fs::File> {
+    match file.metadata()?.file_type() {
+        kind if kind.is_file() => Ok(file),
+        kind if kind.is_dir() => Err(Errno::ISDIR.into()),
+        _ => Err(not_regular()),
+    }
+}
+
+pub(crate) fn not_regular() -> io::Error {
+    denied("it is not a regular file")
+}
+
+/// A path's directory and last name.
+pub(super) fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
+    let nameless =
+        || io::Error::new(io::ErrorKind::InvalidInput, "the path does not end in a name");
+    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    Ok((parent.unwrap_or(Path::new(".")), path.file_name().ok_or_else(nameless)?))
+}

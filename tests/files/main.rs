@@ -1,0 +1,11 @@
+//! The file service and its client, in one process. `tests/examples` kills and starves a real one.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod client;
+mod faults;
+mod generated;
+mod names;
+mod protocol;
+mod support;
