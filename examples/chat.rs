@@ -108,9 +108,10 @@ fn main() -> ExitCode {
             Member { room: room.clone(), name: None, login: None, heartbeat, missed_beats: 0 };
         Framed::new(LINES, member).max_len(4096)
     };
-    // A member's queue holds many times what one talker can send in a turn.
-    let options = Server::builder().read_size(4096).high_water_mark(4 << 20);
+    // Small reads keep a talker's turn short, so that the members' queues can drain between turns.
+    let options = Server::builder().read_size(256).high_water_mark(4 << 20);
     common::main(|await_signal| {
+        common::make_room(None);
         let runtime = Runtime::new()?;
         let server = options.bind(&args.listen)?.serve(&runtime, member)?;
         common::run(runtime, server, await_signal)

@@ -31,11 +31,12 @@ struct Args {
 fn main() -> ExitCode {
     let args = Args::parse();
     common::main(|await_signal| {
+        common::make_room(None);
         let runtime = Runtime::new()?;
         let relays =
             runtime.block_on(async { TaskPool::builder().capacity(MAX_CONNECTIONS).build() })?;
         let listener = runtime.block_on(TcpListener::bind(&args.listen))?;
-        println!("listening on {}", listener.local_addr()?);
+        common::announce(listener.local_addr()?, "")?;
         let accepting = runtime.spawn(accept(listener, args.upstream, relays.clone()));
         await_signal();
         accepting.abort();
@@ -58,11 +59,12 @@ async fn accept(listener: TcpListener, upstream: String, relays: TaskPool) -> io
 }
 
 async fn relay(mut client: TcpStream, upstream: &str) -> io::Result<()> {
-    let mut upstream = timeout(CONNECT_TIMEOUT, TcpStream::connect(upstream)).await??;
-    client.set_nodelay(true).and(upstream.set_nodelay(true))?;
     // Until both directions have ended, a close is a reset: a cut stream must not look complete.
     let linger = |stream: &TcpStream, time| socket2::SockRef::from(stream).set_linger(time);
-    linger(&client, Some(Duration::ZERO)).and(linger(&upstream, Some(Duration::ZERO)))?;
+    let prepare = |stream: &_| linger(stream, Some(Duration::ZERO)).and(stream.set_nodelay(true));
+    prepare(&client)?;
+    let mut upstream = timeout(CONNECT_TIMEOUT, TcpStream::connect(upstream)).await??;
+    prepare(&upstream)?;
     copy_bidirectional(&mut client, &mut upstream).idle_timeout(IDLE_TIMEOUT).await?;
     linger(&client, None).and(linger(&upstream, None))
 }

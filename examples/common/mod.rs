@@ -2,28 +2,33 @@
 #![allow(dead_code, reason = "each example uses its own part")]
 
 mod descriptors;
+mod log;
+#[cfg(feature = "config")]
+pub mod settings;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use overspill::Runtime;
 use overspill::server::Server;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 /// Together, these keep a stop under five seconds even when a handler is stuck.
-pub const DRAIN: Duration = Duration::from_millis(4500);
-pub const STOP: Duration = Duration::from_millis(200);
+pub const DRAIN: Duration = Duration::from_millis(4400);
+pub const STOP: Duration = Duration::from_millis(150);
 
-/// Prepares the process and runs `serve`, which is given a way to wait for SIGINT or SIGTERM.
+/// Runs `serve`, which is given a way to wait for SIGINT or SIGTERM.
 pub fn main(serve: impl FnOnce(&mut dyn FnMut()) -> io::Result<()>) -> ExitCode {
-    tracing_subscriber::fmt().with_writer(io::stderr).init();
-    if let Err(error) = descriptors::make_room() {
-        eprintln!("warning: cannot raise the descriptor limit: {error}");
-    }
-    let served = Signals::new([SIGINT, SIGTERM])
-        .and_then(|mut signals| serve(&mut || _ = signals.forever().next()));
+    let served = log::start().and_then(|()| {
+        // Handled, so that a write past `ulimit -f` fails instead of ending the process.
+        signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+        let mut signals = Signals::new([SIGINT, SIGTERM])?;
+        serve(&mut || _ = signals.forever().next())
+    });
+    log::finish();
     if let Err(error) = served {
         eprintln!("error: {error}");
         return ExitCode::FAILURE;
@@ -31,9 +36,32 @@ pub fn main(serve: impl FnOnce(&mut dyn FnMut()) -> io::Result<()>) -> ExitCode 
     ExitCode::SUCCESS
 }
 
+/// Raises the descriptor limit toward `wanted`, or as far as it goes, and returns it.
+pub fn make_room(wanted: Option<u64>) -> Option<u64> {
+    match (descriptors::make_room(wanted), wanted) {
+        (Ok(limit), Some(wanted)) if limit < wanted => {
+            eprintln!("warning: MaxOpenFiles is {wanted}, but the hard limit is {limit}");
+            Some(limit)
+        }
+        (raised, _) => raised
+            .inspect_err(|error| eprintln!("warning: cannot raise the descriptor limit: {error}"))
+            .ok(),
+    }
+}
+
+/// With `workers`, or one for each CPU.
+pub fn runtime(workers: Option<usize>) -> io::Result<Runtime> {
+    workers.into_iter().fold(Runtime::builder(), |builder, count| builder.workers(count)).build()
+}
+
+/// In one write, since whoever started the process may read only the address.
+pub fn announce(addr: std::net::SocketAddr, details: &str) -> io::Result<()> {
+    io::stdout().write_all(format!("listening on {addr}\n{details}").as_bytes())
+}
+
 /// Prints the address, serves until a signal, and drains.
 pub fn run(runtime: Runtime, server: Server, await_signal: &mut dyn FnMut()) -> io::Result<()> {
-    println!("listening on {}", server.local_addr());
+    announce(server.local_addr(), "")?;
     await_signal();
     note_unfinished(server.shutdown(DRAIN));
     note_unfinished(runtime.shutdown(STOP));
@@ -43,12 +71,6 @@ pub fn run(runtime: Runtime, server: Server, await_signal: &mut dyn FnMut()) -> 
 /// A stop that had to cut something short is still a stop.
 pub fn note_unfinished(result: Result<(), impl Into<io::Error>>) {
     if let Err(error) = result {
-        // Not `eprintln!`, which would wait for a logger that is stuck on a full pipe.
-        let line = format!("warning: {}\n", error.into());
-        let (done, written) = std::sync::mpsc::channel();
-        std::thread::spawn(move || {
-            done.send(io::Write::write_all(&mut io::stderr(), line.as_bytes()))
-        });
-        let _ = written.recv_timeout(Duration::from_millis(50));
+        tracing::warn!("{}", error.into());
     }
 }

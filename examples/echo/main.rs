@@ -11,7 +11,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
-use overspill::Runtime;
 use overspill::config::Config;
 use overspill::net::TcpListener;
 use overspill::server::Mode;
@@ -69,15 +68,16 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
         return Err(io::Error::other("the async API has no thread mode: use --mode reactor"));
     }
     let work = Work { block_ms: args.block_ms };
-    let runtime = args.workers.into_iter().fold(Runtime::builder(), |b, n| b.workers(n)).build()?;
+    common::settings::apply(&config)?;
+    let runtime = common::runtime(args.workers)?;
 
     if args.api == Api::Handler {
         let server =
-            config.server().mode(mode).bind(&listen)?.serve(&runtime, move || Echo(work))?;
+            config.server()?.mode(mode).bind(&listen)?.serve(&runtime, move || Echo(work))?;
         return common::run(runtime, server, await_signal);
     }
     let listener = runtime.block_on(TcpListener::bind(&listen))?;
-    println!("listening on {}", listener.local_addr()?);
+    common::announce(listener.local_addr()?, "")?;
     let running = Arc::new(());
     let echoes = Arc::downgrade(&running);
     let accepting = runtime.spawn(service::accept(listener, work, echoes.clone()));

@@ -107,6 +107,7 @@ fn main() -> ExitCode {
     let (args, store) = (Args::parse(), Arc::<Mutex<Store>>::default());
     let client = move || Framed::new(Resp::default(), Client(store.clone()));
     common::main(|await_signal| {
+        common::make_room(None);
         let runtime = Runtime::new()?;
         let server = Server::builder().bind(&args.listen)?.serve(&runtime, client)?;
         common::run(runtime, server, await_signal)

@@ -5,8 +5,12 @@
 mod common;
 
 mod chat;
+#[cfg(all(feature = "config", feature = "files"))]
+mod durability;
 #[cfg(feature = "config")]
 mod echo;
+#[cfg(all(feature = "config", feature = "files"))]
+mod files;
 mod kv;
 mod proxy;
 mod support;

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::{env, fs};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -14,6 +14,13 @@ pub fn example(name: &str) -> Command {
     let path = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
     assert!(path.exists(), "run `cargo build --examples` first");
     Command::new(path)
+}
+
+/// A script in `tests/python`, under `$PYTHON` or else Debian's own, which sees Debian's packages.
+pub fn python(script: &str) -> Command {
+    let mut command = Command::new(env::var_os("PYTHON").unwrap_or("/usr/bin/python3".into()));
+    command.arg("-B").arg(format!("{}/tests/python/{script}", env!("CARGO_MANIFEST_DIR")));
+    command
 }
 
 /// The output of a command that must succeed.
@@ -29,8 +36,7 @@ pub fn output_of(command: &mut Command) -> String {
 pub struct Running {
     pub child: Child,
     pub addr: String,
-    /// What it printed before its address.
-    pub preamble: String,
+    output: BufReader<ChildStdout>,
 }
 
 impl Running {
@@ -42,17 +48,18 @@ impl Running {
 
     pub fn of(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
-        let (mut lines, mut preamble) =
-            (BufReader::new(child.stdout.take().unwrap()).lines(), String::new());
-        loop {
-            let Some(line) = lines.next().map(Result::unwrap) else {
-                panic!("it ended with {:?}, after {preamble}", child.wait());
-            };
-            match line.strip_prefix("listening on ") {
-                Some(addr) => return Self { child, addr: addr.to_owned(), preamble },
-                None => preamble += &(line + "\n"),
-            }
-        }
+        let (mut output, mut line) = (BufReader::new(child.stdout.take().unwrap()), String::new());
+        output.read_line(&mut line).unwrap();
+        let Some(addr) = line.trim_end().strip_prefix("listening on ") else {
+            panic!("it ended with {:?}", child.wait());
+        };
+        Self { child, addr: addr.to_owned(), output }
+    }
+
+    /// Stops it, and gives what it printed after its address.
+    pub fn details(&mut self) -> String {
+        self.stop(Signal::TERM);
+        std::io::read_to_string(&mut self.output).unwrap()
     }
 
     pub fn port(&self) -> &str {
