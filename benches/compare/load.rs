@@ -40,6 +40,13 @@ pub struct Outcome {
     pub p99: f64,
 }
 
+impl Outcome {
+    /// From a child's answer.
+    pub fn of(answer: Vec<f64>) -> Self {
+        Self { per_second: answer[0], cpu: answer[1], p99: answer[2] }
+    }
+}
+
 /// The parent's side of a load generator.
 pub struct Load(Process);
 
@@ -60,7 +67,7 @@ impl Load {
         let answer = self
             .0
             .ask(&json!([rate, blocking, fresh, warm_up, seconds, requests, seed]).to_string())?;
-        Ok(Outcome { per_second: answer[0], cpu: answer[1], p99: answer[2] })
+        Ok(Outcome::of(answer))
     }
 }
 

@@ -10,6 +10,7 @@ mod chart;
 mod clients;
 #[path = "../../examples/common/descriptors.rs"]
 mod descriptors;
+mod file_wire;
 mod heap;
 mod load;
 mod pools;
@@ -51,7 +52,7 @@ struct Args {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    let done = descriptors::make_room().and_then(|()| match &args.role[..] {
+    let done = descriptors::make_room(None).and_then(|_| match &args.role[..] {
         [] => compare(&args),
         [role, rest @ ..] if role == "serve" => servers::serve(rest),
         [role, rest @ ..] if role == "load" => load::obey(rest),

@@ -4,6 +4,7 @@
 
 mod broadcast;
 mod echo;
+pub mod files;
 
 use std::cell::RefCell;
 use std::io;
@@ -20,7 +21,11 @@ use crate::process::{self, Core, Process};
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The parent's side.
-pub struct Clients(Process);
+pub struct Clients {
+    process: Process,
+    /// How each client's first exchange went.
+    pub first: Outcome,
+}
 
 impl Clients {
     /// Returns once every client has had one exchange. `kind` and `setting` are as `obey` reads them.
@@ -34,15 +39,13 @@ impl Clients {
         let mut command_line = process::role("clients")?;
         command_line.extend([server.id() as usize, port.into(), count].map(|n| n.to_string()));
         command_line.extend([kind.to_owned(), setting.to_string()]);
-        let mut clients = Self(Process::start(&command_line, Core::Load)?);
-        clients.run(0.0)?;
-        Ok(clients)
+        let mut process = Process::start(&command_line, Core::Load)?;
+        Ok(Self { first: Outcome::of(process.ask("0")?), process })
     }
 
     /// Every client makes one exchange, and more until the time is up.
     pub fn run(&mut self, seconds: f64) -> io::Result<Outcome> {
-        let answer = self.0.ask(&seconds.to_string())?;
-        Ok(Outcome { per_second: answer[0], cpu: answer[1], p99: answer[2] })
+        self.process.ask(&seconds.to_string()).map(Outcome::of)
     }
 
     /// Like `run`, after a warm-up a third as long.
@@ -54,6 +57,11 @@ impl Clients {
 trait Exchange: 'static {
     /// One request, whose answer is checked.
     async fn once(&mut self) -> io::Result<()>;
+
+    /// Between exchanges.
+    fn pause(&self) -> Option<Duration> {
+        None
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -79,6 +87,12 @@ pub fn obey(args: &[String]) -> io::Result<()> {
                 target.serve(async |_| echo::tls(&connector, target.dial().await?).await).await
             }
             "broadcast" => target.serve(async |_| broadcast::join(target, number()).await).await,
+            "files" => {
+                let plan = files::Plan::parse(setting);
+                target
+                    .serve(async |index| Ok(files::Client::new(target.dial().await?, &plan, index)))
+                    .await
+            }
             kind => Err(io::Error::other(format!("unknown kind of client {kind}"))),
         }
     })
@@ -121,6 +135,9 @@ impl Target {
                     latencies.borrow_mut().saturating_record(sent.elapsed().as_nanos() as u64);
                     if start.elapsed() >= length {
                         return io::Result::Ok(client);
+                    }
+                    if let Some(pause) = client.pause() {
+                        tokio::time::sleep(pause).await;
                     }
                 }
             })

@@ -3,6 +3,7 @@
 mod client_pool;
 mod counted;
 mod echo;
+mod file_service;
 mod files;
 mod pools;
 mod protocols;
@@ -38,6 +39,7 @@ pub fn all() -> Vec<Scenario> {
         files::scenarios(),
         protocols::scenarios(),
         client_pool::scenarios(),
+        file_service::scenarios(),
     ]
     .into_iter()
     .flatten()

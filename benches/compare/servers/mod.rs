@@ -1,6 +1,7 @@
 //! The servers under test. Each runs in a process of its own.
 
 pub mod broadcast;
+mod files;
 mod loops;
 mod protocols;
 mod runtimes;
@@ -41,6 +42,9 @@ pub const TOKIO_CHANNELS: &str = "tokio channels";
 pub const PROXY: &str = "overspill proxy";
 pub const TOKIO_PROXY: &str = "tokio proxy";
 pub const TOKIO_PROXY_LARGE: &str = "tokio proxy, 128 KiB buffers";
+pub const FILES: &str = "overspill files";
+pub const TOKIO_FS: &str = "tokio::fs";
+pub const NGINX: &str = "nginx";
 #[cfg(feature = "tls")]
 pub use tls::{TLS_ASYNC, TLS_HANDLER, TOKIO_RUSTLS};
 
@@ -59,12 +63,15 @@ pub fn start_on(
     wrapper: &[String],
 ) -> io::Result<(Process, u16)> {
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-    let program = match name {
-        GO_NET | GNET | NBIO => vec![process::go_program("echo")?, name.replace("Go ", "")],
-        _ => [process::role("serve")?, vec![name.to_owned()]].concat(),
+    let args = vec![port.to_string(), workers.to_string(), setting.to_string()];
+    let command_line = match name {
+        NGINX => files::nginx(port, &args[2])?,
+        GO_NET | GNET | NBIO => {
+            [vec![process::go_program("echo")?, name.replace("Go ", "")], args].concat()
+        }
+        _ => [process::role("serve")?, vec![name.to_owned()], args].concat(),
     };
-    let args = [port.to_string(), workers.to_string(), setting.to_string()];
-    let server = Process::start(&[wrapper, &program, &args].concat(), core)?;
+    let server = Process::start(&[wrapper, &command_line].concat(), core)?;
     let start = Instant::now();
     while let Err(error) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)) {
         if start.elapsed() > Duration::from_secs(30) {
@@ -99,6 +106,8 @@ pub fn serve(args: &[String]) -> io::Result<()> {
         MIO => beside(loops::bare, listener),
         CHANNEL => beside(loops::channel, listener),
         WRITABLE => beside(loops::write_when_writable, listener),
+        FILES => files::overspill(listener, &args[3]),
+        TOKIO_FS => files::tokio(listener, &args[3]),
         HEARTBEAT => protocols::heartbeat(listener),
         FRAMED => protocols::frames(listener),
         TOKIO_FRAMED => protocols::tokio_frames(listener),

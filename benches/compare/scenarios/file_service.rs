@@ -1,0 +1,309 @@
+//! The file service, a tokio server of the same protocol, and nginx.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{Scenario, prepare, scenario};
+use crate::clients::Clients;
+use crate::clients::files::{BLOCK, block, name};
+use crate::load::Outcome;
+use crate::process::{self, Process, cpu_time, status};
+use crate::servers::{self, FILES, NGINX, TOKIO_FS};
+use crate::table::Bound::{AtLeast, AtMost};
+use crate::table::Table;
+
+const C: &str = "overspill C (default)";
+const SMALL_PAGES: &str = "overspill C, PageSize 4 KiB";
+const LARGE_PAGES: &str = "overspill C, PageSize 256 KiB";
+const PINNED: &str = "overspill C, pinned";
+const G: &str = "overspill G";
+const NO_POOL: &str = "overspill no pool";
+const THREADS: &str = "overspill threads";
+const JSON: &str = "overspill C, JSON";
+const TOKIO_16: &str = "tokio::fs, 16 threads";
+const NO_NETWORK: &str = "no network";
+const ALL: &[&str] =
+    &[C, SMALL_PAGES, PINNED, G, NO_POOL, THREADS, TOKIO_FS, TOKIO_16, NGINX, NO_NETWORK];
+
+const CONNECTIONS: usize = 500;
+const METRICS: [&str; 5] = ["requests/s", "CPU µs per request", "p99 ms", "threads", "peak MB"];
+
+pub fn scenarios() -> Vec<Scenario> {
+    let long = |scenario: Scenario| Scenario { long: true, ..scenario };
+    vec![
+        scenario("files-download-50k", 5, |rounds| download(50_000, rounds)),
+        long(scenario("files-download-5k", 5, |rounds| download(5_000, rounds))),
+        scenario("files-upload-50k", 3, |rounds| upload(50_000, false, rounds)),
+        long(scenario("files-upload-5k", 3, |rounds| upload(5_000, false, rounds))),
+        scenario("files-upload-synced", 3, |rounds| upload(50_000, true, rounds)),
+        scenario("files-ping", 3, |rounds| {
+            compare("Pings", &[C, JSON, TOKIO_16], "PING", 0, false, rounds)
+        }),
+        scenario("files-exist", 3, |rounds| {
+            compare("Stats of cached files", &[C, TOKIO_16, NGINX], "STAT", 1, false, rounds)
+        }),
+        scenario("files-delete", 3, |rounds| {
+            compare(
+                "Deletes of 5 KB files, not synced",
+                &[C, G, NO_POOL, TOKIO_16, NGINX],
+                "DELETE",
+                5_000,
+                false,
+                rounds,
+            )
+        }),
+        scenario("files-threads", 1, threads),
+        scenario("files-busy-ping", 3, busy_ping),
+        scenario("files-1-gib", 1, gibibyte),
+    ]
+}
+
+/// A server on a folder of its own, or only the folder.
+struct Site {
+    name: &'static str,
+    server: Option<(Process, u16)>,
+    folder: TempDir,
+}
+
+impl Site {
+    fn start(name: &'static str, sync: bool) -> io::Result<Self> {
+        let folder = TempDir::new_in(process::scratch(""))?;
+        (0..64).try_for_each(|number| fs::create_dir(folder.path().join(number.to_string())))?;
+        let (program, mut config) = match name {
+            SMALL_PAGES => (FILES, json!({"PageSize": 4096})),
+            LARGE_PAGES => (FILES, json!({"PageSize": 262_144})),
+            PINNED => (FILES, json!({"SetCpuAffinity": true})),
+            G => (FILES, json!({"UserPoolIoSched": "G"})),
+            NO_POOL => (FILES, json!({"UserPoolIoSched": "none"})),
+            THREADS => (FILES, json!({"UserPoolIoSched": "none", "use_netpoll_mode": false})),
+            TOKIO_16 => (TOKIO_FS, json!({"IoThreads": 16})),
+            C | JSON => (FILES, json!({})),
+            other => (other, json!({})),
+        };
+        (config["DataDir"], config["SyncWrites"]) = (json!(folder.path()), json!(sync));
+        let server =
+            (name != NO_NETWORK).then(|| servers::start(program, config, &[])).transpose()?;
+        Ok(Self { name, server, folder })
+    }
+
+    fn clients(&self, count: usize, operation: &str, size: usize) -> io::Result<Clients> {
+        let protocol = match self.name {
+            NGINX => "http",
+            JSON => "json",
+            _ if count == 1 => "paced",
+            _ => "protobuf",
+        };
+        let (server, port) = self.server.as_ref().expect("it has a server");
+        Clients::connect(server, *port, count, "files", format!("{protocol} {operation} {size}"))
+    }
+
+    fn status(&self, field: &str) -> io::Result<f64> {
+        self.server.as_ref().map_or(Ok(f64::NAN), |(server, _)| status(server.id(), field))
+    }
+
+    fn fill(&self, files: std::ops::Range<usize>, size: usize) -> io::Result<()> {
+        let (all, contents) = (
+            files.flat_map(|file| (0..CONNECTIONS).map(move |client| name(client, file))),
+            block(size),
+        );
+        all.into_iter().try_for_each(|name| fs::write(self.folder.path().join(name), &contents))
+    }
+
+    /// So that no round pays for writing back another's files.
+    fn empty(&self) -> io::Result<()> {
+        for number in 0..64 {
+            fs::read_dir(self.folder.path().join(number.to_string()))?
+                .try_for_each(|file| fs::remove_file(file?.path()))?;
+        }
+        Ok(rustix::fs::syncfs(File::open(self.folder.path())?)?)
+    }
+}
+
+fn compare(
+    title: &str,
+    names: &[&'static str],
+    operation: &str,
+    size: usize,
+    sync: bool,
+    rounds: u32,
+) -> io::Result<Table> {
+    const SECONDS: f64 = 0.3;
+    let mut table = Table::new(format!("{title}, on 500 connections"), &METRICS, TOKIO_16);
+    let mut contestants = prepare(names, |name| {
+        let site = Site::start(name, sync)?;
+        site.fill(0..usize::from(operation != "UPLOAD"), size)?;
+        let clients = site
+            .server
+            .is_some()
+            .then(|| site.clients(CONNECTIONS, operation, size))
+            .transpose()?;
+        Ok((clients, site))
+    })?;
+    table.measure(&mut contestants, rounds, |(clients, site), round| {
+        let outcome = match (clients, operation) {
+            (None, _) => {
+                disk_alone(site.folder.path(), operation == "UPLOAD", size, sync, SECONDS)?
+            }
+            (Some(clients), "DELETE") => {
+                site.fill(1 + 9 * round as usize..10 + 9 * round as usize, size)?;
+                let mut batches =
+                    (0..9).map(|_| clients.run(0.0)).collect::<io::Result<Vec<_>>>()?;
+                batches.sort_by(|one, other| one.per_second.total_cmp(&other.per_second));
+                batches.swap_remove(4)
+            }
+            (Some(clients), _) => clients.measure(SECONDS)?,
+        };
+        let figures = vec![
+            outcome.per_second,
+            outcome.cpu,
+            outcome.p99 / 1e3,
+            site.status("Threads")?,
+            site.status("VmHWM")? / 1e3,
+        ];
+        if operation == "UPLOAD" { site.empty().map(|()| figures) } else { Ok(figures) }
+    })?;
+    Ok(table)
+}
+
+/// The least disk work that the requests need, on the server's core: on one thread, or with syncs on 16.
+fn disk_alone(
+    folder: &Path,
+    writes: bool,
+    size: usize,
+    sync: bool,
+    seconds: f64,
+) -> io::Result<Outcome> {
+    let (start, cpu) = (Instant::now(), cpu_time(std::process::id()));
+    let work = |thread: usize| {
+        core_affinity::set_for_current(core_affinity::get_core_ids().unwrap().pop().unwrap());
+        let (mut contents, mut count) = (block(size), 0);
+        while start.elapsed().as_secs_f64() < seconds {
+            let path = folder.join(if writes {
+                name(count, thread)
+            } else {
+                name(count % CONNECTIONS, 0)
+            });
+            if writes {
+                let mut file = File::create(path.with_extension("tmp"))?;
+                file.write_all(&contents)?;
+                sync.then(|| file.sync_all()).transpose()?;
+                fs::rename(path.with_extension("tmp"), &path)?;
+                sync.then(|| File::open(path.parent().unwrap())?.sync_all()).transpose()?;
+            } else {
+                File::open(path)?.read_exact(&mut contents)?;
+            }
+            count += 1;
+        }
+        io::Result::Ok(count as f64)
+    };
+    let count = thread::scope(|scope| {
+        let threads = Vec::from_iter(
+            (0..if sync { 16 } else { 1 }).map(|thread| scope.spawn(move || work(thread))),
+        );
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum::<io::Result<f64>>()
+    })?;
+    let cpu = (cpu_time(std::process::id()) - cpu).as_secs_f64() * 1e6 / count;
+    Ok(Outcome { per_second: count / start.elapsed().as_secs_f64(), cpu, p99: f64::NAN })
+}
+
+fn download(size: usize, rounds: u32) -> io::Result<Table> {
+    let title = format!("Downloads of cached {} KB files", size / 1000);
+    let mut table = compare(&title, ALL, "DOWNLOAD", size, false, rounds)?;
+    table.target(&[C], 1, AtMost(0.5), &[TOKIO_FS, TOKIO_16]);
+    table.target(&[C], 1, AtMost(1.0), &[NGINX]);
+    Ok(table)
+}
+
+fn upload(size: usize, sync: bool, rounds: u32) -> io::Result<Table> {
+    let title = format!(
+        "Uploads of new {} KB files, {}synced",
+        size / 1000,
+        if sync { "" } else { "not " }
+    );
+    // nginx cannot sync.
+    let names = Vec::from_iter(ALL.iter().copied().filter(|&name| !sync || name != NGINX));
+    let mut table = compare(&title, &names, "UPLOAD", size, sync, rounds)?;
+    if sync {
+        table.target(&[C], 0, AtLeast(1.0), &[TOKIO_16]);
+    } else {
+        table.target(&[C], 0, AtLeast(1.5), &[TOKIO_FS, TOKIO_16]);
+        table.target(&[C], 0, AtLeast(1.0), &[NGINX]);
+    }
+    Ok(table)
+}
+
+fn threads(rounds: u32) -> io::Result<Table> {
+    let title =
+        "The most threads during synced uploads of 50 KB. One worker and 17 IO threads allow 22";
+    let mut table = Table::new(
+        title,
+        &["threads at 5,000 connections", "at 500", "peak MB at 5,000"],
+        TOKIO_FS,
+    );
+    table.measure(&mut [C, G, NO_POOL, TOKIO_FS].map(|name| (name, name)), rounds, |name, _| {
+        let site = Site::start(name, true)?;
+        let most = |connections| {
+            let (mut clients, mut most) = (site.clients(connections, "UPLOAD", 50_000)?, 0.0);
+            thread::scope(|scope| {
+                let load = scope.spawn(|| clients.run(0.5));
+                while !load.is_finished() {
+                    most = site.status("Threads")?.max(most);
+                    thread::sleep(Duration::from_millis(10));
+                }
+                load.join().unwrap().map(|_| most)
+            })
+        };
+        let few = most(500)?;
+        Ok(vec![most(5_000)?, few, site.status("VmHWM")? / 1e3])
+    })?;
+    table.target(&[C], 0, AtMost(22.0), &[]);
+    table.target(&[C], 1, AtMost(22.0), &[]);
+    Ok(table)
+}
+
+fn busy_ping(rounds: u32) -> io::Result<Table> {
+    let title = "One client pings while 500 upload 50 KB flat out, synced";
+    let mut table = Table::new(title, &["ping's p99 ms", "uploads/s"], TOKIO_16);
+    let mut contestants = prepare(&[C, G, NO_POOL, TOKIO_FS, TOKIO_16], |name| {
+        let site = Site::start(name, true)?;
+        Ok((site.clients(1, "PING", 0)?, site.clients(CONNECTIONS, "UPLOAD", 50_000)?, site))
+    })?;
+    table.measure(&mut contestants, rounds, |(pinger, uploaders, site), _| {
+        let (uploads, pings) = thread::scope(|scope| {
+            let uploads = scope.spawn(|| uploaders.run(1.0));
+            let pings = pinger.measure(0.7);
+            (uploads.join().unwrap(), pings)
+        });
+        site.empty()?;
+        Ok(vec![pings?.p99 / 1e3, uploads?.per_second])
+    })?;
+    table.target(&[C], 0, AtMost(1.0), &[TOKIO_FS, TOKIO_16]);
+    Ok(table)
+}
+
+fn gibibyte(rounds: u32) -> io::Result<Table> {
+    const SIZE: usize = 1024 * BLOCK;
+    let metrics = ["peak MB", "upload MB/s", "its CPU ms", "download MB/s", "its CPU ms "];
+    let mut table = Table::new(
+        "One file of 1 GiB goes up, not synced, and comes down from the cache",
+        &metrics,
+        TOKIO_FS,
+    );
+    let names = [C, SMALL_PAGES, LARGE_PAGES, THREADS, TOKIO_FS, NGINX];
+    let mut contestants = prepare(&names, |name| Site::start(name, false).map(|_| name))?;
+    table.measure(&mut contestants, rounds, |name, _| {
+        let site = Site::start(name, false)?;
+        let (up, down) =
+            (site.clients(1, "UPLOAD", SIZE)?.first, site.clients(1, "DOWNLOAD", SIZE)?.first);
+        let rate = |outcome: &Outcome| outcome.per_second * SIZE as f64 / 1e6;
+        Ok(vec![site.status("VmHWM")? / 1e3, rate(&up), up.cpu / 1e3, rate(&down), down.cpu / 1e3])
+    })?;
+    table.target(&[C], 0, AtMost(32.0), &[]);
+    Ok(table)
+}
