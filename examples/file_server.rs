@@ -53,6 +53,16 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
             None => format!("IO thread {thread}: any CPU\n"),
         }));
     }
+    #[cfg(feature = "metrics")]
+    if let Some(addr) = config.metrics_addr() {
+        let metrics = overspill::metrics::Metrics::new(&runtime);
+        metrics.watch_server("files", &server);
+        metrics.watch_files("files", &service);
+        let listener = runtime.block_on(overspill::net::TcpListener::bind(addr))?;
+        let endpoint =
+            overspill::http::serve(listener, metrics).max_connections(64).start(&runtime)?;
+        details += &format!("metrics: http://{}/metrics\n", endpoint.local_addr());
+    }
     common::announce(server.local_addr(), &details)?;
 
     await_signal();

@@ -22,7 +22,7 @@
 //! There are two ways to serve connections: futures, with [`net`], [`task`] and [`time`]; and
 //! callbacks, with [`server`], which needs less memory and can give each connection a thread.
 //! [`client`] pools outgoing connections. [`pool`] has thread pools, and [`fs`] has files on one.
-//! Behind Cargo features are `files`, a remote file store, and `config` and `tls`.
+//! Behind Cargo features are `files`, a remote file store, and `config`, `http`, `metrics` and `tls`.
 
 pub mod client;
 #[cfg(feature = "config")]
@@ -30,6 +30,10 @@ pub mod config;
 #[cfg(feature = "files")]
 pub mod files;
 pub mod fs;
+#[cfg(feature = "http")]
+pub mod http;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 pub mod net;
 pub mod pool;
 pub mod runtime;
@@ -61,3 +65,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/clients.md")]
 struct Clients;
+
+#[cfg(all(doctest, feature = "http"))]
+#[doc = include_str!("../docs/from-tokio.md")]
+struct FromTokio;

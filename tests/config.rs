@@ -25,7 +25,7 @@ fn every_spelling_gives_the_same_settings() {
         "{\r\n \"Port\": 7000, // 端口\r\n \"servers\": [{ \"use_netpoll_mode\": false, },], /* end */\r\n}".into(),
         b"{\"Port\": 7000, // caf\xe9\n \"use_netpoll_mode\": false}".into(),
         r#"{"PORT": "7000", "Servers": [{"Use_Netpoll_Mode": "False"}], "host": ""}"#.into(),
-        r#"{"Port": " 7000 ", "use_netpoll_mode": false, "servers": null, "Host": null}"#.into(),
+        r#"{"Port": " 7000.0 ", "use_netpoll_mode": false, "servers": null, "Host": null}"#.into(),
         format!("\u{feff}{clean}").into(),
         utf16,
     ];
@@ -90,6 +90,8 @@ fn the_file_services_keys_give_its_settings() {
 
 #[test]
 fn a_token_is_never_repeated() {
+    assert!(load(b"{\"Token\": \"caf\xe9\"}").unwrap_err().contains("not UTF-8"));
+    assert!(!load(r#"{"servers": {"Token": "123456"}}"#).unwrap_err().contains("123456"));
     assert!(!load(r#"{"Token": 123456}"#).unwrap_err().contains("123456"));
     assert!(!format!("{:?}", load(r#"{"Token": "123456"}"#).unwrap()).contains("123456"));
 }

@@ -45,6 +45,9 @@ impl<'a> Field<'a> {
 
     pub(super) fn text(&self) -> Result<Option<String>, Problem> {
         let text: Option<String> = self.parse("text in quotes")?;
+        if text.as_ref().is_some_and(|text| text.contains(char::REPLACEMENT_CHARACTER)) {
+            return Err(self.problem("has bytes that are not UTF-8; save the file in that"));
+        }
         Ok(text.filter(|text| !text.is_empty()))
     }
 
@@ -92,7 +95,7 @@ impl<'a> Field<'a> {
     /// A value that may be in quotes.
     fn scalar<T: FromStr>(&self, expected: &str) -> Result<Option<T>, Problem> {
         let text = self.text().unwrap_or_else(|_| Some(self.value.get().to_owned()));
-        let parse = |text: String| text.trim().to_ascii_lowercase().parse();
+        let parse = |text: String| text.trim().trim_end_matches(".0").to_ascii_lowercase().parse();
         text.map(parse).transpose().map_err(|_| self.wrong(expected))
     }
 
@@ -101,7 +104,13 @@ impl<'a> Field<'a> {
     }
 
     fn wrong(&self, expected: &str) -> Problem {
-        self.problem(format_args!("must be {expected}, not {}", self.value.get()))
+        // What is inside may be a token.
+        let shown = match self.raw().as_bytes()[0] {
+            b'{' => "an object",
+            b'[' => "this list",
+            _ => self.raw(),
+        };
+        self.problem(format_args!("must be {expected}, not {shown}"))
     }
 }
 

@@ -45,7 +45,10 @@ impl Config {
             "logdir" => self.log_dir = field.text()?,
             "logcountperfile" => self.log_lines = field.number(u64::MAX)?,
             "metricshost" => self.metrics_host = field.text()?,
-            "metricsport" => self.metrics_port = field.number(u16::MAX)?,
+            "metricsport" => {
+                self.metrics_port =
+                    needing(cfg!(feature = "metrics"), "metrics", field, field.number(u16::MAX)?)?
+            }
             "datadir" => self.data_dir = field.text()?,
             "userprotomsg" => self.protobuf = field.boolean()?,
             "token" => self.token = secret(field)?,
@@ -90,7 +93,10 @@ fn needing<T>(
 
 /// Unlike the others, its error does not repeat the value.
 fn secret(field: &Field<'_>) -> Result<Option<Token>, Problem> {
-    Ok(field.text().map_err(|_| field.problem("must be text in quotes"))?.map(Token))
+    if !field.raw().starts_with('"') && field.raw() != "null" {
+        return Err(field.problem("must be text in quotes"));
+    }
+    Ok(field.text()?.map(Token))
 }
 
 fn scheduler(field: &Field<'_>) -> Scheduler {

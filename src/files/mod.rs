@@ -23,12 +23,14 @@
 //! ```
 
 mod client;
+mod disk;
 mod server;
 mod store;
 mod wire;
 
 pub use client::{Client, ClientBuilder, Download, Entry, Listing, Metadata, Upload};
-pub use server::{Disk, Service, ServiceBuilder, Stats};
+pub use disk::Disk;
+pub use server::{Service, ServiceBuilder, Stats};
 pub use wire::Encoding;
 
 use crate::secret::Token;

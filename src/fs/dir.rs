@@ -167,7 +167,7 @@ impl Dir {
     }
 
     fn open_cached(&self, name: &Path) -> Option<fs::File> {
-        sys::open_cached(Some(self.root.as_fd()), &confine(name).ok()?)
+        sys::open_cached(Some(self.root.as_fd()), &confine(name).ok()?, OFlags::RDONLY)
     }
 
     async fn run<T: Send + 'static>(

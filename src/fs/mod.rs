@@ -61,10 +61,11 @@ async fn trip<T: Send + 'static>(
 /// Reads a whole file.
 pub async fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     let (path, runtime) = (path.as_ref(), Handle::try_current()?);
-    let opened = match read::try_cached(|| sys::open_cached(None, path)).await {
-        Ok(contents) => return Ok(contents),
-        Err(opened) => opened,
-    };
+    let opened =
+        match read::try_cached(|| sys::open_cached(None, path, rustix::fs::OFlags::RDONLY)).await {
+            Ok(contents) => return Ok(contents),
+            Err(opened) => opened,
+        };
     let job = |path: &Path| read::to_end(opened.map_or_else(|| fs::File::open(path), Ok)?);
     trip(&runtime.io_pool()?, "read", path, job).await
 }

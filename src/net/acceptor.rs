@@ -15,12 +15,14 @@ use super::socket;
 use crate::runtime::{Handle, Source};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
-use crate::{task, time};
+use crate::{sys, task, time};
 
 /// Trouble is logged at most this often, however many clients meet it.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 /// The pause after an `accept` error that has no known remedy.
 const ERROR_PAUSE: Duration = Duration::from_millis(100);
+/// The most clients that are taken from the backlog at shutdown: Linux's usual length for it.
+const LAST_CLIENTS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -33,8 +35,7 @@ pub(crate) enum Stage {
 
 /// A server's count of its connections, with the `settings` that they share.
 #[derive(Debug)]
-pub(crate) struct Door<T> {
-    pub(crate) settings: T,
+pub(crate) struct Door<T: ?Sized> {
     limit: usize,
     open: AtomicUsize,
     accepted: AtomicU64,
@@ -44,21 +45,60 @@ pub(crate) struct Door<T> {
     /// Woken by the last connection out.
     drainer: Mutex<Option<Waker>>,
     last_log: Mutex<Option<Instant>>,
+    /// Bytes received and sent.
+    #[cfg(feature = "metrics")]
+    pub(crate) traffic: crate::tally::Tally<2>,
+    pub(crate) settings: T,
 }
 
 /// One connection's place among a door's.
 #[derive(Debug)]
 pub(crate) struct Permit<T>(Arc<Door<T>>);
 
-pub(crate) struct Acceptor<T> {
+/// Starts a connection, given its socket and its peer.
+pub(crate) trait Launch<T>:
+    FnMut(Socket, Option<SocketAddr>, Permit<T>) -> io::Result<()>
+{
+}
+
+impl<T, F: FnMut(Socket, Option<SocketAddr>, Permit<T>) -> io::Result<()>> Launch<T> for F {}
+
+pub(crate) struct Acceptor<T, L: Launch<T>> {
     listener: Source<Socket>,
     door: Arc<Door<T>>,
+    nonblocking: bool,
+    launch: L,
 }
 
 impl<T> Door<T> {
     pub(crate) fn new(limit: usize, settings: T) -> Arc<Self> {
         let (open, accepted, refused, stage, drainer, last_log) = Default::default();
-        Arc::new(Self { settings, limit, open, accepted, refused, stage, drainer, last_log })
+        Arc::new(Self {
+            settings,
+            limit,
+            open,
+            accepted,
+            refused,
+            stage,
+            drainer,
+            last_log,
+            #[cfg(feature = "metrics")]
+            traffic: crate::tally::Tally::new(),
+        })
+    }
+}
+
+impl<T: ?Sized> Door<T> {
+    #[inline(always)]
+    pub(crate) fn count_received(&self, _bytes: usize) {
+        #[cfg(feature = "metrics")]
+        self.traffic.add(0, _bytes as u64);
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_sent(&self, _bytes: usize) {
+        #[cfg(feature = "metrics")]
+        self.traffic.add(1, _bytes as u64);
     }
 
     pub(crate) fn open(&self) -> usize {
@@ -107,7 +147,7 @@ impl<T> Door<T> {
         if last_log.is_none_or(|last| last.elapsed() >= LOG_INTERVAL) {
             *last_log = Some(Instant::now());
             drop(last_log);
-            Handle::current().warn(format!("{what}: {error}"));
+            Handle::with_current(|runtime| runtime.warn(format!("{what}: {error}")));
         }
     }
 
@@ -140,41 +180,59 @@ impl<T> Drop for Permit<T> {
     }
 }
 
-impl<T> Acceptor<T> {
-    pub(crate) fn new(listener: Socket, door: Arc<Door<T>>, runtime: &Handle) -> io::Result<Self> {
+impl<T, L: Launch<T>> Acceptor<T, L> {
+    /// `launch` gets sockets that are `nonblocking`, or not.
+    pub(crate) fn new(
+        listener: Socket,
+        door: Arc<Door<T>>,
+        nonblocking: bool,
+        launch: L,
+        runtime: &Handle,
+    ) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
-        Ok(Self { listener: Source::new(listener, runtime)?, door })
+        Ok(Self { listener: Source::new(listener, runtime)?, door, nonblocking, launch })
     }
 
-    /// Gives each connection to `start`, for ever. One past the limit is closed at once.
-    pub(crate) async fn run(
-        self,
-        nonblocking: bool,
-        mut start: impl FnMut(Socket, Option<SocketAddr>, Permit<T>) -> io::Result<()>,
-    ) {
+    /// Accepts until it is dropped.
+    pub(crate) async fn run(mut self) {
         task::set_label("accept loop");
-        let door = &self.door;
+        let door = self.door.clone();
         loop {
             let on_shortage = |error: &io::Error| door.complain("clients must wait", error);
-            let (stream, peer) =
-                match socket::accept(&self.listener, nonblocking, on_shortage).await {
-                    Ok(accepted) => accepted,
-                    Err(error) => {
-                        door.complain("cannot accept", &error);
-                        time::sleep(ERROR_PAUSE).await;
-                        continue;
-                    }
-                };
-            door.accepted.fetch_add(1, Ordering::Relaxed);
-            let started = if door.open() < door.limit {
-                door.open.fetch_add(1, Ordering::Relaxed);
-                start(stream, peer.as_socket(), Permit(door.clone()))
-            } else {
-                Err(io::Error::other("`max_connections` are open"))
-            };
-            if let Err(error) = started {
-                door.refuse(&error);
+            match socket::accept(&self.listener, self.nonblocking, on_shortage).await {
+                Ok((stream, peer)) => self.admit(stream, peer.as_socket()),
+                Err(error) => {
+                    door.complain("cannot accept", &error);
+                    time::sleep(ERROR_PAUSE).await;
+                }
             }
+        }
+    }
+
+    /// One past the limit is closed at once.
+    fn admit(&mut self, stream: Socket, peer: Option<SocketAddr>) {
+        let door = &self.door;
+        door.accepted.fetch_add(1, Ordering::Relaxed);
+        if door.open() >= door.limit {
+            return door.refuse(&io::Error::other("`max_connections` are open"));
+        }
+        door.open.fetch_add(1, Ordering::Relaxed);
+        (self.launch)(stream, peer, Permit(door.clone()))
+            .unwrap_or_else(|error| door.refuse(&error));
+    }
+}
+
+/// Closing a listener resets the clients in its backlog, who may have sent their requests.
+impl<T, L: Launch<T>> Drop for Acceptor<T, L> {
+    fn drop(&mut self) {
+        if self.door.stage() != Stage::Draining {
+            return;
+        }
+        for _ in 0..LAST_CLIENTS {
+            let Ok((stream, peer)) = sys::accept(self.listener.get(), self.nonblocking) else {
+                return;
+            };
+            self.admit(stream, peer.as_socket());
         }
     }
 }

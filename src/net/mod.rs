@@ -21,6 +21,7 @@
 pub(crate) mod acceptor;
 pub(crate) mod addr;
 mod copy;
+pub(crate) mod deadline;
 pub(crate) mod socket;
 mod split;
 mod stream;

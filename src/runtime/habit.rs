@@ -68,14 +68,14 @@ impl Site {
     }
 }
 
-/// Runs a task off the workers, where no watchdog looks, and says whether it blocked.
+/// Runs a task off the workers, where no watchdog looks, and says how long, if it blocked.
 #[inline(never)]
-pub(super) fn measured<R>(site: &Site, code: impl FnOnce() -> R) -> (R, bool) {
+pub(super) fn measured<R>(site: &Site, code: impl FnOnce() -> R) -> (R, Option<Duration>) {
     let (sleeps, start) = (sys::sleep_count(), Instant::now());
     let result = code();
     let slept = || sleeps.is_none() || sys::sleep_count() != sleeps;
-    let blocked = start.elapsed() >= SHORTEST_BLOCK && slept();
-    if blocked {
+    let blocked = Some(start.elapsed()).filter(|&time| time >= SHORTEST_BLOCK && slept());
+    if blocked.is_some() {
         site.note(true);
     }
     (result, blocked)

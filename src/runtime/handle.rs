@@ -11,7 +11,7 @@ use std::{fmt, io};
 use super::habit::Site;
 use super::registry::Origin;
 use super::shared::Shared;
-use super::{NO_RUNTIME, Stats, budget, context, task};
+use super::{Culprit, NO_RUNTIME, Stats, WorkerStats, budget, context, task};
 use crate::join::{self, JoinHandle, Promise};
 use crate::pool::IoPool;
 use crate::wait;
@@ -105,6 +105,16 @@ impl Handle {
     /// The runtime's counters.
     pub fn stats(&self) -> Stats {
         Stats::of(&self.shared)
+    }
+
+    /// Each worker's counters.
+    pub fn worker_stats(&self) -> Vec<WorkerStats> {
+        self.shared.workers.iter().map(|worker| WorkerStats::of(worker)).collect()
+    }
+
+    /// What has blocked so far, by its place in the code and its label. Up to 256 labels are kept apart.
+    pub fn culprits(&self) -> Vec<Culprit> {
+        self.shared.counters.culprits.list()
     }
 
     fn within<R>(&self, code: impl FnOnce() -> R) -> R {

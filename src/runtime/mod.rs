@@ -6,6 +6,7 @@ mod awake;
 pub(crate) mod budget;
 mod builder;
 mod context;
+mod culprits;
 mod habit;
 mod handle;
 mod lanes;
@@ -32,10 +33,11 @@ use std::time::Duration;
 use std::{io, thread};
 
 pub use builder::Builder;
+pub use culprits::Culprit;
 pub use handle::Handle;
 pub use report::{Stall, StallCause, TaskInfo};
 pub use shutdown::ShutdownError;
-pub use stats::Stats;
+pub use stats::{Stats, WorkerStats};
 
 pub(crate) use context::give_worker_away;
 pub(crate) use habit::Site;

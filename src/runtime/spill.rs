@@ -5,7 +5,7 @@
 //! run ends first, it stays where it is.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::context::{self, Post};
 use super::report::{Stall, StallCause};
@@ -41,7 +41,9 @@ impl Holder {
         let flagged = self.flagged.lock().take().expect("written by whoever flagged the run");
         shared.counters.blocked_threads.fetch_sub(flagged.blocked.into(), Ordering::Relaxed);
         if let Some((stall, since)) = flagged.report {
-            shared.reporter.send(Stall { duration: since.elapsed(), over: true, ..stall });
+            let duration = since.elapsed();
+            shared.counters.culprits.add(stall.task(), 0, duration);
+            shared.reporter.send(Stall { duration, over: true, ..stall });
         }
         flagged.blocked
     }
@@ -98,6 +100,7 @@ fn spill(
     }
     if let Some((stall, _)) = flagged.report.as_ref().filter(|_| first) {
         counters.stalls.fetch_add(1, Ordering::Relaxed);
+        counters.culprits.add(stall.task(), 1, Duration::ZERO);
         shared.reporter.send(stall.clone());
     }
     first

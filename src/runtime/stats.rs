@@ -1,6 +1,8 @@
-//! A runtime's counters. None is written on the path of a task that does not block.
+//! A runtime's counters. No shared one is written on the path of a task that does not block.
 
+use super::culprits::Culprits;
 use super::shared::Shared;
+use super::worker::Worker;
 use crate::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 #[derive(Default)]
@@ -11,6 +13,7 @@ pub(super) struct Counters {
     pub(super) diverted_runs: AtomicU64,
     /// Threads that are blocked in a run which began on a worker.
     pub(super) blocked_threads: AtomicUsize,
+    pub(super) culprits: Culprits,
 }
 
 /// A snapshot of a runtime, from [`Handle::stats`](super::Handle::stats).
@@ -51,5 +54,21 @@ impl Stats {
             diverted_runs: counters.diverted_runs.load(Relaxed),
             reports_dropped: shared.reporter.dropped(),
         }
+    }
+}
+
+/// A snapshot of one worker, from [`Handle::worker_stats`](super::Handle::worker_stats).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct WorkerStats {
+    /// Runs of tasks, as of its last poll.
+    pub runs: u64,
+    /// Tasks that wait for their turn.
+    pub queued: usize,
+}
+
+impl WorkerStats {
+    pub(super) fn of(worker: &Worker) -> Self {
+        Self { runs: worker.runs.load(Relaxed), queued: worker.queue.len() }
     }
 }

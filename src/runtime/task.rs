@@ -131,7 +131,7 @@ impl Ticket {
         let (poll, blocked) = match post {
             // If this run blocks, the site hears of it then, not only if the run ever ends.
             Some(post) => post.watched(key, || poll_body(key, shared, body, cx)),
-            None => habit::measured(&self.site, move || poll_body(key, shared, body, cx)),
+            None => run_diverted(key, shared, &self.site, body, cx),
         };
         self.habit = self.habit.after(blocked);
         if !blocked {
@@ -139,6 +139,25 @@ impl Ticket {
         }
         poll
     }
+}
+
+#[inline(never)]
+fn run_diverted(
+    key: u32,
+    shared: &Shared,
+    site: &Site,
+    body: Pin<&mut (dyn Body + '_)>,
+    cx: &mut Context<'_>,
+) -> (Poll<()>, bool) {
+    let (poll, blocked) = habit::measured(site, || poll_body(key, shared, body, cx));
+    if let Some(duration) = blocked {
+        shared.counters.culprits.add(
+            shared.tasks.describe(key).map(|it| it.0).as_ref(),
+            1,
+            duration,
+        );
+    }
+    (poll, blocked.is_some())
 }
 
 #[inline(always)]

@@ -11,13 +11,13 @@ use mio::{Events, Token};
 use super::context::{self, Post};
 use super::queue::RunQueue;
 use super::readiness::{self, Table};
-use super::seat::Seat;
+use super::seat::{Run, Seat};
 use super::shared::Shared;
 use super::spill::Holder;
 use super::task::Runnable;
 use super::timers::Timers;
 use crate::sync::Mutex;
-use crate::sync::atomic::{AtomicBool, Ordering};
+use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use crate::unwind;
 
 /// Events fetched per poll; the kernel keeps the rest for the next.
@@ -48,6 +48,8 @@ pub(super) struct Worker {
     pub(super) holder: Mutex<Option<Arc<Holder>>>,
     /// A spare thread is on its way, and will take whichever run is flagged when it arrives.
     pub(super) spare_coming: AtomicBool,
+    /// Written by the holder, from the seat's count, which wraps.
+    pub(super) runs: AtomicU64,
     /// Locked only by the holder, between runs, so never contended.
     poller: Mutex<Poller>,
     waker: mio::Waker,
@@ -59,6 +61,7 @@ struct Poller {
     poll: mio::Poll,
     events: Events,
     due: Vec<Waker>,
+    counted: Run,
 }
 
 impl Worker {
@@ -73,11 +76,13 @@ impl Worker {
             registry: poll.registry().try_clone()?,
             holder: Mutex::new(None),
             spare_coming: AtomicBool::new(false),
+            runs: AtomicU64::new(0),
             waker: mio::Waker::new(poll.registry(), ROUSE)?,
             poller: Mutex::new(Poller {
                 poll,
                 events: Events::with_capacity(EVENTS_PER_POLL),
                 due: Vec::new(),
+                counted: Run::default(),
             }),
             closed: AtomicBool::new(false),
         })
@@ -120,7 +125,10 @@ impl Worker {
 
     /// Turns every event and due timer into a job. Sleeps first, if there is nothing to do.
     fn poll(&self, shared: &Shared) {
-        let Poller { poll, events, due } = &mut *self.poller.lock();
+        let Poller { poll, events, due, counted } = &mut *self.poller.lock();
+        let run = self.seat.look();
+        let runs = run.runs_since(std::mem::replace(counted, run));
+        self.runs.store(self.runs.load(Ordering::Relaxed) + u64::from(runs), Ordering::Relaxed);
         let idle = self.queue.len() == 0;
         let mut timeout = Some(Duration::ZERO);
         if idle {

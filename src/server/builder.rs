@@ -232,7 +232,6 @@ impl<A: Clone> Bound<A> {
         let in_reactor = mode == Mode::Reactor;
         let limit = max_connections.unwrap_or(if in_reactor { 2_000_000 } else { 12_000 });
         let door = Door::new(limit, limits);
-        let acceptor = Acceptor::new(self.listener, door.clone(), runtime)?;
         let site = Site::new(Location::caller(), Some(std::any::type_name::<H>()));
         let launcher = Arc::new(Launcher {
             runtime: runtime.clone(),
@@ -244,7 +243,7 @@ impl<A: Clone> Bound<A> {
             tls: self.options.tls,
         });
         let launch = move |stream, peer, permit| launcher.launch(stream, peer, permit);
-        let accepting = runtime.spawn(acceptor.run(in_reactor, launch));
-        Ok(Server { addr: self.addr, runtime: runtime.clone(), door, site, accepting })
+        let acceptor = Acceptor::new(self.listener, door.clone(), in_reactor, launch, runtime)?;
+        Ok(Server::new(self.addr, runtime, door, site, runtime.spawn(acceptor.run())))
     }
 }

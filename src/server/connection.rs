@@ -2,7 +2,6 @@
 //! they differ only in how input arrives.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -10,15 +9,15 @@ use rustix::net::RecvFlags;
 use socket2::Socket;
 
 use super::conn::Intent;
-use super::deadline::{Deadline, Look, Wait};
 use super::output::Output;
 use super::session::{Appetite, Session};
 use super::wire::Wire;
 use super::{CloseReason, Handler};
 use crate::net::acceptor::Stage;
+use crate::net::deadline::{Deadline, Look, Wait};
 use crate::net::socket;
 use crate::runtime::Source;
-use crate::{sys, unwind};
+use crate::unwind;
 
 /// Where a driver's input comes from.
 pub(super) trait Inlet {
@@ -35,8 +34,6 @@ pub(super) struct Connection<H, W> {
     session: Session<H>,
     wire: W,
     deadline: Deadline,
-    /// The socket's unacknowledged bytes at the last look.
-    unacknowledged: u32,
     /// Everything has been written, and the write side shut down.
     lingering: bool,
     /// There has been a read since the handler asked to close when idle.
@@ -52,7 +49,6 @@ impl<H: Handler, W: Wire> Connection<H, W> {
             session,
             wire,
             deadline: Deadline::default(),
-            unacknowledged: 0,
             lingering: false,
             last_read_done: false,
         }
@@ -117,6 +113,7 @@ impl<H: Handler, W: Wire> Connection<H, W> {
                 && let Poll::Ready(input) = inlet.poll_input(cx).map_err(CloseReason::Io)?
             {
                 self.last_read_done = !serving;
+                self.session.conn.server.count_received(input.len());
                 // Talking does not excuse a peer from reading.
                 if !self.deadline.is_in(Wait::Write) {
                     self.deadline.note_progress();
@@ -175,8 +172,10 @@ impl<H: Handler, W: Wire> Connection<H, W> {
     fn flush(&mut self, cx: &mut Context<'_>, socket: &Source<Socket>) -> io::Result<bool> {
         let mut progress = false;
         while self.has_output()
-            && self.wire.poll_send(cx, socket, &mut self.session.conn.output)?.is_ready()
+            && let Poll::Ready(sent) =
+                self.wire.poll_send(cx, socket, &mut self.session.conn.output)?
         {
+            self.session.conn.server.count_sent(sent);
             self.deadline.note_progress();
             progress = true;
         }
@@ -259,8 +258,7 @@ impl<H: Handler, W: Wire> Connection<H, W> {
         } else {
             (Wait::Close, limits.close_timeout, CloseReason::CloseTimeout)
         };
-        // The end of output counts as one unacknowledged byte.
-        match (self.look(cx, socket, wait, limit, false)?, sent && self.unacknowledged <= 1) {
+        match (self.look(cx, socket, wait, limit, false)?, sent && self.deadline.is_delivered()) {
             (Look::Quiet | Look::Expired, true) => Poll::Ready(Ok(())),
             (Look::Expired, false) => Poll::Ready(Err(expiry)),
             _ => Poll::Pending,
@@ -282,15 +280,9 @@ impl<H: Handler, W: Wire> Connection<H, W> {
         if socket.is_orphaned() {
             return Err(CloseReason::Shutdown);
         }
-        // A slow reader may drain the socket's buffer for minutes before it becomes writable.
-        let mut drained = false;
-        if self.deadline.is_in(wait) {
-            let now = sys::unacknowledged(socket.get().as_fd()).unwrap_or(0);
-            drained = std::mem::replace(&mut self.unacknowledged, now) > now && wait != Wait::Close;
-        }
-        if excused || drained {
+        if excused {
             self.deadline.note_progress();
         }
-        Ok(self.deadline.look(wait, limit, cx.waker()))
+        Ok(self.deadline.watch(socket.get(), wait, limit, cx.waker()))
     }
 }

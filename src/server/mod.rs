@@ -26,7 +26,6 @@ mod builder;
 mod conn;
 mod conn_handle;
 mod connection;
-mod deadline;
 mod file_range;
 pub mod framing;
 mod handler;

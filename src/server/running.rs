@@ -6,7 +6,6 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::Builder;
-use super::builder::Limits;
 use crate::join::JoinHandle;
 use crate::net::acceptor::{Door, Stage};
 use crate::runtime::{self, Handle, Site};
@@ -21,11 +20,11 @@ const CUT_GRACE: Duration = Duration::from_millis(50);
 ///
 /// `A` is the type of its address, which differs for a [Unix socket](Builder::bind_unix).
 pub struct Server<A = SocketAddr> {
-    pub(super) addr: A,
-    pub(super) runtime: Handle,
-    pub(super) door: Arc<Door<Limits>>,
-    pub(super) site: Arc<Site>,
-    pub(super) accepting: JoinHandle<()>,
+    addr: A,
+    runtime: Handle,
+    door: Arc<Door<dyn Send + Sync>>,
+    site: Arc<Site>,
+    accepting: JoinHandle<()>,
 }
 
 /// A snapshot of a server, from [`Server::stats`].
@@ -38,6 +37,46 @@ pub struct Stats {
     pub accepted: u64,
     /// Connections that got no handler: at the limit, for want of a thread, or after a failed handshake.
     pub refused: u64,
+    /// Bytes read from its sockets. Only counted with the feature `metrics`.
+    #[cfg(feature = "metrics")]
+    pub received_bytes: u64,
+    /// Bytes written to them.
+    #[cfg(feature = "metrics")]
+    pub sent_bytes: u64,
+}
+
+impl Stats {
+    fn of(door: &Door<dyn Send + Sync>) -> Self {
+        #[cfg(feature = "metrics")]
+        let [received_bytes, sent_bytes] = door.traffic.sums();
+        Self {
+            connections: door.open(),
+            accepted: door.accepted(),
+            refused: door.refused(),
+            #[cfg(feature = "metrics")]
+            received_bytes,
+            #[cfg(feature = "metrics")]
+            sent_bytes,
+        }
+    }
+}
+
+impl<A> Server<A> {
+    pub(crate) fn new(
+        addr: A,
+        runtime: &Handle,
+        door: Arc<Door<dyn Send + Sync>>,
+        site: Arc<Site>,
+        accepting: JoinHandle<()>,
+    ) -> Self {
+        Self { addr, runtime: runtime.clone(), door, site, accepting }
+    }
+
+    #[cfg(feature = "metrics")]
+    pub(crate) fn stats_reader(&self) -> Box<dyn Fn() -> Stats + Send + Sync> {
+        let door = self.door.clone();
+        Box::new(move || Stats::of(&door))
+    }
 }
 
 impl Server {
@@ -55,8 +94,7 @@ impl<A: Clone> Server<A> {
 
     /// The server's counters.
     pub fn stats(&self) -> Stats {
-        let door = &self.door;
-        Stats { connections: door.open(), accepted: door.accepted(), refused: door.refused() }
+        Stats::of(&self.door)
     }
 
     /// Stops accepting, calls each handler's [`on_shutdown`](super::Handler::on_shutdown), and
@@ -74,11 +112,14 @@ impl<A: Clone> Server<A> {
     }
 
     /// Like [`shutdown`](Self::shutdown). It begins at once, and goes on if the future is dropped.
-    pub fn shutdown_async(self, timeout: Duration) -> impl Future<Output = io::Result<()>> + Send {
+    pub fn shutdown_async(
+        self,
+        timeout: Duration,
+    ) -> impl Future<Output = io::Result<()>> + Send + use<A> {
         let Self { runtime, door, site, accepting, .. } = self;
         let deadline = wait::deadline_in(timeout);
-        accepting.abort();
         door.set_stage(Stage::Draining);
+        accepting.abort();
         let draining = runtime.clone().spawn(async move {
             runtime.wake_connections(&site);
             // With the listener closed, the count can only fall.

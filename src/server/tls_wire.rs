@@ -145,11 +145,11 @@ impl Wire for Tls {
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
         output: &mut Output,
-    ) -> Poll<io::Result<()>> {
+    ) -> Poll<io::Result<usize>> {
         if self.holds_output() {
             return match self.connection.write_tls(&mut Sink { socket, cx }) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
-                written => Poll::Ready(written.map(drop)),
+                written => Poll::Ready(written),
             };
         }
         output.read_file()?;
@@ -162,7 +162,7 @@ impl Wire for Tls {
             }
         };
         output.consume(taken?);
-        Poll::Ready(Ok(()))
+        Poll::Ready(Ok(0))
     }
 
     fn holds_input(&self) -> bool {

@@ -30,13 +30,13 @@ pub(super) trait Wire: Send + 'static {
         input: &[u8],
     ) -> Appetite;
 
-    /// Moves some output toward the socket.
+    /// Moves some output toward the socket, and says how much that took.
     fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
         output: &mut Output,
-    ) -> Poll<io::Result<()>>;
+    ) -> Poll<io::Result<usize>>;
 
     /// Whether it has input that it cannot offer until more comes.
     fn holds_input(&self) -> bool {
@@ -96,12 +96,13 @@ impl Wire for Plain {
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
         output: &mut Output,
-    ) -> Poll<io::Result<()>> {
+    ) -> Poll<io::Result<usize>> {
         let written = match output.contiguous() {
             Some(bytes) => socket::poll_write(socket, cx, bytes),
             None => self.poll_pieces(cx, socket, output),
         };
-        output.consume(ready!(written)?);
-        Poll::Ready(Ok(()))
+        let written = ready!(written)?;
+        output.consume(written);
+        Poll::Ready(Ok(written))
     }
 }

@@ -107,14 +107,25 @@ pub(crate) fn open_beneath(
     (0..16).map(|_| open()).find(|opened| !matches!(opened, Err(Errno::AGAIN))).unwrap_or_else(open)
 }
 
-/// Opens for reading, beneath `root` if there is one, provided that the whole path is cached.
-pub(crate) fn open_cached(root: Option<BorrowedFd<'_>>, path: &Path) -> Option<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+/// Opens beneath `root` if there is one, provided that the whole path is cached.
+pub(crate) fn open_cached(
+    root: Option<BorrowedFd<'_>>,
+    path: &Path,
+    access: OFlags,
+) -> Option<File> {
+    let flags =
+        if access == OFlags::PATH { access } else { access | OFlags::NONBLOCK | OFlags::NOCTTY };
     let confined =
         root.map_or(ResolveFlags::empty(), |_| ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS);
-    openat2(root.unwrap_or(CWD), path, flags, Mode::empty(), ResolveFlags::CACHED | confined)
-        .ok()
-        .map(File::from)
+    openat2(
+        root.unwrap_or(CWD),
+        path,
+        flags | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::CACHED | confined,
+    )
+    .ok()
+    .map(File::from)
 }
 
 /// Reads what the page cache holds at `offset`. `None` if it has nothing, or cannot say.

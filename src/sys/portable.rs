@@ -83,7 +83,7 @@ pub(crate) fn open_beneath(
 }
 
 /// POSIX cannot ask the cache alone, so every read goes to the pool.
-pub(crate) fn open_cached(_: Option<BorrowedFd<'_>>, _: &Path) -> Option<File> {
+pub(crate) fn open_cached(_: Option<BorrowedFd<'_>>, _: &Path, _: OFlags) -> Option<File> {
     None
 }
 

@@ -57,6 +57,11 @@ impl Acceptor {
         Ok(TlsStream(Box::new(self.handshake(stream).await?.into())))
     }
 
+    #[cfg(feature = "http")]
+    pub(crate) fn has_alpn(&self) -> bool {
+        !self.config.alpn_protocols.is_empty()
+    }
+
     /// Boxed, so that the caller's task does not keep room for it.
     pub(crate) fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
         &self,

@@ -60,6 +60,11 @@ impl Connector {
         self
     }
 
+    #[cfg(feature = "http")]
+    pub(crate) fn has_alpn(&self) -> bool {
+        !self.config.alpn_protocols.is_empty()
+    }
+
     /// Does the handshake, and checks that the server's certificate is for `host`: a name or an IP
     /// address, without a port.
     pub async fn connect<S>(&self, host: &str, stream: S) -> io::Result<TlsStream<S>>

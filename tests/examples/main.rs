@@ -11,6 +11,8 @@ mod durability;
 mod echo;
 #[cfg(all(feature = "config", feature = "files"))]
 mod files;
+#[cfg(feature = "http")]
+mod http;
 mod kv;
 mod proxy;
 mod support;

@@ -137,6 +137,7 @@ fn a_server_that_stops_halfway_leaves_the_local_file_as_it_was() {
         let download = async { options.build(addr)?.download("f").file(&local).await };
         assert_eq!(runtime.block_on(download).unwrap_err().kind(), kind);
         server.join().unwrap();
-        assert_eq!((fs::read(&local).unwrap(), tree(folder.path()).len()), (b"old".into(), 1));
+        eventually("the temporary file goes", || tree(folder.path()).len() == 1);
+        assert_eq!(fs::read(&local).unwrap(), b"old");
     }
 }

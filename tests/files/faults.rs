@@ -147,6 +147,27 @@ fn while_the_disk_stalls_pings_answer_and_threads_and_memory_stay_bounded() {
 }
 
 #[test]
+fn clients_that_reset_while_they_wait_for_the_disk_leave_it_usable() {
+    let (pool, disk) =
+        (IoPool::builder().threads(1).queue_len(1).build().unwrap(), Gate::default());
+    let store = Store::with(Service::builder().disk(Disk::Io(pool.clone())), Server::builder());
+    let stalled = disk.clone();
+    pool.spawn(move || stalled.wait()).unwrap();
+    eventually("the disk stalls", || disk.arrived() == 1);
+    let mut clients = Vec::from_iter((0..8).map(|_| store.raw()));
+    clients.iter_mut().for_each(|raw| _ = raw.send(&upload("f", 1, b"x")));
+    eventually("they wait", || pool.stats().waiting >= 7);
+    let mut patient = clients.remove(0);
+    for raw in clients {
+        socket2::SockRef::from(&raw.0).set_linger(Some(std::time::Duration::ZERO)).unwrap();
+    }
+    eventually("they are gone", || store.server.stats().connections == 1);
+    eventually("nothing is kept for them", || pool.stats().waiting <= 2);
+    disk.open();
+    patient.expect("OK");
+}
+
+#[test]
 fn pipelined_downloads_that_nobody_reads_hold_little() {
     alone(|| {
         let store = Store::new();

@@ -5,8 +5,9 @@ use std::{fmt, fs};
 
 use super::{Client, Metadata, Progress, failed};
 use crate::error::context;
-use crate::files::CHUNK;
+use crate::files::disk::{Held, Weight};
 use crate::files::wire::Request;
+use crate::files::{CHUNK, Disk};
 use crate::fs::Replacement;
 use crate::runtime::Handle;
 
@@ -89,7 +90,9 @@ impl<'a> Download<'a> {
         let fetch = async {
             let (metadata, mut link) = self.begin().await?;
             let owned = path.to_owned();
-            let mut sink = pool.run(|| Sink::open(owned)).await.map_err(local)?;
+            let disk = Disk::Io(pool.clone());
+            let mut sink =
+                pool.run(|| Ok(Held::new(Sink::open(owned)?, disk))).await.map_err(local)?;
             let (mut chunk, mut done) = (Vec::new(), 0);
             while done < metadata.size {
                 chunk.resize((metadata.size - done).min(CHUNK as u64) as usize, 0);
@@ -100,7 +103,7 @@ impl<'a> Download<'a> {
                 (self.progress)(done, metadata.size);
             }
             link.release();
-            pool.run(|| sink.finish()).await.map_err(local).map(|()| metadata)
+            pool.run(|| sink.into_inner().finish()).await.map_err(local).map(|()| metadata)
         };
         fetch.await.map_err(|error| failed(&self.request, error))
     }
@@ -114,6 +117,12 @@ impl<'a> Download<'a> {
             ));
         }
         Ok((Metadata::of(&response), link))
+    }
+}
+
+impl Weight for Sink {
+    fn is_heavy(&self) -> bool {
+        matches!(self, Self::File(_))
     }
 }
 

@@ -72,17 +72,21 @@ impl<'a> Upload<'a> {
         }
         (self.request.size, self.request.crc32) = (size, Some(crc32.finalize()));
 
-        let (mut link, mut sent) = (self.client.link().await?, Sent::Whole);
+        let (mut link, mut sent, mut unsent) = (self.client.link().await?, Sent::Whole, size);
         let mut head = self.client.0.encoding.frame(&self.request);
         for offset in offsets() {
             let chunk = body.chunk(offset, size).await?;
             sent = link.send(&std::mem::take(&mut head), chunk).await?;
+            unsent -= chunk.len() as u64;
             if sent == Sent::Interrupted {
                 break;
             }
-            (self.progress)(offset + chunk.len() as u64, size);
+            (self.progress)(size - unsent, size);
         }
         link.response().await?.into_result()?;
+        if unsent > 0 {
+            return Err(io::Error::other("the server said OK before it had the whole file"));
+        }
         if sent == Sent::Whole {
             link.release();
         }

@@ -8,8 +8,9 @@ use std::{fmt, io, mem};
 use super::operations::{Step, Turn};
 use super::sending::Need;
 use super::{Count, LOG, Shared};
+use crate::files::store::Cursor;
 use crate::files::wire::{self, Encoding, LONGEST_REQUEST, Operation, Request, Response, Status};
-use crate::server::{CloseReason, Conn, Handler};
+use crate::server::{Conn, Handler};
 use crate::time::{Sleep, sleep};
 
 /// This much of a body buys its sender another stall timeout.
@@ -25,17 +26,30 @@ pub(super) struct Connection {
     answered: bool,
     /// Part of a header has come.
     in_header: bool,
-    /// Set while the client owes bytes, or a listing's cursor is kept.
+    /// Set while the client owes bytes.
     deadline: Option<Sleep>,
     progress: usize,
+    /// The rest of the last listing, until its time is up.
+    cursor: Option<(Box<Cursor>, Box<Sleep>)>,
 }
 
 impl Connection {
     pub(super) fn new(service: Arc<Shared>) -> Self {
-        let (encoding, operation, name, answered, in_header, deadline, progress) =
+        let (encoding, operation, name, answered, in_header, deadline, progress, cursor) =
             Default::default();
-        let step = Step::Listen(None);
-        Self { service, step, encoding, operation, name, answered, in_header, deadline, progress }
+        let step = Step::Listen;
+        Self {
+            service,
+            step,
+            encoding,
+            operation,
+            name,
+            answered,
+            in_header,
+            deadline,
+            progress,
+            cursor,
+        }
     }
 
     fn take_step(&mut self) -> Step {
@@ -66,7 +80,7 @@ impl Connection {
                 if request.token.is_empty() { "a token is needed" } else { "the token is wrong" };
             return Some((used, Turn::last(Status::Denied, why)));
         };
-        let cursor = if let Step::Listen(cursor) = &mut self.step { cursor.take() } else { None };
+        let cursor = || self.cursor.take().map(|(cursor, _)| cursor);
         let turn = self.service.begin(&request, may_write, cursor);
         (self.operation, self.name) = (request.operation(), request.name);
         Some((used, turn))
@@ -83,7 +97,13 @@ impl Connection {
             Step::Receive(_) | Step::Discard(_) if self.progress < STRIDE => {}
             _ => (self.deadline, self.progress) = (None, 0),
         }
-        self.step = step;
+        self.step = match step {
+            Step::Remember(cursor) => {
+                self.cursor = Some((cursor, Box::new(sleep(self.service.options.stall_timeout))));
+                Step::Listen
+            }
+            step => step,
+        };
     }
 
     fn record(&self, conn: &Conn, response: &Response) {
@@ -139,12 +159,8 @@ impl Connection {
         if Pin::new(self.deadline.get_or_insert_with(|| sleep(timeout))).poll(cx).is_pending() {
             return Poll::Ready(Ok(()));
         }
-        if self.in_header || self.is_busy() {
-            let late = format!("the request stalled for {timeout:?}");
-            return self.give_up(conn, io::Error::new(io::ErrorKind::TimedOut, late));
-        }
-        (self.step, self.deadline) = (Step::Listen(None), None);
-        Poll::Ready(Ok(()))
+        let late = format!("the request stalled for {timeout:?}");
+        self.give_up(conn, io::Error::new(io::ErrorKind::TimedOut, late))
     }
 }
 
@@ -155,7 +171,7 @@ impl Handler for Connection {
             Step::Discard(left) if left > data.len() as u64 => {
                 (data.len(), Turn(None, Step::Discard(left - data.len() as u64)))
             }
-            Step::Discard(left) => (left as usize, Turn(None, Step::Listen(None))),
+            Step::Discard(left) => (left as usize, Turn(None, Step::Listen)),
             listening => {
                 self.step = listening;
                 let Some(read) = self.read_request(data) else { return Ok(0) };
@@ -169,15 +185,16 @@ impl Handler for Connection {
 
     fn poll_ready(&mut self, conn: &mut Conn, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
+            self.cursor.take_if(|(_, expiry)| Pin::new(expiry).poll(cx).is_ready());
             let turn = match &mut self.step {
-                Step::Listen(None) | Step::Close if !self.in_header => return Poll::Ready(Ok(())),
+                Step::Listen | Step::Close if !self.in_header => return Poll::Ready(Ok(())),
                 Step::Work(job) => match ready!(job.as_mut().poll(cx)) {
                     Ok(turn) => turn,
                     Err(error) => return self.give_up(conn, error),
                 },
                 Step::Send(sending) => match (ready!(sending.poll(conn, cx)), self.take_step()) {
                     (Need::Disk, Step::Send(sending)) => self.service.load(sending),
-                    _ => Turn(None, Step::Listen(None)),
+                    _ => Turn(None, Step::Listen),
                 },
                 _ => return self.poll_deadline(conn, cx),
             };
@@ -186,15 +203,7 @@ impl Handler for Connection {
     }
 
     fn is_busy(&self) -> bool {
-        !matches!(self.step, Step::Listen(_))
-    }
-
-    fn on_close(&mut self, _: &Conn, _: CloseReason) {
-        match self.take_step() {
-            Step::Receive(body) if body.incoming.has_begun() => self.service.disk.discard(body),
-            Step::Work(job) => self.service.disk.discard(job),
-            _ => {}
-        }
+        !matches!(self.step, Step::Listen)
     }
 }
 

@@ -1,6 +1,5 @@
 //! The service: its options, and what its connections share.
 
-mod disk;
 mod handler;
 mod operations;
 mod sending;
@@ -10,10 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-pub use self::disk::Disk;
 use self::handler::Connection;
-use super::Token;
 use super::store::Store;
+use super::{Disk, Token};
 use crate::error::{context, require};
 use crate::pool::IoPool;
 use crate::runtime::Handle;

@@ -3,18 +3,23 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 
+use rustix::fs::OFlags;
+
+use super::Shared;
 use super::sending::Sending;
-use super::{Disk, Shared};
+use crate::files::disk::Held;
 use crate::files::store::{Cursor, Incoming, Name, describe};
 use crate::files::wire::{Operation, Request, Response, Status};
-use crate::files::{CHUNK, Token};
+use crate::files::{CHUNK, Disk, Token};
+use crate::sys;
 
 /// What a connection is doing.
 pub(super) enum Step {
-    /// Waiting for a header; perhaps that of a listing's next page.
-    Listen(Option<Box<Cursor>>),
+    /// Waiting for a header.
+    Listen,
+    /// Keep the rest of this listing, and listen.
+    Remember(Box<Cursor>),
     Receive(Box<Receiving>),
     /// Passing over this much of a refused upload.
     Discard(u64),
@@ -27,7 +32,7 @@ pub(super) enum Step {
 pub(super) struct Turn(pub(super) Option<Response>, pub(super) Step);
 
 pub(super) struct Receiving {
-    pub(super) incoming: Incoming,
+    incoming: Held<Incoming>,
     chunk: Vec<u8>,
     size: u64,
     /// Not yet received.
@@ -37,7 +42,7 @@ pub(super) struct Receiving {
 impl Turn {
     /// The whole of a request that has no body either way.
     fn answer(result: io::Result<Response>) -> Self {
-        Self(Some(result.unwrap_or_else(|error| Response::failure(&error))), Step::Listen(None))
+        Self(Some(result.unwrap_or_else(|error| Response::failure(&error))), Step::Listen)
     }
 
     fn work(disk: Disk, job: impl FnOnce() -> io::Result<Self> + Send + 'static) -> Self {
@@ -49,7 +54,7 @@ impl Turn {
     }
 
     fn refuse_upload(response: Response, unread: u64) -> Self {
-        Self(Some(response), if unread > 0 { Step::Discard(unread) } else { Step::Listen(None) })
+        Self(Some(response), if unread > 0 { Step::Discard(unread) } else { Step::Listen })
     }
 }
 
@@ -65,23 +70,23 @@ impl Shared {
     }
 
     pub(super) fn begin(
-        self: &Arc<Self>,
+        &self,
         request: &Request,
         may_write: bool,
-        cursor: Option<Box<Cursor>>,
+        cursor: impl FnOnce() -> Option<Box<Cursor>>,
     ) -> Turn {
         let begun = match request.operation() {
-            Operation::Ping => Ok(Turn(Some(Response::ok()), Step::Listen(cursor))),
+            Operation::Ping => Ok(Turn::answer(Ok(Response::ok()))),
             Operation::Upload => return self.upload(request, may_write),
             Operation::Download => self.download(request),
             Operation::Stat => self.stat(&request.name),
             Operation::Delete if !may_write => Err(read_only()),
             Operation::Delete => self.delete(&request.name),
-            Operation::List => self.list(request, cursor),
+            Operation::List => self.list(request, cursor()),
             Operation::Unspecified => {
                 let why = format!("the operation is missing or unknown: {}", request.operation);
                 // There is no telling whether a body follows.
-                let next = if request.size > 0 { Step::Close } else { Step::Listen(None) };
+                let next = if request.size > 0 { Step::Close } else { Step::Listen };
                 Ok(Turn(Some(Response::refusal(Status::Invalid, why)), next))
             }
         };
@@ -101,6 +106,7 @@ impl Shared {
             Ok(name) => {
                 let incoming =
                     Incoming::new(self.store.clone(), name, request.crc32, request.if_absent);
+                let incoming = Held::new(incoming, self.disk.clone());
                 self.receive(
                     Box::new(Receiving { incoming, chunk: Vec::new(), size, left: size }),
                     &[],
@@ -125,12 +131,13 @@ impl Shared {
         }
         let write = move || {
             if body.left == 0 {
-                let stored = body.incoming.finish(&body.chunk);
+                let stored = body.incoming.into_inner().finish(&body.chunk);
                 return Ok(Turn::answer(
                     stored.map(|()| Response { size: body.size, ..Response::ok() }),
                 ));
             }
             if let Err(error) = body.incoming.write(&body.chunk) {
+                drop(body.incoming.into_inner());
                 return Ok(Turn::refuse_upload(Response::failure(&error), body.left));
             }
             body.chunk.clear();
@@ -139,16 +146,18 @@ impl Shared {
         (taken, Turn::work(self.disk.clone(), write))
     }
 
-    fn download(self: &Arc<Self>, request: &Request) -> io::Result<Turn> {
-        let (name, service) = (Name::parse(&request.name)?, self.clone());
+    fn download(&self, request: &Request) -> io::Result<Turn> {
+        let (name, disk) = (Name::parse(&request.name)?, self.disk.clone());
         let (offset, length) = (request.offset, request.length.unwrap_or(u64::MAX));
         let start = move |(file, metadata): (File, Metadata)| {
             let range =
                 offset.min(metadata.len())..offset.saturating_add(length).min(metadata.len());
             let response = Response { size: range.end - range.start, ..describe(&metadata) };
-            (response, Sending::new(file, range, service))
+            (response, Sending::new(file, range, disk))
         };
-        if let Some(opened) = self.store.open_cached(&name).filter(|opened| opened.1.is_file()) {
+        if let Some(opened) =
+            self.store.open_cached(&name, OFlags::RDONLY).filter(|opened| opened.1.is_file())
+        {
             let (response, sending) = start(opened);
             return Ok(Turn(Some(response), Step::Send(sending)));
         }
@@ -168,7 +177,7 @@ impl Shared {
 
     fn stat(&self, name: &str) -> io::Result<Turn> {
         let name = Name::parse(name)?;
-        if let Some((_, metadata)) = self.store.open_cached(&name) {
+        if let Some((_, metadata)) = self.store.open_cached(&name, sys::OPEN_TO_INSPECT) {
             return Ok(Turn::answer(Ok(describe(&metadata))));
         }
         let store = self.store.clone();
@@ -186,7 +195,7 @@ impl Shared {
         let (name, after, store) =
             (Name::parse(&request.name)?, request.after.clone(), self.store.clone());
         let list = move || match store.list(name, &after, cursor) {
-            Ok((page, cursor)) => Ok(Turn(Some(page), Step::Listen(cursor))),
+            Ok((page, cursor)) => Ok(Turn(Some(page), cursor.map_or(Step::Listen, Step::Remember))),
             Err(error) => Ok(Turn::answer(Err(error))),
         };
         Ok(Turn::work(self.disk.urgent(), list))

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::Shared;
-use crate::files::CHUNK;
+use crate::files::disk::{Held, Weight};
+use crate::files::{CHUNK, Disk};
 use crate::server::Conn;
 use crate::sys;
 
@@ -18,17 +18,10 @@ use crate::sys;
 const LONGEST_COPIED: usize = 16 * 1024;
 
 pub(super) struct Sending {
-    file: Arc<Opened>,
+    file: Arc<Held<File>>,
     left: Range<u64>,
     /// Read, and not yet queued.
     loaded: Vec<u8>,
-}
-
-/// The last close of a file that has been replaced frees its blocks, so that is left to the disk's
-/// threads.
-struct Opened {
-    file: Option<File>,
-    service: Arc<Shared>,
 }
 
 pub(super) enum Need {
@@ -37,12 +30,8 @@ pub(super) enum Need {
 }
 
 impl Sending {
-    pub(super) fn new(file: File, range: Range<u64>, service: Arc<Shared>) -> Self {
-        Self {
-            file: Arc::new(Opened { file: Some(file), service }),
-            left: range,
-            loaded: Vec::new(),
-        }
+    pub(super) fn new(file: File, range: Range<u64>, disk: Disk) -> Self {
+        Self { file: Arc::new(Held::new(file, disk)), left: range, loaded: Vec::new() }
     }
 
     fn next_len(&self) -> usize {
@@ -52,7 +41,7 @@ impl Sending {
     /// Reads the next chunk. This blocks.
     pub(super) fn load(&mut self) -> io::Result<()> {
         self.loaded = vec![0; self.next_len()];
-        self.file.get().read_exact_at(&mut self.loaded, self.left.start)?;
+        self.file.read_exact_at(&mut self.loaded, self.left.start)?;
         self.left.start += self.loaded.len() as u64;
         Ok(())
     }
@@ -69,7 +58,7 @@ impl Sending {
             if conn.queued() >= CHUNK {
                 ready!(conn.poll_flush(cx));
             }
-            let (file, offset, len) = (self.file.get(), self.left.start, self.next_len());
+            let (file, offset, len) = (&**self.file, self.left.start, self.next_len());
             if len > LONGEST_COPIED && sys::is_cached(file, offset, len) {
                 conn.send_file(self.file.clone(), offset, len);
                 self.left.start += len as u64;
@@ -86,22 +75,15 @@ impl Sending {
     }
 }
 
-impl Opened {
-    fn get(&self) -> &File {
-        self.file.as_ref().expect("present until it is dropped")
+/// The last close of a file that has been replaced frees its blocks.
+impl Weight for File {
+    fn is_heavy(&self) -> bool {
+        rustix::fs::fstat(self).is_ok_and(|file| file.st_nlink == 0)
     }
 }
 
-impl AsFd for Opened {
+impl AsFd for Held<File> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.get().as_fd()
-    }
-}
-
-impl Drop for Opened {
-    fn drop(&mut self) {
-        if self.get().metadata().is_ok_and(|file| file.nlink() == 0) {
-            self.service.disk.discard(self.file.take());
-        }
+        (**self).as_fd()
     }
 }

@@ -1,33 +1,36 @@
 //! Directory syncs: shared between requests, and not repeated for ancestors that need none.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use rustix::fs::{self as at, Mode};
 use rustix::io::Errno;
 
-use crate::fs::confined::{self, DIRECTORY};
+use crate::fs::confined::DIRECTORY;
 use crate::sync::{Condvar, Mutex};
 
-/// Past this many bytes of paths, all are forgotten, which only costs a sync for each.
-const MOST_KNOWN: usize = 4 << 20;
+/// Past this many directories, all are forgotten, which only costs a sync for each.
+const MOST_KNOWN: usize = 100_000;
 
-#[derive(Default)]
 pub(super) struct Durability {
-    /// By device and inode, which the members' open descriptors keep from being reused.
-    groups: Groups<(u64, u64)>,
+    root: Identity,
+    groups: Groups<Identity>,
     known: Mutex<Known>,
 }
 
-/// Directories whose own entries are on the disk. At the start none is: a crash may have come
-/// between a `mkdir` and its sync.
+/// A directory's device, inode and birth. The last tells apart those that reuse an inode.
+type Identity = (u64, u64, Option<SystemTime>);
+
+/// Directories whose entries, and whose ancestors', are on the disk. At the start none is: a crash may
+/// have come between a `mkdir` and its sync.
 #[derive(Default)]
 struct Known {
-    paths: HashSet<PathBuf>,
-    size: usize,
+    directories: HashSet<Identity>,
     /// A sync that overlapped a removal may have been of a directory that is gone.
     removals: u64,
 }
@@ -45,52 +48,54 @@ struct Round {
 }
 
 impl Durability {
-    /// Returns once a sync of `directory` that began after this call has ended.
-    pub(super) fn sync(&self, directory: BorrowedFd<'_>) -> io::Result<()> {
-        let stat = at::fstat(directory)?;
-        #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
-        let key = (stat.st_dev as u64, stat.st_ino as u64);
-        Ok(self.groups.share(key, || at::fsync(directory))?)
+    pub(super) fn new(root: BorrowedFd<'_>) -> io::Result<Self> {
+        Ok(Self { root: identify(root)?, groups: Groups::default(), known: Mutex::default() })
     }
 
-    /// Makes the entries of `directory` and of its ancestors durable.
-    pub(super) fn sync_ancestors(&self, root: BorrowedFd<'_>, directory: &Path) -> io::Result<()> {
-        for (path, parent) in directory.ancestors().zip(directory.ancestors().skip(1)) {
-            let known = self.known.lock();
-            if path.file_name().is_none() || known.paths.contains(path) {
-                continue;
-            }
-            let removals = known.removals;
-            drop(known);
-            self.sync(confined::open(root, parent, DIRECTORY)?.as_fd())?;
-            let mut known = self.known.lock();
-            if known.size > MOST_KNOWN {
-                (known.paths, known.size) = Default::default();
-            }
-            if known.removals == removals && known.paths.insert(path.to_owned()) {
-                known.size += path.as_os_str().len() + size_of::<PathBuf>();
-            }
+    /// Returns once a sync of `directory` that began after this call has ended.
+    pub(super) fn sync(&self, directory: BorrowedFd<'_>) -> io::Result<Identity> {
+        let identity = identify(directory)?;
+        self.groups.share(identity, || at::fsync(directory))?;
+        Ok(identity)
+    }
+
+    /// Syncs `directory`, and then its real parents, up to the root or to one that is known.
+    pub(super) fn sync_with_ancestors(&self, directory: BorrowedFd<'_>) -> io::Result<()> {
+        let removals = self.known.lock().removals;
+        let (mut identity, mut parent, mut learnt) = (self.sync(directory)?, None, Vec::new());
+        // The last test is for a directory that has been moved out: `/` is its own parent.
+        while identity != self.root
+            && !self.known.lock().directories.contains(&identity)
+            && learnt.last() != Some(&identity)
+        {
+            learnt.push(identity);
+            let below = parent.as_ref().map_or(directory, AsFd::as_fd);
+            let above = at::openat(below, "..", DIRECTORY, Mode::empty())?;
+            (identity, parent) = (self.sync(above.as_fd())?, Some(above));
+        }
+        let mut known = self.known.lock();
+        if known.directories.len() > MOST_KNOWN {
+            known.directories.clear();
+        }
+        if known.removals == removals {
+            known.directories.extend(learnt);
         }
         Ok(())
     }
 
-    /// Under the lock, so that whoever finds the new directory finds it unknown too.
-    pub(super) fn make_directory(&self, parent: BorrowedFd<'_>, path: &Path) -> Result<(), Errno> {
+    /// Births are coarse, and not recorded everywhere. So a removal forgets everything, under the lock,
+    /// before anyone can look up a directory that has taken the inode.
+    pub(super) fn removing(&self, remove: impl FnOnce() -> Result<(), Errno>) -> Result<(), Errno> {
         let mut known = self.known.lock();
-        make_directory(parent, path)?;
-        known.paths.remove(path);
+        remove()?;
+        *known = Known { directories: HashSet::new(), removals: known.removals + 1 };
         Ok(())
-    }
-
-    pub(super) fn forget(&self, path: &Path) {
-        let mut known = self.known.lock();
-        known.paths.remove(path);
-        known.removals += 1;
     }
 }
 
-pub(super) fn make_directory(parent: BorrowedFd<'_>, path: &Path) -> Result<(), Errno> {
-    at::mkdirat(parent, path.file_name().unwrap_or_default(), Mode::from_raw_mode(0o777))
+fn identify(directory: BorrowedFd<'_>) -> io::Result<Identity> {
+    let metadata = File::from(directory.try_clone_to_owned()?).metadata()?;
+    Ok((metadata.dev(), metadata.ino(), metadata.created().ok()))
 }
 
 impl<K: std::hash::Hash + Eq + Copy> Groups<K> {

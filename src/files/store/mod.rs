@@ -6,6 +6,7 @@ mod name;
 mod sweep;
 mod upload;
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -44,11 +45,8 @@ impl Store {
         let root = confined::open_anywhere(&path)?;
         // Fails now, and not at each request, on a kernel that cannot confine names.
         confined::open(root.as_fd(), Path::new("."), DIRECTORY)?;
-        Ok(Self {
-            root,
-            durability: sync_writes.then(Durability::default),
-            remembered: Arc::default(),
-        })
+        let durability = sync_writes.then(|| Durability::new(root.as_fd())).transpose()?;
+        Ok(Self { root, durability, remembered: Arc::default() })
     }
 
     fn root(&self) -> BorrowedFd<'_> {
@@ -56,8 +54,8 @@ impl Store {
     }
 
     /// A file or directory whose whole path is in the kernel's cache. It does not block.
-    pub(super) fn open_cached(&self, name: &Name) -> Option<(File, Metadata)> {
-        let file = sys::open_cached(Some(self.root()), name)?;
+    pub(super) fn open_cached(&self, name: &Name, access: OFlags) -> Option<(File, Metadata)> {
+        let file = sys::open_cached(Some(self.root()), name, access)?;
         let metadata = file.metadata().ok().filter(|it| it.is_file() || it.is_dir())?;
         Some((file, metadata))
     }
@@ -76,13 +74,21 @@ impl Store {
 
     pub(super) fn delete(&self, name: &Name) -> io::Result<()> {
         let (parent, last) = confined::open_parent(self.root(), name).map_err(absent)?;
-        let is_dir = self.occupant(parent.as_fd(), name)? == Some(FileType::Directory);
-        at::unlinkat(&parent, last, if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() })?;
-        let Some(durability) = &self.durability else { return Ok(()) };
-        if is_dir {
-            durability.forget(name);
+        match self.occupant(parent.as_fd(), name)? {
+            Some(FileType::Directory) => self.remove_directory(parent.as_fd(), last)?,
+            _ => at::unlinkat(&parent, last, AtFlags::empty())?,
         }
-        durability.sync(parent.as_fd())
+        self.durability
+            .as_ref()
+            .map_or(Ok(()), |durability| durability.sync(parent.as_fd()).map(drop))
+    }
+
+    fn remove_directory(&self, parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
+        let remove = || at::unlinkat(parent, name, AtFlags::REMOVEDIR);
+        Ok(self
+            .durability
+            .as_ref()
+            .map_or_else(remove, |durability| durability.removing(remove))?)
     }
 
     /// What has this name in its `parent`, provided that a client may replace or remove it.

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{self as at, AtFlags, FileType};
+use rustix::fs::{self as at, FileType, Mode};
 use rustix::io::Errno;
 
-use super::{Name, Store, durable};
+use super::{Name, Store};
+use crate::files::disk::Weight;
 use crate::fs::Temporary;
 use crate::fs::confined::{self, DIRECTORY};
 
@@ -68,12 +69,7 @@ impl Incoming {
             return renamed;
         }
         *made = 0;
-        store.make_durable(temporary.directory(), name).and(renamed)
-    }
-
-    /// Whether dropping it would touch the disk.
-    pub(in crate::files) fn has_begun(&self) -> bool {
-        self.temporary.is_some()
+        store.make_durable(temporary.directory()).and(renamed)
     }
 
     fn temporary(&mut self) -> io::Result<&Temporary> {
@@ -93,10 +89,16 @@ impl Incoming {
             Some(FileType::Directory) => Err(Errno::ISDIR.into()),
             // A client takes EXISTS to mean that the file is safe, and its upload may be under way.
             Some(_) if self.if_absent => {
-                self.store.make_durable(parent.as_fd(), &self.name).and(Err(Errno::EXIST.into()))
+                self.store.make_durable(parent.as_fd()).and(Err(Errno::EXIST.into()))
             }
             _ => Temporary::create(parent, None),
         }
+    }
+}
+
+impl Weight for Incoming {
+    fn is_heavy(&self) -> bool {
+        self.temporary.is_some()
     }
 }
 
@@ -105,11 +107,9 @@ impl Drop for Incoming {
         self.temporary = None;
         for path in self.name.ancestors().skip(1).take(self.made) {
             // It stays if another upload has come to use it.
-            if let Ok((parent, last)) = confined::open_parent(self.store.root(), path)
-                && at::unlinkat(parent, last, AtFlags::REMOVEDIR).is_ok()
-            {
-                self.store.durability.iter().for_each(|durability| durability.forget(path));
-            }
+            let parent = confined::open_parent(self.store.root(), path);
+            let _ =
+                parent.and_then(|(parent, last)| self.store.remove_directory(parent.as_fd(), last));
         }
     }
 }
@@ -122,11 +122,8 @@ impl Store {
                 if error.kind() == io::ErrorKind::NotFound && path.file_name().is_some() =>
             {
                 let parent = self.open_or_make(above, height + 1, made)?;
-                let created = match &self.durability {
-                    Some(durability) => durability.make_directory(parent.as_fd(), path),
-                    None => durable::make_directory(parent.as_fd(), path),
-                };
-                match created {
+                let last = path.file_name().unwrap_or_default();
+                match at::mkdirat(parent, last, Mode::from_raw_mode(0o777)) {
                     Ok(()) => *made = height.max(*made),
                     Err(Errno::EXIST) => {}
                     Err(error) => return Err(error.into()),
@@ -137,10 +134,9 @@ impl Store {
         }
     }
 
-    fn make_durable(&self, parent: BorrowedFd<'_>, name: &Name) -> io::Result<()> {
+    fn make_durable(&self, parent: BorrowedFd<'_>) -> io::Result<()> {
         let Some(durability) = &self.durability else { return Ok(()) };
-        durability.sync(parent)?;
-        durability.sync_ancestors(self.root(), name.directory())
+        durability.sync_with_ancestors(parent)
     }
 }
 

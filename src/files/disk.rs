@@ -1,4 +1,5 @@
 use std::io;
+use std::ops::{Deref, DerefMut};
 
 use crate::pool::{IoPool, Pool};
 use crate::runtime::Handle;
@@ -33,7 +34,7 @@ impl Disk {
     }
 
     /// Drops what would wait for the disk as it goes, without waiting for that.
-    pub(super) fn discard(&self, value: impl Send + 'static) {
+    fn discard(&self, value: impl Send + 'static) {
         let job = move || drop(value);
         let refused = match self {
             Self::Io(pool) => pool.try_spawn(job).err(),
@@ -42,6 +43,48 @@ impl Disk {
         };
         if let (Some(refused), Ok(runtime)) = (refused, Handle::try_current()) {
             runtime.spawn(self.clone().run(refused.into_inner()));
+        }
+    }
+}
+
+/// Something whose destructor may wait for the disk.
+pub(super) trait Weight: Send + 'static {
+    /// Whether it would, now.
+    fn is_heavy(&self) -> bool;
+}
+
+/// Wherever it is dropped, a heavy value goes to the disk's threads for that.
+pub(super) struct Held<T: Weight>(Option<T>, Disk);
+
+impl<T: Weight> Held<T> {
+    pub(super) fn new(value: T, disk: Disk) -> Self {
+        Self(Some(value), disk)
+    }
+
+    /// For a job, which may wait.
+    pub(super) fn into_inner(mut self) -> T {
+        self.0.take().expect("present until it is consumed")
+    }
+}
+
+impl<T: Weight> Deref for Held<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("present until it is consumed")
+    }
+}
+
+impl<T: Weight> DerefMut for Held<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.0.as_mut().expect("present until it is consumed")
+    }
+}
+
+impl<T: Weight> Drop for Held<T> {
+    fn drop(&mut self) {
+        if let Some(value) = self.0.take().filter(T::is_heavy) {
+            self.1.discard(value);
         }
     }
 }

@@ -3,19 +3,20 @@
 //! Moving bytes only sets a flag. The timer looks at it a few times per timeout, so a request costs
 //! no clock read and no timer operation.
 
+use std::os::fd::AsFd;
 use std::task::Waker;
 use std::time::Duration;
 
 use crate::runtime::Timer;
-use crate::wait;
+use crate::{sys, wait};
 
 /// Looks per timeout. A wait ends after this many quiet looks, and so up to one look late.
-const LOOKS: u32 = 4;
+const LOOKS: u16 = 4;
 /// While closing, the pause between looks doubles from the first of these to the second.
 const CLOSING_LOOKS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Wait {
+pub(crate) enum Wait {
     #[default]
     Nothing,
     /// For anything to move.
@@ -24,10 +25,13 @@ pub(super) enum Wait {
     Write,
     /// For the peer to take all output. Progress buys no time.
     Close,
+    /// For the rest of a request's head. Progress buys no time.
+    #[cfg(feature = "http")]
+    Head,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Look {
+pub(crate) enum Look {
     Busy,
     /// Nothing has moved since the last look.
     Quiet,
@@ -35,33 +39,61 @@ pub(super) enum Look {
 }
 
 #[derive(Default)]
-pub(super) struct Deadline {
+pub(crate) struct Deadline {
     timer: Option<Timer>,
     wait: Wait,
     moved: bool,
     /// Quiet looks in a row; while closing, all looks.
-    looks: u32,
+    looks: u16,
+    /// The socket's unacknowledged bytes at the last look.
+    unacknowledged: u32,
 }
 
 impl Deadline {
     #[inline]
-    pub(super) fn note_progress(&mut self) {
+    pub(crate) fn note_progress(&mut self) {
         self.moved = true;
     }
 
     #[inline]
-    pub(super) fn is_in(&self, wait: Wait) -> bool {
+    pub(crate) fn is_in(&self, wait: Wait) -> bool {
         self.wait == wait
     }
 
     /// Whether the timer is running for `wait`, and has not fired.
     #[inline]
-    pub(super) fn is_waiting(&self, wait: Wait) -> bool {
+    pub(crate) fn is_waiting(&self, wait: Wait) -> bool {
         self.is_in(wait) && self.timer.as_ref().is_none_or(|timer| !timer.has_fired())
     }
 
+    /// Whether the peer had taken all output at the last look. The end of output counts as one byte.
+    pub(crate) fn is_delivered(&self) -> bool {
+        self.unacknowledged <= 1
+    }
+
+    /// Makes sure that the timer runs for `wait`, and takes a look if one is due.
+    #[inline]
+    pub(crate) fn watch(
+        &mut self,
+        socket: impl AsFd,
+        wait: Wait,
+        limit: Duration,
+        waker: &Waker,
+    ) -> Look {
+        if self.is_waiting(wait) {
+            return Look::Busy;
+        }
+        // A slow reader may drain the socket's buffer for minutes before it becomes writable.
+        if self.is_in(wait) {
+            let now = sys::unacknowledged(socket.as_fd()).unwrap_or(0);
+            self.moved |=
+                std::mem::replace(&mut self.unacknowledged, now) > now && wait != Wait::Close;
+        }
+        self.look(wait, limit, waker)
+    }
+
     /// Begins `wait`, or takes the look that is due in it. `waker` must be the same every time.
-    pub(super) fn look(&mut self, wait: Wait, limit: Duration, waker: &Waker) -> Look {
+    pub(crate) fn look(&mut self, wait: Wait, limit: Duration, waker: &Waker) -> Look {
         let (look, pause) = self.advance(wait, limit);
         // Long waits are rounded, so that many connections share one bucket of timers.
         let set = |pause| Timer::set(wait::deadline_in(pause), pause / 16, waker);
@@ -76,13 +108,17 @@ impl Deadline {
     fn advance(&mut self, wait: Wait, limit: Duration) -> (Look, Option<Duration>) {
         let begins = std::mem::replace(&mut self.wait, wait) != wait;
         let moved = std::mem::take(&mut self.moved) || begins;
-        self.looks = if begins || moved && wait != Wait::Close { 0 } else { self.looks + 1 };
+        self.looks =
+            if begins || moved && wait != Wait::Close { 0 } else { self.looks.saturating_add(1) };
         let pause = match wait {
             Wait::Nothing => return (Look::Busy, None),
-            Wait::Idle | Wait::Write => (self.looks < LOOKS).then(|| limit / LOOKS),
+            Wait::Idle | Wait::Write => (self.looks < LOOKS).then(|| limit / u32::from(LOOKS)),
+            #[cfg(feature = "http")]
+            Wait::Head => begins.then_some(limit),
             Wait::Close => {
-                let left = limit.saturating_sub(closing_time(self.looks));
-                let pause = closing_time(self.looks + 1) - closing_time(self.looks);
+                let looks = u32::from(self.looks);
+                let left = limit.saturating_sub(closing_time(looks));
+                let pause = closing_time(looks + 1) - closing_time(looks);
                 (!left.is_zero()).then(|| pause.min(left))
             }
         };

@@ -1,0 +1,97 @@
+//! A body that the peer sends, with a limit on the wait for it.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::{fmt, io};
+
+use bytes::Bytes;
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+
+use crate::time::{Sleep, sleep};
+
+/// The body of a request that a server got, or of a response that a [`Client`](super::Client) got.
+///
+/// It implements `http_body::Body`. If its reader waits for longer than the body timeout with
+/// nothing arriving, it fails with `TimedOut`.
+pub struct Body {
+    incoming: Incoming,
+    timeout: Option<Duration>,
+    deadline: Option<Box<Sleep>>,
+    /// Called at the end, and dropped without a call if that is never reached.
+    at_end: Option<Box<dyn FnOnce() + Send + Sync>>,
+}
+
+impl Body {
+    #[inline]
+    pub(super) fn new(incoming: Incoming, timeout: Option<Duration>) -> Self {
+        Self { incoming, timeout, deadline: None, at_end: None }
+    }
+
+    pub(super) fn at_end(&mut self, call: impl FnOnce() + Send + Sync + 'static) {
+        if self.is_end_stream() { call() } else { self.at_end = Some(Box::new(call)) }
+    }
+
+    /// Reads it all.
+    ///
+    /// # Errors
+    /// `FileTooLarge` if it has more than `limit` bytes, or says that it will.
+    pub async fn bytes(mut self, limit: usize) -> io::Result<Bytes> {
+        let mut all = Vec::new();
+        while (all.len() as u64).saturating_add(self.size_hint().lower()) <= limit as u64 {
+            let Some(frame) = poll_fn(|cx| Pin::new(&mut self).poll_frame(cx)).await else {
+                return Ok(all.into());
+            };
+            all.extend_from_slice(&frame?.into_data().unwrap_or_default());
+        }
+        Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("the body has more than {limit} bytes"),
+        ))
+    }
+}
+
+impl hyper::body::Body for Body {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let this = self.get_mut();
+        let Poll::Ready(frame) = Pin::new(&mut this.incoming).poll_frame(cx) else {
+            let Some(timeout) = this.timeout else { return Poll::Pending };
+            ready!(
+                Pin::new(this.deadline.get_or_insert_with(|| Box::new(sleep(timeout)))).poll(cx)
+            );
+            let late = format!("no part of the body came for {timeout:?}");
+            return Poll::Ready(Some(Err(io::Error::new(io::ErrorKind::TimedOut, late))));
+        };
+        this.deadline = None;
+        let frame =
+            frame.transpose().map_err(|error| (this.at_end = None, super::failed(error)).1)?;
+        // A reader need not poll again once it has been told of the end.
+        if frame.as_ref().is_none_or(Frame::is_trailers) || this.is_end_stream() {
+            this.at_end.take().into_iter().for_each(|call| call());
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+
+    #[inline]
+    fn is_end_stream(&self) -> bool {
+        self.incoming.is_end_stream()
+    }
+
+    #[inline]
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.size_hint()
+    }
+}
+
+impl fmt::Debug for Body {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.incoming.fmt(f)
+    }
+}

@@ -1,0 +1,160 @@
+//! hyper's executor, timer and IO traits, for building on hyper directly.
+
+use std::cell::Cell;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use futures_io::{AsyncRead, AsyncWrite};
+use hyper::rt::{self, ReadBuf, ReadBufCursor};
+
+use crate::time::{self, Sleep};
+
+const READ_SIZE: usize = 64 * 1024;
+
+thread_local! {
+    /// hyper offers memory that is not initialised, and safe code can only copy into that.
+    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// Spawns hyper's tasks on the current runtime.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Executor;
+
+/// Gives hyper the current runtime's timers. Without one, its timeouts are off, or panic.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Timer;
+
+/// Joins hyper's IO traits to [`futures_io`]'s, in either direction: wrap a stream for hyper, or an
+/// upgraded connection for a crate such as async-tungstenite.
+#[derive(Debug)]
+pub struct Io<S>(S);
+
+impl Executor {
+    /// The executor.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl<F: Future<Output: Send + 'static> + Send + 'static> rt::Executor<F> for Executor {
+    fn execute(&self, future: F) {
+        crate::spawn(future);
+    }
+}
+
+impl Timer {
+    /// The timer.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl rt::Sleep for Sleep {}
+
+impl rt::Timer for Timer {
+    fn sleep(&self, duration: Duration) -> Pin<Box<dyn rt::Sleep>> {
+        Box::pin(time::sleep(duration))
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn rt::Sleep>> {
+        Box::pin(time::sleep_until(deadline))
+    }
+
+    fn reset(&self, sleep: &mut Pin<Box<dyn rt::Sleep>>, deadline: Instant) {
+        match sleep.as_mut().downcast_mut_pin::<Sleep>() {
+            Some(mut ours) => ours.reset(deadline),
+            None => *sleep = self.sleep_until(deadline),
+        }
+    }
+}
+
+impl<S> Io<S> {
+    /// Wraps `stream`.
+    pub fn new(stream: S) -> Self {
+        Self(stream)
+    }
+
+    /// The stream.
+    pub fn get_ref(&self) -> &S {
+        &self.0
+    }
+
+    /// Unwraps the stream.
+    pub fn into_inner(self) -> S {
+        self.0
+    }
+}
+
+impl<S: AsyncRead + Unpin> rt::Read for Io<S> {
+    #[inline]
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        mut cursor: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        let mut buffer = BUFFER.take();
+        buffer.resize(READ_SIZE, 0);
+        let read =
+            Pin::new(&mut self.0).poll_read(cx, &mut buffer[..cursor.remaining().min(READ_SIZE)]);
+        let read = read.map_ok(|len| cursor.put_slice(&buffer[..len]));
+        BUFFER.set(buffer);
+        read
+    }
+}
+
+impl<S: rt::Read + Unpin> AsyncRead for Io<S> {
+    #[inline]
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        let mut buf = ReadBuf::new(buf);
+        ready!(Pin::new(&mut self.0).poll_read(cx, buf.unfilled()))?;
+        Poll::Ready(Ok(buf.filled().len()))
+    }
+}
+
+/// The two write traits differ only in the name of their last method.
+macro_rules! forward_writes {
+    ($from:path => $to:path, $theirs:ident => $ours:ident, $($more:item)?) => {
+        impl<S: $from + Unpin> $to for Io<S> {
+            #[inline]
+            fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+                Pin::new(&mut self.0).poll_write(cx, buf)
+            }
+
+            #[inline]
+            fn poll_write_vectored(
+                mut self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                bufs: &[IoSlice<'_>],
+            ) -> Poll<io::Result<usize>> {
+                Pin::new(&mut self.0).poll_write_vectored(cx, bufs)
+            }
+
+            #[inline]
+            fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                Pin::new(&mut self.0).poll_flush(cx)
+            }
+
+            fn $ours(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                Pin::new(&mut self.0).$theirs(cx)
+            }
+
+            $($more)?
+        }
+    };
+}
+
+forward_writes!(rt::Write => AsyncWrite, poll_shutdown => poll_close,);
+forward_writes!(AsyncWrite => rt::Write, poll_close => poll_shutdown,
+    /// Or hyper would copy each body into one buffer.
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+);

@@ -1,0 +1,286 @@
+//! The server's options, and its start.
+
+mod connection;
+mod exchange;
+mod label;
+mod transport;
+
+use std::any::Any;
+use std::net::SocketAddr;
+use std::panic::Location;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use hyper::http::Extensions;
+use hyper::{Request, Response};
+use tower_service::Service;
+
+pub use self::label::{RouteLabel, RouteLabelLayer};
+use super::{Body, BoxError};
+use crate::error::require;
+use crate::net::acceptor::{Acceptor, Door, Permit};
+use crate::net::{TcpListener, UnixListener};
+use crate::runtime::{Handle, Site};
+use crate::server::Server;
+
+/// Serves `service` on `listener`, in HTTP/1.1 and HTTP/2, with upgrades.
+///
+/// Set options on the result, and then await it or [`start`](Serve::start) it. Each request has a
+/// [`Peer`] among its extensions. An axum `Router` is given the [`RouteLabelLayer`].
+#[track_caller]
+pub fn serve<L: Listener, S>(listener: L, service: S) -> Serve<L, S> {
+    let settings = Settings {
+        header_timeout: Duration::from_secs(30),
+        idle_timeout: Some(Duration::from_secs(120)),
+        body_timeout: Some(Duration::from_secs(60)),
+        write_timeout: Duration::from_secs(60),
+        half_close: true,
+        add_peer_addr: None,
+        #[cfg(feature = "tls")]
+        tls: None,
+    };
+    let (max_connections, shutdown_timeout) = (2_000_000, Duration::from_secs(30));
+    let (signal, location) = (Box::pin(std::future::pending()), Location::caller());
+    Serve { listener, service, settings, max_connections, signal, shutdown_timeout, location }
+}
+
+/// An HTTP server that has not started. From [`serve`].
+///
+/// Awaiting it serves until its [signal](Self::with_graceful_shutdown), and then drains. Dropping that
+/// future begins the same shutdown.
+#[must_use = "await it, or call `start`"]
+pub struct Serve<L, S> {
+    listener: L,
+    service: S,
+    settings: Settings,
+    max_connections: usize,
+    signal: Pin<Box<dyn Future<Output = ()> + Send>>,
+    shutdown_timeout: Duration,
+    location: &'static Location<'static>,
+}
+
+/// What each connection consults.
+struct Settings {
+    header_timeout: Duration,
+    idle_timeout: Option<Duration>,
+    body_timeout: Option<Duration>,
+    write_timeout: Duration,
+    half_close: bool,
+    add_peer_addr: Option<Box<AddPeerAddr>>,
+    #[cfg(feature = "tls")]
+    tls: Option<crate::tls::Acceptor>,
+}
+
+type AddPeerAddr = dyn Fn(SocketAddr, &mut Extensions) + Send + Sync;
+
+/// The other end of a request's connection. In axum, extract it as `Extension<Peer>`.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    addr: Option<SocketAddr>,
+    #[cfg(feature = "tls")]
+    tls: Option<Arc<crate::tls::Info>>,
+}
+
+/// A [`TcpListener`] or a [`UnixListener`]. The trait is sealed.
+pub trait Listener: Send + 'static + sealed::Sealed<Self::Addr> {
+    /// The type of its address.
+    type Addr: Clone + Send + 'static;
+}
+
+mod sealed {
+    pub trait Sealed<A> {
+        fn open(self) -> std::io::Result<(A, socket2::Socket)>;
+    }
+}
+
+macro_rules! listeners {
+    ($($type:ty => $addr:ty),+) => {$(
+        impl Listener for $type {
+            type Addr = $addr;
+        }
+
+        impl sealed::Sealed<$addr> for $type {
+            fn open(self) -> io::Result<($addr, socket2::Socket)> {
+                Ok((self.local_addr()?, self.source.into_inner()))
+            }
+        }
+    )+};
+}
+
+listeners!(TcpListener => SocketAddr, UnixListener => std::os::unix::net::SocketAddr);
+
+impl Peer {
+    /// Its address. `None` on a Unix socket.
+    pub fn addr(&self) -> Option<SocketAddr> {
+        self.addr
+    }
+
+    /// What the TLS handshake settled. `None` on a plain connection.
+    #[cfg(feature = "tls")]
+    pub fn tls(&self) -> Option<&crate::tls::Info> {
+        self.tls.as_deref()
+    }
+}
+
+impl<L, S> Serve<L, S> {
+    /// The most connections at once, upgraded ones included; a client past it is disconnected at
+    /// once. The default is 2,000,000.
+    pub fn max_connections(mut self, limit: usize) -> Self {
+        self.max_connections = limit;
+        self
+    }
+
+    /// How long a new connection may be silent, and an HTTP/1 request's head may take. The default
+    /// is 30 s.
+    pub fn header_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.header_timeout = timeout;
+        self
+    }
+
+    /// Closes a connection that has had no request under way for this long, or up to a third longer.
+    /// The default is 2 minutes; `None` is never. Keep it above a balancer's own.
+    pub fn idle_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.settings.idle_timeout = timeout.into();
+        self
+    }
+
+    /// How long a handler may wait for the next part of a request's body. The default is 60 s; use
+    /// `None` for streams that may be quiet.
+    pub fn body_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.settings.body_timeout = timeout.into();
+        self
+    }
+
+    /// Resets a connection whose client has taken nothing of a response for this long, or up to a
+    /// third longer. The default is 60 s.
+    pub fn write_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.write_timeout = timeout;
+        self
+    }
+
+    /// Whether an HTTP/1 client that has finished sending still gets its response. On by default.
+    ///
+    /// That looks the same as a client which has gone. With this off, either one cancels its
+    /// handler, as under `axum::serve`.
+    pub fn half_close(mut self, on: bool) -> Self {
+        self.settings.half_close = on;
+        self
+    }
+
+    /// Adds `wrap(address)` to each TCP request's extensions: `.peer_addr_as(ConnectInfo)` for axum.
+    pub fn peer_addr_as<T: Clone + Send + Sync + 'static>(
+        mut self,
+        wrap: impl Fn(SocketAddr) -> T + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.add_peer_addr = Some(Box::new(move |addr, all| drop(all.insert(wrap(addr)))));
+        self
+    }
+
+    /// Serves HTTPS. Unless `acceptor` has protocols of its own, it offers `h2` and `http/1.1`.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, acceptor: crate::tls::Acceptor) -> Self {
+        let offers_none = !acceptor.has_alpn();
+        self.settings.tls =
+            Some(if offers_none { acceptor.alpn(["h2", "http/1.1"]) } else { acceptor });
+        self
+    }
+
+    /// When `signal` ends, it stops accepting, and lets the requests that are under way finish.
+    pub fn with_graceful_shutdown(
+        mut self,
+        signal: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        self.signal = Box::pin(signal);
+        self
+    }
+
+    /// How long that may take. Connections are then cut, and the result is `TimedOut`. The default is
+    /// 30 s.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.shutdown_timeout = timeout;
+        self
+    }
+}
+
+impl<L, S, B> Serve<L, S>
+where
+    L: Listener,
+    S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+    B: hyper::body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
+    /// Starts it on `runtime`, and gives a [`Server`] with which to watch it and shut it down. The
+    /// signal and the shutdown timeout are not used.
+    ///
+    /// # Errors
+    /// If an option is out of range.
+    pub fn start(self, runtime: &Handle) -> io::Result<Server<L::Addr>> {
+        let Self { listener, mut service, settings, max_connections, location, .. } = self;
+        require(max_connections > 0, "max_connections", "at least 1")?;
+        require(!settings.header_timeout.is_zero(), "header_timeout", "above zero")?;
+        require(!settings.write_timeout.is_zero(), "write_timeout", "above zero")?;
+        require(
+            settings.idle_timeout != Some(Duration::ZERO),
+            "idle_timeout",
+            "above zero, or `None`",
+        )?;
+        if let Some(router) = (&mut service as &mut dyn Any).downcast_mut::<axum::Router>() {
+            // `with_state` makes each handler into a route now, and not at every request.
+            *router = std::mem::take(router).layer(RouteLabelLayer::new()).with_state(());
+        }
+        let ((addr, socket), door) = (listener.open()?, Door::new(max_connections, settings));
+        let (host, site) = (runtime.clone(), Site::new(location, Some("HTTP connection")));
+        let streams = exchange::Streams { runtime: host.clone(), site: site.clone(), peer: None };
+        let launch = move |stream, peer, permit: Permit<Settings>| {
+            let streams = exchange::Streams { peer, ..streams.clone() };
+            let task = connection::serve(stream, permit, service.clone(), streams.clone())?;
+            host.spawn_connection(&streams.site, peer, task);
+            Ok(())
+        };
+        let accepting =
+            runtime.spawn(Acceptor::new(socket, Arc::clone(&door), true, launch, runtime)?.run());
+        Ok(Server::new(addr, runtime, door, site, accepting))
+    }
+}
+
+impl<L, S, B> IntoFuture for Serve<L, S>
+where
+    L: Listener,
+    S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+    B: hyper::body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
+    type Output = io::Result<()>;
+    type IntoFuture = Pin<Box<dyn Future<Output = io::Result<()>> + Send>>;
+
+    fn into_future(mut self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let signal = std::mem::replace(&mut self.signal, Box::pin(async {}));
+            let timeout = self.shutdown_timeout;
+            let mut running = Running(Some(self.start(&Handle::try_current()?)?), timeout);
+            signal.await;
+            running.0.take().expect("it has started").shutdown_async(timeout).await
+        })
+    }
+}
+
+/// Shuts its server down if it is dropped.
+struct Running<A: Clone>(Option<Server<A>>, Duration);
+
+impl<A: Clone> Drop for Running<A> {
+    fn drop(&mut self) {
+        drop(self.0.take().map(|server| server.shutdown_async(self.1)));
+    }
+}
+
+impl<L: fmt::Debug, S> fmt::Debug for Serve<L, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Serve").field("listener", &self.listener).finish_non_exhaustive()
+    }
+}

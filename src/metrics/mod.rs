@@ -1,0 +1,124 @@
+//! A Prometheus endpoint. Needs the feature `metrics`.
+//!
+//! It reads the counters that each layer keeps anyway, and only when it is scraped.
+//!
+//! ```
+//! use overspill::{Runtime, http, metrics::Metrics, net::TcpListener, pool::Pool};
+//!
+//! let (runtime, pool) = (Runtime::new()?, Pool::builder().build()?);
+//! let metrics = Metrics::new(&runtime);
+//! metrics.watch_pool("thumbnails", move || pool.stats());
+//! assert!(metrics.render().contains(r#"overspill_pool_busy{pool="thumbnails"} 0"#));
+//!
+//! // On a port of its own; or in an axum app, `.route_service("/metrics", metrics)`.
+//! let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
+//! http::serve(listener, metrics).start(&runtime)?;
+//! # std::io::Result::Ok(())
+//! ```
+
+mod page;
+mod sources;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::fmt;
+use std::future::{Ready, ready};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::{Request, Response};
+
+use self::page::Page;
+use crate::runtime::Handle;
+use crate::server::Server;
+use crate::sync::Mutex;
+use crate::{client, pool};
+
+/// A runtime's metrics, and those of what it has been told to watch. Clones share them.
+///
+/// It is a tower service, which answers every request with the page. Watching a second thing of the
+/// same kind and name replaces the first.
+#[derive(Clone)]
+pub struct Metrics {
+    runtime: Handle,
+    /// By kind and name.
+    watched: Arc<Mutex<BTreeMap<(&'static str, String), Source>>>,
+}
+
+type Source = Arc<dyn Fn(&mut Page, &str) + Send + Sync>;
+
+impl Metrics {
+    /// With the runtime's workers, threads and stalls.
+    pub fn new(runtime: &Handle) -> Self {
+        Self { runtime: runtime.clone(), watched: Arc::default() }
+    }
+
+    /// Adds a server's connections and bytes.
+    pub fn watch_server<A>(&self, name: &str, server: &Server<A>) {
+        let stats = server.stats_reader();
+        self.watch("server", name, move |page, name| sources::server(page, name, stats()));
+    }
+
+    /// Adds a pool of any kind, by way of its `stats` method.
+    pub fn watch_pool(&self, name: &str, stats: impl Fn() -> pool::Stats + Send + Sync + 'static) {
+        self.watch("pool", name, move |page, name| sources::pool(page, name, stats()));
+    }
+
+    /// Adds a client pool or an HTTP client, by way of its `stats` method.
+    pub fn watch_client(
+        &self,
+        name: &str,
+        stats: impl Fn() -> client::Stats + Send + Sync + 'static,
+    ) {
+        self.watch("client", name, move |page, name| sources::client(page, name, stats()));
+    }
+
+    /// Adds a file service, and its pool.
+    #[cfg(feature = "files")]
+    pub fn watch_files(&self, name: &str, service: &crate::files::Service) {
+        let service = service.clone();
+        self.watch("files", name, move |page, name| sources::files(page, name, &service));
+    }
+
+    /// The page, in Prometheus's text format.
+    pub fn render(&self) -> String {
+        let (mut page, watched) = (Page::default(), self.watched.lock().clone());
+        sources::runtime(&mut page, &self.runtime);
+        watched.iter().for_each(|((_, name), source)| source(&mut page, name));
+        page.finish()
+    }
+
+    fn watch(
+        &self,
+        kind: &'static str,
+        name: &str,
+        source: impl Fn(&mut Page, &str) + Send + Sync + 'static,
+    ) {
+        let replaced = self.watched.lock().insert((kind, name.to_owned()), Arc::new(source));
+        drop(replaced);
+    }
+}
+
+impl<B> tower_service::Service<Request<B>> for Metrics {
+    type Response = Response<String>;
+    type Error = Infallible;
+    type Future = Ready<Result<Response<String>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: Request<B>) -> Self::Future {
+        let (mut response, kind) =
+            (Response::new(self.render()), "text/plain; version=0.0.4; charset=utf-8");
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+        ready(Ok(response))
+    }
+}
+
+impl fmt::Debug for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.watched.lock().keys()).finish()
+    }
+}

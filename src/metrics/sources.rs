@@ -1,0 +1,121 @@
+//! Each layer's counters, as metrics.
+
+use super::page::Page;
+use crate::runtime::Handle;
+use crate::{client, pool, server};
+
+pub(super) fn runtime(page: &mut Page, runtime: &Handle) {
+    let stats = runtime.stats();
+    page.with(&[])
+        .add("workers", stats.workers, "Workers, of which the number never changes.")
+        .add("tasks", stats.tasks, "Live tasks, connections included.")
+        .add("temporary_threads", stats.temporary_threads, "Spill-over threads, busy or idle.")
+        .add("blocking_threads", stats.blocking_threads, "Threads of spawn_blocking, busy or idle.")
+        .add("stalls_total", stats.stalls, "Times that a task held its worker up.")
+        .add("rescues_total", stats.rescues, "Times that a worker moved to another thread.")
+        .add(
+            "rescues_refused_total",
+            stats.rescues_refused,
+            "Runs that got no spare thread at the first try.",
+        )
+        .add(
+            "diverted_runs_total",
+            stats.diverted_runs,
+            "Runs of habitual blockers, sent straight to a spare thread.",
+        )
+        .add(
+            "reports_dropped_total",
+            stats.reports_dropped,
+            "Stall reports that the hook or the log could not take.",
+        );
+    for (index, worker) in runtime.worker_stats().iter().enumerate() {
+        page.with(&[("worker", &index.to_string())])
+            .add("worker_runs_total", worker.runs, "Runs of tasks.")
+            .add("worker_queued", worker.queued, "Tasks that wait for their turn.");
+    }
+    for culprit in runtime.culprits() {
+        let task = culprit.task();
+        let location = task.map(|task| task.location().to_string()).unwrap_or_default();
+        let (handler, label) = (task.and_then(|it| it.handler()), task.and_then(|it| it.label()));
+        page.with(&[
+            ("location", &location),
+            ("handler", handler.unwrap_or("")),
+            ("label", label.unwrap_or("")),
+        ])
+        .add(
+            "task_stalls_total",
+            culprit.stalls(),
+            "Stalls, and runs that blocked after being diverted.",
+        )
+        .add(
+            "task_stalled_seconds_total",
+            culprit.duration().as_secs_f64(),
+            "The time in those that have ended.",
+        );
+    }
+}
+
+pub(super) fn server(page: &mut Page, name: &str, stats: server::Stats) {
+    page.with(&[("server", name)])
+        .add("server_connections", stats.connections, "Open connections.")
+        .add(
+            "server_accepted_total",
+            stats.accepted,
+            "Connections accepted, the refused ones included.",
+        )
+        .add(
+            "server_refused_total",
+            stats.refused,
+            "Connections refused at the limit, or after a failed handshake.",
+        )
+        .add("server_received_bytes_total", stats.received_bytes, "Bytes read from sockets.")
+        .add("server_sent_bytes_total", stats.sent_bytes, "Bytes written to sockets.");
+}
+
+pub(super) fn pool(page: &mut Page, name: &str, stats: pool::Stats) {
+    page.with(&[("pool", name)])
+        .add("pool_capacity", stats.capacity, "The most tasks that run at once.")
+        .add("pool_busy", stats.busy, "Tasks that are running.")
+        .add("pool_idle_threads", stats.idle, "Threads that wait for work.")
+        .add("pool_queued", stats.queued, "Tasks that were accepted, and have not started.")
+        .add("pool_waiting", stats.waiting, "Submitters that wait for room.")
+        .add("pool_panics_total", stats.panics, "Panics in submitted tasks.");
+}
+
+pub(super) fn client(page: &mut Page, name: &str, stats: client::Stats) {
+    page.with(&[("client", name)])
+        .add("client_open", stats.open, "Connections that are lent, idle or being dialled.")
+        .add("client_idle", stats.idle, "Idle connections.")
+        .add("client_waiting", stats.waiting, "Callers that wait for a connection.")
+        .add("client_reused_total", stats.reused, "Times that a used connection was handed on.")
+        .add("client_dials_total", stats.dials, "Dials begun.")
+        .add("client_failed_dials_total", stats.failed_dials, "Dials that failed or timed out.")
+        .add("client_dead_total", stats.dead, "Used connections that were found dead.")
+        .add("client_evicted_total", stats.evicted, "Idle connections closed by a limit.")
+        .add("client_timeouts_total", stats.timeouts, "Callers that ran out of time.");
+}
+
+#[cfg(feature = "files")]
+pub(super) fn files(page: &mut Page, name: &str, service: &crate::files::Service) {
+    use crate::files::Disk;
+
+    let stats = service.stats();
+    page.with(&[("service", name)])
+        .add("files_requests_total", stats.requests, "Requests answered.")
+        .add("files_refused_total", stats.refused, "Requests refused for the client's own reasons.")
+        .add("files_failed_total", stats.failed, "Requests that the server could not carry out.")
+        .add("files_uploads_total", stats.uploads, "Uploads acknowledged.")
+        .add("files_downloads_total", stats.downloads, "Downloads begun.")
+        .add("files_deletes_total", stats.deletes, "Deletes acknowledged.")
+        .add("files_uploaded_bytes_total", stats.uploaded_bytes, "The length of those uploads.")
+        .add(
+            "files_downloaded_bytes_total",
+            stats.downloaded_bytes,
+            "The length of those downloads.",
+        );
+    match service.disk() {
+        Disk::Io(disk) => pool(page, &format!("{name} disk"), disk.stats()),
+        Disk::Pool(disk) => pool(page, &format!("{name} disk"), disk.stats()),
+        Disk::InPlace => {}
+    }
+}

@@ -1,0 +1,117 @@
+//! The HTTP client and its pool.
+
+use std::io::{ErrorKind, Write};
+use std::thread;
+
+use axum::extract::Request;
+use overspill::client::Pool;
+use overspill::http::Client;
+
+use crate::support::*;
+
+#[test]
+fn a_connection_is_reused_after_a_whole_response_of_any_kind() {
+    let chunked = async || {
+        axum::body::Body::from_stream(futures_lite::stream::iter(
+            ["a", "b"].map(std::io::Result::Ok),
+        ))
+    };
+    let seen =
+        async |request: Request| format!("{} {:?}", request.uri(), request.headers()["host"]);
+    let app = hello()
+        .route("/empty", get(async || ()))
+        .route("/chunked", get(chunked))
+        .route("/seen", get(seen));
+    let site = Site::new(app, |it| it);
+    site.run(Client::builder().pool(Pool::builder().max_open_per_destination(1)), async |client| {
+        for _ in 0..50 {
+            assert_eq!(text(&client, &site.url("")).await?, "hello");
+            assert_eq!(text(&client, &site.url("/chunked")).await?, "ab");
+            client.get(&site.url("/empty")).await?;
+        }
+        assert_eq!(
+            text(&client, &site.url("/seen?q")).await?,
+            format!("/seen?q \"{}\"", site.server.local_addr())
+        );
+        assert_eq!(client.stats().dials, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_response_that_is_left_unread_takes_its_connection_with_it() {
+    let site = Site::new(hello().route("/large", get(async || vec![b'x'; 8 << 20])), |it| it);
+    site.run(Client::builder(), async |client| {
+        let error =
+            client.get(&site.url("/large")).await?.into_body().bytes(1000).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::FileTooLarge);
+        assert_eq!(
+            (text(&client, &site.url("/")).await?, client.stats().dials),
+            ("hello".into(), 2)
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn http2_requests_share_a_connection() {
+    let barrier = std::sync::Arc::new(tokio::sync::Barrier::new(20));
+    let site = Site::new(
+        Router::new().route("/", get(async move || (barrier.wait().await, "met").1)),
+        |it| it,
+    );
+    site.run(
+        Client::builder().http2_only(true).pool(Pool::builder().max_open_per_destination(1)),
+        async |client| {
+            let request = |_| {
+                let (client, url) = (client.clone(), site.url("/"));
+                overspill::spawn(async move { text(&client, &url).await })
+            };
+            for request in Vec::from_iter((0..20).map(request)) {
+                assert_eq!(request.await??, "met");
+            }
+            Ok(())
+        },
+    );
+}
+
+#[test]
+fn a_request_that_the_server_drops_is_an_error_and_is_not_sent_again() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    let server = thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        read_through(&stream, "\r\n\r\n");
+        stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").unwrap();
+        read_through(&stream, "\r\n\r\n");
+        listener
+    });
+    let dials = runtime(1).block_on(async {
+        let client =
+            Client::builder().pool(Pool::builder().max_open_per_destination(1)).build().unwrap();
+        assert!(client.get(&url).await.is_ok() && client.get(&url).await.is_err());
+        client.stats().dials
+    });
+    assert_eq!((dials, server.join().is_ok()), (1, true));
+}
+
+#[test]
+fn each_wait_has_a_limit_and_each_bad_uri_a_reason() {
+    let stalls = async || {
+        axum::body::Body::from_stream(futures_lite::stream::pending::<std::io::Result<String>>())
+    };
+    let site = Site::new(
+        Router::new().route("/", get(std::future::pending::<()>)).route("/body", get(stalls)),
+        |it| it,
+    );
+    for (options, url, cause) in [
+        (Client::builder().response_timeout(20 * MS), site.url("/"), "no response within 20ms"),
+        (Client::builder().body_timeout(20 * MS), site.url("/body"), "no part of the body came"),
+        (Client::builder(), "/path".into(), "must start with"),
+        (Client::builder(), site.url("/").replace("//", "//me:secret@"), "Authorization"),
+        (Client::builder(), site.url("/").replace("http", "https"), "needs the feature"),
+    ] {
+        let error = site.run(options, async |client| Ok(text(&client, &url).await.unwrap_err()));
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}

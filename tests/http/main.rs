@@ -1,0 +1,12 @@
+//! HTTP servers and clients, in one process.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod client;
+mod grpc;
+mod limits;
+mod serving;
+mod stalls;
+mod support;
+mod with_tokio;

@@ -1,0 +1,79 @@
+//! A server for an axum app, and ways to talk to it.
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+
+pub use axum::Router;
+pub use axum::routing::{any, get, post};
+use overspill::Runtime;
+use overspill::http::{self, Client, ClientBuilder, Serve};
+use overspill::net::TcpListener;
+use overspill::server::Server;
+
+pub use crate::common::*;
+
+pub type Options = Serve<TcpListener, Router>;
+
+pub struct Site {
+    pub server: Server,
+    pub runtime: Runtime,
+}
+
+pub fn hello() -> Router {
+    Router::new().route("/", get(async || "hello"))
+}
+
+impl Site {
+    pub fn new(app: Router, options: impl FnOnce(Options) -> Options) -> Self {
+        Self::on(runtime(2), app, options)
+    }
+
+    pub fn on(runtime: Runtime, app: Router, options: impl FnOnce(Options) -> Options) -> Self {
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        Self { server: options(http::serve(listener, app)).start(&runtime).unwrap(), runtime }
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.server.local_addr())
+    }
+
+    pub fn send(&self, bytes: impl AsRef<[u8]>) -> TcpStream {
+        let mut stream = TcpStream::connect(self.server.local_addr()).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).and(stream.set_nodelay(true)).unwrap();
+        stream.write_all(bytes.as_ref()).unwrap();
+        stream
+    }
+
+    #[track_caller]
+    pub fn run<T>(
+        &self,
+        options: ClientBuilder,
+        test: impl AsyncFnOnce(Client) -> io::Result<T>,
+    ) -> T {
+        let test = async { test(options.build()?).await };
+        self.runtime.block_on(overspill::time::timeout(PATIENCE, test)).unwrap().unwrap()
+    }
+}
+
+pub async fn text(client: &Client, url: &str) -> io::Result<String> {
+    let body = client.get(url).await?.into_body().bytes(usize::MAX).await?;
+    Ok(String::from_utf8(body.into()).unwrap())
+}
+
+/// Reads up to and including `end`.
+#[track_caller]
+pub fn read_through(mut stream: &TcpStream, end: &str) -> String {
+    let (mut all, mut byte) = (Vec::new(), [0]);
+    while !all.ends_with(end.as_bytes()) {
+        stream.read_exact(&mut byte).unwrap();
+        all.push(byte[0]);
+    }
+    String::from_utf8(all).unwrap()
+}
+
+#[track_caller]
+pub fn rest(stream: &TcpStream) -> String {
+    io::read_to_string(stream).unwrap()
+}
+
+pub const GET: &str = "GET / HTTP/1.1\r\nHost: x\r\n\r\n";
