@@ -77,6 +77,9 @@ fn compare(args: &Args) -> io::Result<()> {
         scenarios.iter().for_each(|scenario| println!("{}", scenario.name));
         return Ok(());
     }
+    if !cfg!(all(feature = "metrics", feature = "tls")) {
+        eprintln!("the HTTP and TLS comparisons need `--all-features`");
+    }
     if scenarios.is_empty() {
         eprintln!("no comparison matches the filter; `--bench compare -- --list` names them");
     }

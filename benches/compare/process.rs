@@ -94,6 +94,11 @@ impl Process {
         answer.split_whitespace().map(|number| number.parse().map_err(io::Error::other)).collect()
     }
 
+    #[cfg(feature = "http")]
+    pub fn read_to_end(mut self) -> io::Result<String> {
+        io::read_to_string(&mut self.output)
+    }
+
     /// Closes its input, on which a Rust server exits, and waits.
     pub fn finish(mut self) -> io::Result<()> {
         self.child.wait().map(drop)

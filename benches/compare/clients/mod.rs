@@ -5,6 +5,7 @@
 mod broadcast;
 mod echo;
 pub mod files;
+mod websocket;
 
 use std::cell::RefCell;
 use std::io;
@@ -89,9 +90,16 @@ pub fn obey(args: &[String]) -> io::Result<()> {
             "broadcast" => target.serve(async |_| broadcast::join(target, number()).await).await,
             "files" => {
                 let plan = files::Plan::parse(setting);
+                // Left to itself, the window settles by chance above or below what one segment needs.
+                let buffer = (target.count > 1).then_some(200_000);
                 target
-                    .serve(async |index| Ok(files::Client::new(target.dial().await?, &plan, index)))
+                    .serve(async |index| {
+                        Ok(files::Client::new(target.dial_with(buffer).await?, &plan, index))
+                    })
                     .await
+            }
+            "websocket" => {
+                target.serve(async |_| websocket::open(target.dial().await?).await).await
             }
             kind => Err(io::Error::other(format!("unknown kind of client {kind}"))),
         }
@@ -100,7 +108,13 @@ pub fn obey(args: &[String]) -> io::Result<()> {
 
 impl Target {
     async fn dial(self) -> io::Result<TcpStream> {
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await?;
+        self.dial_with(None).await
+    }
+
+    async fn dial_with(self, receive_buffer: Option<u32>) -> io::Result<TcpStream> {
+        let socket = tokio::net::TcpSocket::new_v4()?;
+        receive_buffer.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))?;
+        let stream = socket.connect((Ipv4Addr::LOCALHOST, self.port).into()).await?;
         // Closing resets, so that no port is left in TIME_WAIT.
         socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
         stream.set_nodelay(true).map(|()| stream)

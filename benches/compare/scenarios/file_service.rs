@@ -6,6 +6,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -73,7 +74,14 @@ struct Site {
 
 impl Site {
     fn start(name: &'static str, sync: bool) -> io::Result<Self> {
-        let folder = TempDir::new_in(process::scratch(""))?;
+        // ext4 without a journal searches past recently deleted inodes, at a cost that swamps the rest.
+        // This flag makes it put each new folder in a part of the disk that is not in use.
+        let sites = process::scratch("sites");
+        fs::create_dir_all(&sites)?;
+        let opened = File::open(&sites)?;
+        let _ = ioctl_getflags(&opened)
+            .and_then(|flags| ioctl_setflags(&opened, flags | IFlags::TOPDIR));
+        let folder = TempDir::new_in(sites)?;
         (0..64).try_for_each(|number| fs::create_dir(folder.path().join(number.to_string())))?;
         let (program, mut config) = match name {
             SMALL_PAGES => (FILES, json!({"PageSize": 4096})),
@@ -115,11 +123,11 @@ impl Site {
         all.into_iter().try_for_each(|name| fs::write(self.folder.path().join(name), &contents))
     }
 
-    /// So that no round pays for writing back another's files.
+    /// So that no round pays for writing back another's files. They are emptied, not deleted.
     fn empty(&self) -> io::Result<()> {
         for number in 0..64 {
             fs::read_dir(self.folder.path().join(number.to_string()))?
-                .try_for_each(|file| fs::remove_file(file?.path()))?;
+                .try_for_each(|file| File::create(file?.path()).map(drop))?;
         }
         Ok(rustix::fs::syncfs(File::open(self.folder.path())?)?)
     }
@@ -148,7 +156,7 @@ fn compare(
     table.measure(&mut contestants, rounds, |(clients, site), round| {
         let outcome = match (clients, operation) {
             (None, _) => {
-                disk_alone(site.folder.path(), operation == "UPLOAD", size, sync, SECONDS)?
+                disk_alone(site.folder.path(), operation == "UPLOAD", size, sync, SECONDS, round)?
             }
             (Some(clients), "DELETE") => {
                 site.fill(1 + 9 * round as usize..10 + 9 * round as usize, size)?;
@@ -178,6 +186,7 @@ fn disk_alone(
     size: usize,
     sync: bool,
     seconds: f64,
+    round: u32,
 ) -> io::Result<Outcome> {
     let (start, cpu) = (Instant::now(), cpu_time(std::process::id()));
     let work = |thread: usize| {
@@ -185,7 +194,7 @@ fn disk_alone(
         let (mut contents, mut count) = (block(size), 0);
         while start.elapsed().as_secs_f64() < seconds {
             let path = folder.join(if writes {
-                name(count, thread)
+                format!("{}-{round}", name(count, thread))
             } else {
                 name(count % CONNECTIONS, 0)
             });

@@ -5,6 +5,8 @@ mod counted;
 mod echo;
 mod file_service;
 mod files;
+#[cfg(feature = "http")]
+mod http;
 mod pools;
 mod protocols;
 mod tasks;
@@ -40,6 +42,8 @@ pub fn all() -> Vec<Scenario> {
         protocols::scenarios(),
         client_pool::scenarios(),
         file_service::scenarios(),
+        #[cfg(feature = "http")]
+        http::scenarios(),
     ]
     .into_iter()
     .flatten()

@@ -2,6 +2,8 @@
 
 pub mod broadcast;
 mod files;
+#[cfg(feature = "http")]
+pub mod http;
 mod loops;
 mod protocols;
 mod runtimes;
@@ -42,6 +44,7 @@ pub const TOKIO_CHANNELS: &str = "tokio channels";
 pub const PROXY: &str = "overspill proxy";
 pub const TOKIO_PROXY: &str = "tokio proxy";
 pub const TOKIO_PROXY_LARGE: &str = "tokio proxy, 128 KiB buffers";
+pub const NBIO_WEBSOCKET: &str = "nbio WebSocket";
 pub const FILES: &str = "overspill files";
 pub const TOKIO_FS: &str = "tokio::fs";
 pub const NGINX: &str = "nginx";
@@ -65,6 +68,7 @@ pub fn start_on(
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
     let args = vec![port.to_string(), workers.to_string(), setting.to_string()];
     let command_line = match name {
+        NBIO_WEBSOCKET => [vec![process::go_program("websocket")?], args].concat(),
         NGINX => files::nginx(port, &args[2])?,
         GO_NET | GNET | NBIO => {
             [vec![process::go_program("echo")?, name.replace("Go ", "")], args].concat()
@@ -122,6 +126,9 @@ pub fn serve(args: &[String]) -> io::Result<()> {
         TLS_ASYNC => tls::futures(listener, &args[3]),
         #[cfg(feature = "tls")]
         TOKIO_RUSTLS => tls::tokio(listener, &args[3]),
+        #[cfg(feature = "http")]
+        name => http::serve(name, listener, workers, number),
+        #[cfg(not(feature = "http"))]
         name => Err(io::Error::other(format!("unknown server {name}"))),
     }?;
     io::stdin().lines().for_each(|_| println!("{}", heap::allocations()));

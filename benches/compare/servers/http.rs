@@ -1,0 +1,128 @@
+//! The `http` example's app, a gateway and a WebSocket echo, on overspill and on tokio.
+
+#[path = "../../../examples/http/app.rs"]
+mod app;
+#[path = "../../../examples/http/ws.rs"]
+mod ws;
+
+use std::io;
+use std::net::TcpListener;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use futures_util::{SinkExt, StreamExt};
+use hyper::Uri;
+use hyper_util::client::legacy;
+use overspill::client::Pool;
+use overspill::http::Client;
+
+use super::runtimes::{self, Running};
+
+pub const AXUM: &str = "axum on overspill";
+pub const TOKIO_AXUM: &str = "axum on tokio";
+pub const GATEWAY: &str = "overspill client";
+pub const GATEWAY_ONE_SHARD: &str = "overspill client, one shard";
+pub const TOKIO_GATEWAY: &str = "hyper-util client on tokio";
+pub const UPSTREAM: &str = "upstream";
+pub const TOKIO_TUNGSTENITE: &str = "tokio-tungstenite";
+
+/// A gateway's `upstream` is a port.
+pub fn serve(
+    name: &str,
+    listener: TcpListener,
+    workers: usize,
+    upstream: u32,
+) -> io::Result<Running> {
+    let upstream: Uri = format!("http://127.0.0.1:{upstream}/").parse().unwrap();
+    let example = || Ok(app::router(app::reverser()?).route("/ws", get(ws::upgrade)));
+    match name {
+        AXUM => on_overspill(listener, workers, example),
+        TOKIO_AXUM => on_tokio(listener, workers, example),
+        GATEWAY => on_overspill(listener, workers, || gateway(Pool::builder(), upstream)),
+        GATEWAY_ONE_SHARD => {
+            on_overspill(listener, workers, || gateway(Pool::builder().shards(1), upstream))
+        }
+        TOKIO_GATEWAY => on_tokio(listener, workers, || Ok(tokio_gateway(upstream))),
+        UPSTREAM => runtimes::serve(overspill::server::Server::builder(), listener, || Canned),
+        TOKIO_TUNGSTENITE => runtimes::tokio_each(listener, |stream| async {
+            tokio_echo(stream).await.map_err(io::Error::other)
+        }),
+        _ => Err(io::Error::other(format!("unknown server {name}"))),
+    }
+}
+
+fn on_overspill(
+    listener: TcpListener,
+    workers: usize,
+    app: impl FnOnce() -> io::Result<Router>,
+) -> io::Result<Running> {
+    let runtime = overspill::Runtime::builder().workers(workers).build()?;
+    runtime.block_on(async {
+        let serving =
+            overspill::http::serve(overspill::net::TcpListener::from_std(listener)?, app()?);
+        serving.idle_timeout(std::time::Duration::from_secs(3600)).start(&runtime)
+    })?;
+    Ok(Box::new(runtime))
+}
+
+/// `into_make_service` spares each connection a copy of the routes.
+fn on_tokio(
+    listener: TcpListener,
+    workers: usize,
+    app: impl FnOnce() -> io::Result<Router>,
+) -> io::Result<Running> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    let entered = runtime.enter();
+    let listener =
+        tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| _ = stream.set_nodelay(true));
+    runtime.spawn(axum::serve(listener, app()?.into_make_service()).into_future());
+    drop(entered);
+    Ok(Box::new(runtime))
+}
+
+fn gateway(pool: overspill::client::Builder, upstream: Uri) -> io::Result<Router> {
+    let forward = async |State((client, upstream)): State<(Client, Uri)>, mut request: Request| {
+        *request.uri_mut() = upstream;
+        client.request(request).await.unwrap()
+    };
+    Ok(Router::new()
+        .route("/", get(forward))
+        .with_state((Client::builder().pool(pool).build()?, upstream)))
+}
+
+fn tokio_gateway(upstream: Uri) -> Router {
+    type Client = legacy::Client<legacy::connect::HttpConnector, Body>;
+    let forward = async |State((client, upstream)): State<(Client, Uri)>, mut request: Request| {
+        *request.uri_mut() = upstream;
+        client.request(request).await.unwrap()
+    };
+    let mut connector = legacy::connect::HttpConnector::new();
+    connector.set_nodelay(true);
+    let client = legacy::Client::builder(hyper_util::rt::TokioExecutor::new()).build(connector);
+    Router::new().route("/", get(forward)).with_state((client, upstream))
+}
+
+/// Answers each read as a request, so that it takes little of the load's core.
+struct Canned;
+
+impl overspill::server::Handler for Canned {
+    fn on_data(&mut self, conn: &mut overspill::server::Conn, data: &[u8]) -> io::Result<usize> {
+        conn.send(b"HTTP/1.1 200 OK\r\ncontent-length: 6\r\n\r\nhello\n");
+        Ok(data.len())
+    }
+}
+
+async fn tokio_echo(stream: tokio::net::TcpStream) -> tokio_tungstenite::tungstenite::Result<()> {
+    let mut socket =
+        Box::pin(tokio_tungstenite::accept_async_with_config(stream, Some(ws::config()))).await?;
+    while let Some(message) = socket.next().await.transpose()? {
+        if message.is_text() || message.is_binary() {
+            socket.send(message).await?;
+        }
+    }
+    Ok(())
+}
