@@ -1,7 +1,5 @@
 //! A WebSocket echo, on hyper's upgrade and async-tungstenite.
 
-use std::time::Duration;
-
 use async_tungstenite::WebSocketStream;
 use async_tungstenite::tungstenite::handshake::server::create_response_with_body;
 use async_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
@@ -13,10 +11,7 @@ use axum::response::Response;
 use futures_lite::StreamExt;
 use hyper::upgrade::OnUpgrade;
 use overspill::http::rt::Io;
-use overspill::time::timeout;
 
-/// For a message to come, or its echo to be taken.
-const PATIENCE: Duration = Duration::from_secs(2 * 60 * 60);
 const LONGEST_MESSAGE: usize = 16 << 20;
 
 /// The default read buffer would take 128 KiB for each connection.
@@ -32,13 +27,14 @@ pub async fn upgrade(request: Request) -> Result<Response, (StatusCode, String)>
     Ok(response)
 }
 
+/// The server ends it if nothing moves for two hours.
 async fn echo(upgrade: OnUpgrade) -> Result<(), BoxError> {
     let mut socket =
         WebSocketStream::from_raw_socket(Io::new(upgrade.await?), Role::Server, Some(config()))
             .await;
-    while let Some(message) = timeout(PATIENCE, socket.next()).await?.transpose()? {
+    while let Some(message) = socket.next().await.transpose()? {
         if message.is_text() || message.is_binary() {
-            timeout(PATIENCE, socket.send(message)).await??;
+            socket.send(message).await?;
         }
     }
     Ok(())

@@ -61,6 +61,11 @@ impl hyper::body::Body for Body {
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let this = self.get_mut();
+        // hyper never reports the end of a request's body that outlasts its response.
+        if this.is_end_stream() {
+            this.at_end.take().into_iter().for_each(|call| call());
+            return Poll::Ready(None);
+        }
         let Poll::Ready(frame) = Pin::new(&mut this.incoming).poll_frame(cx) else {
             let Some(timeout) = this.timeout else { return Poll::Pending };
             ready!(

@@ -97,9 +97,9 @@ impl<S: AsyncRead + Unpin> rt::Read for Io<S> {
         mut cursor: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
         let mut buffer = BUFFER.take();
-        buffer.resize(READ_SIZE, 0);
-        let read =
-            Pin::new(&mut self.0).poll_read(cx, &mut buffer[..cursor.remaining().min(READ_SIZE)]);
+        let wanted = cursor.remaining().min(READ_SIZE);
+        buffer.resize(wanted.max(buffer.len()), 0);
+        let read = Pin::new(&mut self.0).poll_read(cx, &mut buffer[..wanted]);
         let read = read.map_ok(|len| cursor.put_slice(&buffer[..len]));
         BUFFER.set(buffer);
         read

@@ -19,6 +19,8 @@ pub(super) const BACKLOG: i32 = 65_535;
 const SHORTAGE_RETRY: Duration = Duration::from_millis(25);
 /// POSIX refuses a longer vector.
 const MOST_SLICES: usize = 1024;
+/// Up to this, joining the slices is cheaper than the kernel's handling of a vector.
+const LONGEST_JOINED: usize = 256;
 
 /// Listens on the first of `addrs` that can be bound.
 pub(crate) fn listen(
@@ -120,9 +122,18 @@ pub(crate) fn poll_write_vectored(
     let bufs = &bufs[..bufs.len().min(MOST_SLICES)];
     let len = bufs.iter().map(|buf| buf.len()).sum();
     source.poll_transfer(cx, Direction::Write, len, |socket| {
-        let control = &mut SendAncillaryBuffer::default();
         let flags = if more { sys::SEND_FLAGS | sys::MORE_FOLLOWS } else { sys::SEND_FLAGS };
-        Ok(rustix::net::sendmsg(socket, bufs, control, flags)?)
+        if len > LONGEST_JOINED {
+            return Ok(rustix::net::sendmsg(
+                socket,
+                bufs,
+                &mut SendAncillaryBuffer::default(),
+                flags,
+            )?);
+        }
+        let mut joined = [0; LONGEST_JOINED];
+        let len = io::Write::write_vectored(&mut &mut joined[..], bufs)?;
+        Ok(rustix::net::send(socket, &joined[..len], flags)?)
     })
 }
 

@@ -1,6 +1,5 @@
 //! The cloneable way into a runtime.
 
-use std::borrow::Cow;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::panic::Location;
@@ -9,7 +8,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use super::habit::Site;
-use super::registry::Origin;
+use super::registry::{Label, Origin};
 use super::shared::Shared;
 use super::{Culprit, NO_RUNTIME, Stats, WorkerStats, budget, context, task};
 use crate::join::{self, JoinHandle, Promise};
@@ -126,7 +125,7 @@ impl Handle {
         context::with_runtime(f)
     }
 
-    pub(crate) fn set_label(&self, label: Cow<'static, str>) {
+    pub(crate) fn set_label(&self, label: &Label) {
         if let Some(task) = context::current_task(&self.shared) {
             self.shared.tasks.set_label(task, label);
         }

@@ -42,6 +42,7 @@ pub use stats::{Stats, WorkerStats};
 pub(crate) use context::give_worker_away;
 pub(crate) use habit::Site;
 pub(crate) use readiness::Direction;
+pub(crate) use registry::Label;
 pub(crate) use source::Source;
 pub(crate) use timer::Timer;
 

@@ -30,6 +30,9 @@ pub(super) struct Registry {
     closed: AtomicBool,
 }
 
+/// A thin pointer, since every task has room for one.
+pub(crate) type Label = Arc<Cow<'static, str>>;
+
 /// By the address of their `Location`.
 type Sites = BTreeMap<usize, Arc<Site>>;
 
@@ -52,7 +55,7 @@ struct Entry {
     waker: Waker,
     site: Arc<Site>,
     peer: Peer,
-    label: Option<Box<Cow<'static, str>>>,
+    label: Option<Label>,
 }
 
 /// Where a task comes from.
@@ -119,9 +122,12 @@ impl Registry {
         }
     }
 
-    pub(super) fn set_label(&self, key: u32, label: Cow<'static, str>) {
+    pub(super) fn set_label(&self, key: u32, label: &Label) {
         let (shard, index) = self.locate(key);
-        **shard.state.lock().tasks[index].label.get_or_insert_default() = label;
+        let place = &mut shard.state.lock().tasks[index].label;
+        if place.as_ref().is_none_or(|old| !Arc::ptr_eq(old, label)) {
+            *place = Some(label.clone());
+        }
     }
 
     /// `None` for [`NO_TASK`], or for a task that has ended.

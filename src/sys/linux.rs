@@ -148,10 +148,10 @@ pub(crate) fn is_cached(file: &File, offset: u64, len: usize) -> bool {
     let status =
         unsafe { libc::syscall(CACHESTAT, file.as_raw_fd(), &raw const range, &raw mut counts, 0) };
     let page = rustix::param::page_size() as u64;
-    // It counts pages that are still being read, too. The last would be one of those.
+    // It counts pages that are still being read, too, as those ahead of an earlier read may be.
     status == 0
         && counts[0] > last / page - offset / page
-        && read_cached(file, &mut [0], last) == Some(1)
+        && (offset == 0 || read_cached(file, &mut [0], last) == Some(1))
 }
 
 pub(crate) const SENDS_FILES: bool = true;

@@ -9,7 +9,7 @@ use std::task::Poll;
 
 pub use self::pool::{TaskPool, TaskPoolBuilder};
 pub use crate::join::{JoinError, JoinHandle};
-use crate::runtime::{self, Handle};
+use crate::runtime::{self, Handle, Label};
 
 /// Starts a task on the current runtime.
 ///
@@ -70,6 +70,6 @@ pub async fn yield_now() {
 /// # });
 /// ```
 pub fn set_label(label: impl Into<Cow<'static, str>>) {
-    let label = label.into();
-    Handle::with_current(|runtime| runtime.set_label(label));
+    let label = Label::new(label.into());
+    Handle::with_current(|runtime| runtime.set_label(&label));
 }

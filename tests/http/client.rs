@@ -107,6 +107,7 @@ fn each_wait_has_a_limit_and_each_bad_uri_a_reason() {
     for (options, url, cause) in [
         (Client::builder().response_timeout(20 * MS), site.url("/"), "no response within 20ms"),
         (Client::builder().body_timeout(20 * MS), site.url("/body"), "no part of the body came"),
+        (Client::builder(), site.url("0000/"), "port is not a number"),
         (Client::builder(), "/path".into(), "must start with"),
         (Client::builder(), site.url("/").replace("//", "//me:secret@"), "Authorization"),
         (Client::builder(), site.url("/").replace("http", "https"), "needs the feature"),
@@ -114,4 +115,19 @@ fn each_wait_has_a_limit_and_each_bad_uri_a_reason() {
         let error = site.run(options, async |client| Ok(text(&client, &url).await.unwrap_err()));
         assert!(error.to_string().contains(cause), "{error}");
     }
+}
+
+#[test]
+fn an_upload_that_times_out_leaves_no_task() {
+    let (deaf, runtime) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), runtime(1));
+    let request = hyper::Request::post(format!("http://{}/", deaf.local_addr().unwrap()));
+    let upload = async {
+        let client = Client::builder()
+            .response_timeout(50 * MS)
+            .pool(Pool::builder().idle_timeout(80 * MS))
+            .build()?;
+        client.request(request.body("x".repeat(32 << 20)).unwrap()).await
+    };
+    assert_eq!(runtime.block_on(upload).unwrap_err().kind(), ErrorKind::TimedOut);
+    eventually("its connection ends", || runtime.stats().tasks == 0);
 }

@@ -105,3 +105,74 @@ fn a_client_past_the_limit_is_disconnected_and_a_panic_costs_one_connection() {
     all_closed(&site, 2);
     read_through(&site.send(GET), "hello");
 }
+
+/// An HTTP/2 frame.
+fn frame(kind: u8, flags: u8, stream: u8, payload: &[u8]) -> Vec<u8> {
+    [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
+}
+
+/// Opens HTTP/2 with this window for each stream, and asks for `/`.
+fn get_with_window(site: &Site, window: u8) -> std::net::TcpStream {
+    let (settings, get) =
+        (frame(4, 0, 0, &[0, 4, 0, 0, 0, window]), frame(1, 5, 1, b"\x82\x84\x86"));
+    site.send([&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &settings, &get].concat())
+}
+
+#[test]
+fn pings_do_not_excuse_an_http2_client_that_keeps_its_window_shut() {
+    for (window, idle) in [(0, None), (0, Some(PATIENCE)), (1, Some(100 * MS))] {
+        let site = Site::new(hello(), |it| it.write_timeout(100 * MS).idle_timeout(idle));
+        let mut stream = get_with_window(&site, window);
+        eventually("it closes", || stream.write_all(&frame(6, 0, 0, &[0; 8])).is_err());
+    }
+    let site = Site::new(hello(), |it| it.header_timeout(50 * MS).idle_timeout(None));
+    io::copy(&mut site.send("PRI"), &mut io::sink()).unwrap();
+}
+
+#[test]
+fn an_http2_client_that_reads_slowly_is_not_cut() {
+    let frames = async || {
+        Body::from_stream(futures_lite::stream::repeat(vec![b'x'; 20_000]).map(io::Result::Ok))
+    };
+    let site = Site::new(Router::new().route("/", get(frames)), |it| it.write_timeout(500 * MS));
+    let (start, mut stream) = (Instant::now(), get_with_window(&site, 100));
+    while start.elapsed() < 1000 * MS {
+        read_through(&stream, &"x".repeat(100));
+        std::thread::sleep(10 * MS);
+        stream.write_all(&frame(8, 0, 1, &[0, 0, 0, 100])).unwrap();
+    }
+    assert_eq!(site.server.stats().connections, 1);
+}
+
+#[test]
+fn a_body_that_outlasts_its_response_is_not_taken_for_a_head() {
+    let (sender, lengths) = std::sync::mpsc::channel();
+    let accept = async move |body: Body| {
+        overspill::spawn(async move {
+            sender.send(axum::body::to_bytes(body, 99).await.map(|it| it.len()))
+        });
+        "accepted"
+    };
+    let site = Site::new(Router::new().route("/", post(accept)), |it| it.header_timeout(300 * MS));
+    let mut stream = site.send("POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\n");
+    read_through(&stream, "accepted");
+    stream.write_all(b"a").unwrap();
+    // The end of this one shows that the header timeout has passed.
+    assert_eq!([rest(&site.send("")), rest(&site.send(""))].concat(), "");
+    stream.write_all(b"b").unwrap();
+    assert_eq!(lengths.recv_timeout(PATIENCE).unwrap().unwrap(), 2);
+}
+
+#[test]
+fn an_upgraded_connection_on_which_nothing_moves_is_ended() {
+    let upgrade = async |request: axum::extract::Request| {
+        overspill::spawn(async {
+            (hyper::upgrade::on(request).await, std::future::pending::<()>().await)
+        });
+        (hyper::StatusCode::SWITCHING_PROTOCOLS, [("connection", "upgrade"), ("upgrade", "x")])
+    };
+    let site =
+        Site::new(Router::new().route("/", get(upgrade)), |it| it.upgraded_idle_timeout(50 * MS));
+    let stream = site.send("GET / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n");
+    assert!(rest(&stream).starts_with("HTTP/1.1 101"));
+}

@@ -77,7 +77,7 @@ fn a_refusal_arrives_although_the_body_was_not_read() {
 fn a_request_knows_its_peer_on_tcp_and_on_a_unix_socket() {
     let app = Router::new()
         .route("/", get(async |Extension(peer): Extension<Peer>| format!("<{:?}>", peer.addr())));
-    let site = Site::new(app.clone(), |it| it);
+    let site = Site::new(app.clone(), |it| it.peer_as(Peer::clone));
     let stream = site.send(GET);
     assert!(
         read_through(&stream, ">").ends_with(&format!("<Some({})>", stream.local_addr().unwrap()))
@@ -86,7 +86,8 @@ fn a_request_knows_its_peer_on_tcp_and_on_a_unix_socket() {
     let folder = tempfile::tempdir().unwrap();
     let listener =
         site.runtime.block_on(async { UnixListener::bind(folder.path().join("socket")) });
-    let server = http::serve(listener.unwrap(), app).start(&site.runtime).unwrap();
+    let server =
+        http::serve(listener.unwrap(), app).peer_as(Peer::clone).start(&site.runtime).unwrap();
     let mut stream = std::os::unix::net::UnixStream::connect_addr(&server.local_addr()).unwrap();
     stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
     assert!(io::read_to_string(stream).unwrap().ends_with("<None>"));
@@ -99,7 +100,9 @@ fn tls_agrees_on_a_version_and_the_client_verifies() {
     let name = async |Extension(peer): Extension<Peer>| {
         peer.tls().unwrap().server_name().unwrap().to_owned()
     };
-    let site = Site::new(version().route("/name", get(name)), |it| it.tls(certs.acceptor()));
+    let site = Site::new(version().route("/name", get(name)), |it| {
+        it.tls(certs.acceptor()).peer_as(Peer::clone)
+    });
     let url = format!("https://localhost:{}/", site.server.local_addr().port());
     for (connector, expected) in
         [(certs.connector(), "HTTP/2.0"), (certs.connector().alpn(["http/1.1"]), "HTTP/1.1")]

@@ -68,7 +68,7 @@ pub fn read_through(mut stream: &TcpStream, end: &str) -> String {
         stream.read_exact(&mut byte).unwrap();
         all.push(byte[0]);
     }
-    String::from_utf8(all).unwrap()
+    String::from_utf8_lossy(&all).into_owned()
 }
 
 #[track_caller]

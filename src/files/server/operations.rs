@@ -1,6 +1,6 @@
 //! What each request does: whether it is allowed, and the trips to the disk that it takes.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io;
 use std::pin::Pin;
 
@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 use super::Shared;
 use super::sending::Sending;
 use crate::files::disk::Held;
-use crate::files::store::{Cursor, Incoming, Name, describe};
+use crate::files::store::{Cursor, Incoming, Name};
 use crate::files::wire::{Operation, Request, Response, Status};
 use crate::files::{CHUNK, Disk, Token};
 use crate::sys;
@@ -149,14 +149,13 @@ impl Shared {
     fn download(&self, request: &Request) -> io::Result<Turn> {
         let (name, disk) = (Name::parse(&request.name)?, self.disk.clone());
         let (offset, length) = (request.offset, request.length.unwrap_or(u64::MAX));
-        let start = move |(file, metadata): (File, Metadata)| {
-            let range =
-                offset.min(metadata.len())..offset.saturating_add(length).min(metadata.len());
-            let response = Response { size: range.end - range.start, ..describe(&metadata) };
+        let start = move |(file, whole): (File, Response)| {
+            let range = offset.min(whole.size)..offset.saturating_add(length).min(whole.size);
+            let response = Response { size: range.end - range.start, ..whole };
             (response, Sending::new(file, range, disk))
         };
         if let Some(opened) =
-            self.store.open_cached(&name, OFlags::RDONLY).filter(|opened| opened.1.is_file())
+            self.store.open_cached(&name, OFlags::RDONLY).filter(|opened| !opened.1.directory)
         {
             let (response, sending) = start(opened);
             return Ok(Turn(Some(response), Step::Send(sending)));
@@ -177,11 +176,11 @@ impl Shared {
 
     fn stat(&self, name: &str) -> io::Result<Turn> {
         let name = Name::parse(name)?;
-        if let Some((_, metadata)) = self.store.open_cached(&name, sys::OPEN_TO_INSPECT) {
-            return Ok(Turn::answer(Ok(describe(&metadata))));
+        if let Some((_, description)) = self.store.open_cached(&name, sys::OPEN_TO_INSPECT) {
+            return Ok(Turn::answer(Ok(description)));
         }
         let store = self.store.clone();
-        let stat = move || Ok(Turn::answer(store.stat(&name).map(|metadata| describe(&metadata))));
+        let stat = move || Ok(Turn::answer(store.stat(&name)));
         Ok(Turn::work(self.disk.urgent(), stat))
     }
 

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
 use crate::files::disk::{Held, Weight};
 use crate::files::{CHUNK, Disk};
@@ -17,12 +18,18 @@ use crate::sys;
 /// requests can keep in a connection's queue.
 const LONGEST_COPIED: usize = 16 * 1024;
 
+/// A file that was there this recently is taken to be there still. Any check leaves some gap.
+const JUST_NOW: Duration = Duration::from_micros(100);
+
 pub(super) struct Sending {
-    file: Arc<Held<File>>,
+    file: Arc<Held<Opened>>,
     left: Range<u64>,
     /// Read, and not yet queued.
     loaded: Vec<u8>,
 }
+
+/// With the time of its opening.
+struct Opened(File, Instant);
 
 pub(super) enum Need {
     Nothing,
@@ -31,7 +38,11 @@ pub(super) enum Need {
 
 impl Sending {
     pub(super) fn new(file: File, range: Range<u64>, disk: Disk) -> Self {
-        Self { file: Arc::new(Held::new(file, disk)), left: range, loaded: Vec::new() }
+        Self {
+            file: Arc::new(Held::new(Opened(file, Instant::now()), disk)),
+            left: range,
+            loaded: Vec::new(),
+        }
     }
 
     fn next_len(&self) -> usize {
@@ -41,7 +52,7 @@ impl Sending {
     /// Reads the next chunk. This blocks.
     pub(super) fn load(&mut self) -> io::Result<()> {
         self.loaded = vec![0; self.next_len()];
-        self.file.read_exact_at(&mut self.loaded, self.left.start)?;
+        self.file.0.read_exact_at(&mut self.loaded, self.left.start)?;
         self.left.start += self.loaded.len() as u64;
         Ok(())
     }
@@ -58,7 +69,7 @@ impl Sending {
             if conn.queued() >= CHUNK {
                 ready!(conn.poll_flush(cx));
             }
-            let (file, offset, len) = (&**self.file, self.left.start, self.next_len());
+            let (file, offset, len) = (&self.file.0, self.left.start, self.next_len());
             if len > LONGEST_COPIED && sys::is_cached(file, offset, len) {
                 conn.send_file(self.file.clone(), offset, len);
                 self.left.start += len as u64;
@@ -76,14 +87,15 @@ impl Sending {
 }
 
 /// The last close of a file that has been replaced frees its blocks.
-impl Weight for File {
+impl Weight for Opened {
     fn is_heavy(&self) -> bool {
-        rustix::fs::fstat(self).is_ok_and(|file| file.st_nlink == 0)
+        self.1.elapsed() > JUST_NOW
+            && rustix::fs::fstat(&self.0).is_ok_and(|file| file.st_nlink == 0)
     }
 }
 
-impl AsFd for Held<File> {
+impl AsFd for Held<Opened> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        (**self).as_fd()
+        self.deref().0.as_fd()
     }
 }

@@ -78,7 +78,6 @@ impl Store {
         Ok(Box::new(Cursor { directory: name, after: String::new(), names, size, remembered }))
     }
 
-    #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
     fn entry(
         &self,
         directory: BorrowedFd<'_>,
@@ -89,19 +88,15 @@ impl Store {
             Err(rustix::io::Errno::NOENT) => return Ok(None),
             stat => stat?,
         };
-        let millis = (stat.st_mtime as i64).saturating_mul(1000);
-        let modified_unix_ms = millis.saturating_add(stat.st_mtime_nsec as i64 / 1_000_000);
-        Ok(match FileType::from_raw_mode(stat.st_mode) {
-            FileType::RegularFile => {
-                Some(Entry { name, size: stat.st_size as u64, directory: false, modified_unix_ms })
-            }
-            FileType::Directory => Some(Entry { name, size: 0, directory: true, modified_unix_ms }),
-            FileType::Symlink => self.stat(&path.join(&name)).ok().map(|target| {
-                let Response { size, directory, modified_unix_ms, .. } = describe(&target);
-                Entry { name, size, directory, modified_unix_ms }
-            }),
-            _ => None,
-        })
+        let is_link = FileType::from_raw_mode(stat.st_mode) == FileType::Symlink;
+        let found = if is_link { self.stat(&path.join(&name)) } else { describe(stat) };
+        let entry = |Response { size, directory, modified_unix_ms, .. }| Entry {
+            name,
+            size,
+            directory,
+            modified_unix_ms,
+        };
+        Ok(found.ok().map(entry))
     }
 }
 

@@ -7,15 +7,14 @@ mod sweep;
 mod upload;
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use rustix::fs::{self as at, AtFlags, FileType, OFlags};
+use rustix::fs::{self as at, AtFlags, FileType, OFlags, Stat};
 
 use self::durable::Durability;
 pub(super) use self::list::Cursor;
@@ -54,22 +53,20 @@ impl Store {
     }
 
     /// A file or directory whose whole path is in the kernel's cache. It does not block.
-    pub(super) fn open_cached(&self, name: &Name, access: OFlags) -> Option<(File, Metadata)> {
+    pub(super) fn open_cached(&self, name: &Name, access: OFlags) -> Option<(File, Response)> {
         let file = sys::open_cached(Some(self.root()), name, access)?;
-        let metadata = file.metadata().ok().filter(|it| it.is_file() || it.is_dir())?;
-        Some((file, metadata))
+        describe(at::fstat(&file).ok()?).ok().map(|description| (file, description))
     }
 
-    pub(super) fn open_file(&self, name: &Name) -> io::Result<(File, Metadata)> {
+    pub(super) fn open_file(&self, name: &Name) -> io::Result<(File, Response)> {
         let file = confined::open_file(self.root(), name, OFlags::RDONLY).map_err(absent)?;
-        file.metadata().map(|metadata| (file, metadata))
+        describe(at::fstat(&file)?).map(|description| (file, description))
     }
 
-    pub(super) fn stat(&self, path: &Path) -> io::Result<Metadata> {
-        let inspected = confined::open(self.root(), path, sys::OPEN_TO_INSPECT).map_err(absent)?;
-        let metadata = File::from(inspected).metadata()?;
-        let is_plain = metadata.is_file() || metadata.is_dir();
-        if is_plain { Ok(metadata) } else { Err(confined::not_regular()) }
+    pub(super) fn stat(&self, path: &Path) -> io::Result<Response> {
+        describe(at::fstat(
+            confined::open(self.root(), path, sys::OPEN_TO_INSPECT).map_err(absent)?,
+        )?)
     }
 
     pub(super) fn delete(&self, name: &Name) -> io::Result<()> {
@@ -118,19 +115,25 @@ fn absent(error: io::Error) -> io::Error {
 }
 
 /// The answer to STAT.
-pub(super) fn describe(metadata: &Metadata) -> Response {
+#[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
+fn describe(stat: Stat) -> io::Result<Response> {
+    let (directory, size) = match FileType::from_raw_mode(stat.st_mode) {
+        FileType::RegularFile => (false, stat.st_size as u64),
+        FileType::Directory => (true, 0),
+        _ => return Err(confined::not_regular()),
+    };
+    let (seconds, nanos) = (stat.st_mtime as i64, stat.st_mtime_nsec as i64);
     // An upload's time is unique. The inode and the length catch most of what others do to a file.
-    let nanos = metadata.mtime().wrapping_mul(1_000_000_000).wrapping_add(metadata.mtime_nsec());
+    let parts =
+        [seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos) as u64, stat.st_ino as u64, size];
     let mix =
         |sum: u64, part: u64| (sum.rotate_left(32) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    Response {
-        size: if metadata.is_dir() { 0 } else { metadata.len() },
-        version: [nanos as u64, metadata.ino(), metadata.len()].into_iter().fold(0, mix),
-        modified_unix_ms: metadata
-            .mtime()
-            .saturating_mul(1000)
-            .saturating_add(metadata.mtime_nsec() / 1_000_000),
-        directory: metadata.is_dir(),
+    let modified_unix_ms = seconds.saturating_mul(1000).saturating_add(nanos / 1_000_000);
+    Ok(Response {
+        size,
+        version: parts.into_iter().fold(0, mix),
+        modified_unix_ms,
+        directory,
         ..Response::ok()
-    }
+    })
 }

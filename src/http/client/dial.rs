@@ -1,6 +1,7 @@
 //! Opening a connection, and giving it to hyper.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_io::{AsyncRead, AsyncWrite};
@@ -8,9 +9,14 @@ use http_body_util::combinators::UnsyncBoxBody;
 use hyper::client::conn::{http1, http2};
 use hyper::http::uri::Authority;
 
+use crate::JoinHandle;
 use crate::client::{Connector, Tcp};
 use crate::http::rt::{Executor, Io, Timer};
 use crate::http::{BoxError, failed};
+
+/// An HTTP/2 connection that has streams, and has been silent this long, is pinged and dropped if it does
+/// not answer. gRPC servers allow no more pings than that.
+const PING_AFTER: Duration = Duration::from_secs(300);
 
 pub(super) type Outgoing = UnsyncBoxBody<Bytes, BoxError>;
 
@@ -27,10 +33,27 @@ pub(super) struct Dialler {
     pub(super) tls: Option<crate::tls::Connector>,
 }
 
-/// The way to a connection's task. That ends when this is dropped and its requests have ended.
+/// The way to a connection's task.
 pub(super) enum Sender {
-    Http1(http1::SendRequest<Outgoing>),
+    Http1(http1::SendRequest<Outgoing>, Driver),
+    /// Its task ends once this is dropped and its streams have ended.
     Http2(http2::SendRequest<Outgoing>),
+}
+
+/// Ends an HTTP/1 connection's task when dropped. By itself, that would wait to write all that it holds.
+pub(super) struct Driver(Option<JoinHandle<hyper::Result<()>>>);
+
+impl Driver {
+    /// Lets it finish an upgrade.
+    pub(super) fn detach(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.0.iter().for_each(JoinHandle::abort);
+    }
 }
 
 impl Connector for Dialler {
@@ -60,7 +83,7 @@ impl Connector for Dialler {
 
     fn is_alive(&self, sender: &mut Sender) -> bool {
         match sender {
-            Sender::Http1(sender) => sender.is_ready(),
+            Sender::Http1(sender, _) => sender.is_ready(),
             Sender::Http2(sender) => !sender.is_closed(),
         }
     }
@@ -72,13 +95,14 @@ async fn shake_hands(
 ) -> io::Result<Sender> {
     if http2 {
         let mut options = http2::Builder::new(Executor::new());
+        options.keep_alive_interval(PING_AFTER);
         let (sender, connection) =
             options.timer(Timer::new()).handshake(Io::new(stream)).await.map_err(failed)?;
         crate::spawn(connection);
         return Ok(Sender::Http2(sender));
     }
     let (mut sender, connection) = http1::handshake(Io::new(stream)).await.map_err(failed)?;
-    crate::spawn(connection.with_upgrades());
+    let driver = Driver(Some(crate::spawn(connection.with_upgrades())));
     sender.ready().await.map_err(failed)?;
-    Ok(Sender::Http1(sender))
+    Ok(Sender::Http1(sender, driver))
 }

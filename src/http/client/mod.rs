@@ -57,7 +57,8 @@ pub struct ClientBuilder {
 }
 
 impl ClientBuilder {
-    /// The limits of its pool. An HTTP/2 connection is back in the pool as soon as it has a request.
+    /// The limits of its pool. An HTTP/2 connection is back in the pool as soon as it has a request;
+    /// past the server's limit on streams, requests queue on it within the response timeout.
     pub fn pool(mut self, pool: client::Builder) -> Self {
         self.pool = pool;
         self
@@ -149,9 +150,7 @@ impl Client {
                 Ok((response, lease)) => {
                     let mut response =
                         response.map(|incoming| Body::new(incoming, self.body_timeout));
-                    if let Some(lease) =
-                        lease.filter(|_| response.status() != StatusCode::SWITCHING_PROTOCOLS)
-                    {
+                    if let Some(lease) = lease {
                         response.body_mut().at_end(|| give_back(lease));
                     }
                     return Ok(response);
@@ -176,7 +175,7 @@ async fn send_on(
     uri: &Uri,
 ) -> Result<(Response<Incoming>, Option<Lease<Dialler>>), TrySendError<Request<Outgoing>>> {
     match &mut *lease {
-        Sender::Http1(sender) => {
+        Sender::Http1(sender, driver) => {
             // A gateway may pass on a request that came in another version.
             *request.version_mut() = Version::HTTP_11;
             let authority = uri.authority().expect("it has an origin");
@@ -186,8 +185,15 @@ async fn send_on(
                 _ if request.method() == Method::CONNECT => authority.clone().into(),
                 path => path.cloned().map_or_else(Uri::default, Uri::from),
             };
-            let response = sender.try_send_request(request);
-            Ok((response.await?, Some(lease)))
+            let tunnels = request.method() == Method::CONNECT;
+            let response = sender.try_send_request(request).await?;
+            if response.status() == StatusCode::SWITCHING_PROTOCOLS
+                || tunnels && response.status().is_success()
+            {
+                driver.detach();
+                return Ok((response, None));
+            }
+            Ok((response, Some(lease)))
         }
         Sender::Http2(sender) => {
             *request.uri_mut() = uri.clone();
@@ -200,10 +206,10 @@ async fn send_on(
 
 fn give_back(mut lease: Lease<Dialler>) {
     match &*lease {
-        Sender::Http1(sender) if sender.is_closed() => {}
-        Sender::Http1(sender) if !sender.is_ready() => {
+        Sender::Http1(sender, _) if sender.is_closed() => {}
+        Sender::Http1(sender, _) if !sender.is_ready() => {
             let settle = async move {
-                if let Sender::Http1(sender) = &mut *lease
+                if let Sender::Http1(sender, _) = &mut *lease
                     && let Ok(Ok(())) = time::timeout(SETTLE, sender.ready()).await
                 {
                     lease.release();
@@ -219,6 +225,12 @@ fn origin(uri: &Uri) -> io::Result<Origin> {
     match (uri.scheme_str(), uri.authority()) {
         (_, Some(authority)) if authority.as_str().contains('@') => {
             Err(invalid("credentials belong in an `Authorization` header, not in the URI"))
+        }
+        (_, Some(authority))
+            if authority.port().is_none()
+                && authority.as_str().trim_end_matches(':') != authority.host() =>
+        {
+            Err(invalid("the URI's port is not a number up to 65535"))
         }
         (Some(scheme @ ("http" | "https")), Some(authority)) => {
             Ok(Origin { secure: scheme == "https", authority: authority.clone() })

@@ -48,11 +48,10 @@ pin_project_lite::pin_project! {
 }
 
 struct Watch {
-    socket: Arc<Source<Socket>>,
     activity: Arc<Activity>,
     deadline: Deadline,
     http1: bool,
-    /// Bytes have come that have not yet made a request.
+    /// There has been no request yet, or in HTTP/1 bytes have come that have not yet made one.
     in_head: bool,
     /// Set at shutdown, and polled until the protocol has been told.
     last_call: Option<Box<Sleep>>,
@@ -78,11 +77,9 @@ where
     if streams.peer.is_some() {
         socket.set_tcp_nodelay(true)?;
     }
-    let (socket, activity) =
-        (Arc::new(Source::new(socket, &streams.runtime)?), Activity::new(Arc::clone(&permit)));
+    let activity = Activity::new(Source::new(socket, &streams.runtime)?, Arc::clone(&permit));
     let (deadline, last_call) = Default::default();
-    let watch =
-        Watch { socket, activity, deadline, http1: true, in_head: true, last_call, told: false };
+    let watch = Watch { activity, deadline, http1: true, in_head: true, last_call, told: false };
     Ok(async move {
         // In this order, the socket closes before the connection is counted out.
         let (_permit, mut watch) = (permit, watch);
@@ -90,8 +87,10 @@ where
         let Some(mut protocol) = Box::pin(watch.open(service, streams)).await else { return };
         let served = poll_fn(|cx| watch.poll_serve(cx, protocol.as_mut())).await;
         drop(protocol);
+        // The wait that follows has a limit of its own.
+        watch.deadline = Deadline::default();
         if served.is_ok() && poll_fn(|cx| watch.poll_upgraded(cx)).await.is_ok() {
-            let _ = socket::shut_write(watch.socket.get());
+            let _ = socket::shut_write(watch.activity.socket.get());
             poll_fn(|cx| watch.poll_linger(cx)).await;
         }
     })
@@ -106,9 +105,9 @@ impl Watch {
             + 'static,
         B: hyper::body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
     {
-        let (socket, activity) = (self.socket.clone(), self.activity.clone());
+        let activity = self.activity.clone();
         let owner = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        let transport = Transport { socket: socket.clone(), activity: activity.clone(), owner };
+        let transport = Transport { activity: activity.clone(), owner };
         let peer = Peer {
             addr: streams.peer,
             #[cfg(feature = "tls")]
@@ -127,7 +126,8 @@ impl Watch {
                 streams,
             ));
         }
-        self.http1 = !self.within_limits(socket.call(Direction::Read, begins_http2)).await?.ok()?;
+        self.http1 =
+            !self.within_limits(activity.socket.call(Direction::Read, begins_http2)).await?.ok()?;
         Some(self.protocol(transport, Adapter { service, peer, activity }, streams))
     }
 
@@ -153,7 +153,7 @@ impl Watch {
             return Box::pin(Hyper { connection, wind_down: |it| it.graceful_shutdown() });
         }
         let mut options = http2::Builder::new(streams);
-        options.timer(Timer::new()).max_concurrent_streams(MOST_STREAMS).enable_connect_protocol();
+        options.timer(Timer::new()).max_concurrent_streams(MOST_STREAMS);
         options.max_header_list_size(LONGEST_HEAD as u32);
         let connection = options.serve_connection(Io::new(stream), adapter);
         Box::pin(Hyper { connection, wind_down: |it| it.graceful_shutdown() })
@@ -202,34 +202,39 @@ impl Watch {
     /// Keeps the one timer on whichever wait the connection is in.
     #[inline]
     fn look(&mut self, cx: &mut Context<'_>) -> Result<(), Cut> {
-        let Self { activity, deadline, socket, .. } = self;
+        let Self { activity, deadline, .. } = self;
         let (settings, requested) = (&activity.door.settings, activity.requested.take());
         let busy = activity.under_way.load(Relaxed) > 0;
         if requested && deadline.is_in(Wait::Head) {
             deadline.look(Wait::Nothing, Duration::MAX, cx.waker());
         }
         let (read, wrote, fed) = (activity.read.take(), activity.wrote.take(), activity.fed.take());
-        self.in_head = self.http1 && !busy && !requested && (self.in_head || read && !wrote);
+        self.in_head =
+            !busy && !requested && (self.in_head || self.http1 && read > 0 && wrote == 0);
+        // The answer to an HTTP/2 ping is no longer than the ping, and is no progress.
+        let sent = if self.http1 { wrote > 0 } else { wrote > read };
         let (wait, limit, moved) = match settings.idle_timeout {
-            _ if activity.write_blocked.get() => (Wait::Write, settings.write_timeout, wrote),
-            // Not `wrote`, which the answer to a ping would do.
+            _ if activity.write_blocked.get() => (Wait::Write, settings.write_timeout, wrote > 0),
             _ if activity.held_up.load(Relaxed) > 0 => {
-                (Wait::Write, settings.write_timeout, fed || wrote && !read)
+                (Wait::Write, settings.write_timeout, fed || sent)
             }
             _ if self.in_head => (Wait::Head, settings.header_timeout, false),
-            Some(limit) => (Wait::Idle, limit, busy || requested || wrote),
+            Some(limit) => (Wait::Idle, limit, busy || requested || fed || sent),
+            // A stream's task does not say when it is held up, so the looks go on.
+            None if busy => (Wait::Idle, settings.write_timeout, true),
             None => (Wait::Nothing, Duration::MAX, false),
         };
         if moved {
             deadline.note_progress();
         }
-        let expired = deadline.watch(socket.get(), wait, limit, cx.waker()) == Look::Expired;
+        let expired =
+            deadline.watch(activity.socket.get(), wait, limit, cx.waker()) == Look::Expired;
         if !expired && activity.door.stage() != Stage::Cut {
             return Ok(());
         }
         if busy || wait == Wait::Write {
             // A reset, so that the client cannot take what it got for the whole.
-            let _ = socket.get().set_linger(Some(Duration::ZERO));
+            let _ = activity.socket.get().set_linger(Some(Duration::ZERO));
         }
         Err(Cut)
     }
@@ -239,29 +244,52 @@ impl Watch {
         if self.activity.released.get() {
             return Poll::Ready(Ok(()));
         }
-        self.deadline.look(Wait::Nothing, Duration::MAX, cx.waker());
-        if self.activity.door.stage() != Stage::Cut {
-            return Poll::Pending;
+        let Self { activity, deadline, .. } = self;
+        let (read, wrote) = (activity.read.take(), activity.wrote.take());
+        if wrote > 0 || read > 0 && !activity.write_blocked.get() {
+            deadline.note_progress();
         }
-        let _ = self.socket.get().shutdown(Shutdown::Both);
-        Poll::Ready(Err(Cut))
+        let limit = activity.door.settings.upgraded_idle_timeout;
+        let (wait, limit) =
+            limit.map_or((Wait::Nothing, Duration::MAX), |limit| (Wait::Idle, limit));
+        let expired =
+            deadline.watch(activity.socket.get(), wait, limit, cx.waker()) == Look::Expired;
+        if expired || activity.door.stage() == Stage::Cut {
+            Poll::Ready(Err(Cut))
+        } else {
+            Poll::Pending
+        }
     }
 
     /// Closing a socket with unread input resets it, which can destroy a response in flight. So input
     /// is dropped until the client ends it, or has taken everything and fallen quiet.
     fn poll_linger(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let mut dropped = [0; 4096];
-        while let Poll::Ready(read) = socket::poll_read(&self.socket, cx, &mut dropped) {
+        while let Poll::Ready(read) = socket::poll_read(&self.activity.socket, cx, &mut dropped) {
             if !matches!(read, Ok(1..)) {
                 return Poll::Ready(());
             }
             self.deadline.note_progress();
         }
-        match self.deadline.watch(self.socket.get(), Wait::Close, CLOSE_TIMEOUT, cx.waker()) {
+        match self.deadline.watch(
+            self.activity.socket.get(),
+            Wait::Close,
+            CLOSE_TIMEOUT,
+            cx.waker(),
+        ) {
             Look::Quiet if self.deadline.is_delivered() => Poll::Ready(()),
             Look::Expired => Poll::Ready(()),
             _ if self.activity.door.stage() == Stage::Cut => Poll::Ready(()),
             _ => Poll::Pending,
+        }
+    }
+}
+
+/// A handler that is stuck, or an upgraded connection's owner, may still hold the socket open.
+impl Drop for Watch {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.activity) > 1 {
+            let _ = self.activity.socket.get().shutdown(Shutdown::Both);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
-use hyper::body::{Frame, Incoming, SizeHint};
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{Request, Response, StatusCode, Version};
 use tower_service::Service;
@@ -36,17 +36,24 @@ pub(super) struct Streams {
 struct UnderWay {
     activity: Arc<Activity>,
     held_up: bool,
+    http1: bool,
 }
 
 pin_project_lite::pin_project! {
     /// The service is called at the first poll, which in HTTP/2 is in the stream's own task. So a
     /// handler that blocks holds up no other stream.
     pub(super) struct Exchange<S: Service<Request<Body>>> {
-        start: Option<(S, Request<Body>)>,
         #[pin]
-        response: Option<S::Future>,
+        progress: Progress<S, S::Future>,
         under_way: Option<UnderWay>,
-        http1: bool,
+    }
+}
+
+pin_project_lite::pin_project! {
+    #[project = Projected]
+    enum Progress<S, F> {
+        Waiting { service: S, request: Option<Request<Body>> },
+        Called { #[pin] response: F },
     }
 }
 
@@ -74,20 +81,17 @@ where
 
     #[inline]
     fn call(&self, request: Request<Incoming>) -> Exchange<S> {
-        let (activity, settings) = (self.activity.clone(), &self.activity.door.settings);
-        activity.requested.set(true);
-        activity.under_way.fetch_add(1, Relaxed);
+        let (settings, http1) = (&self.activity.door.settings, request.version() < Version::HTTP_2);
+        self.activity.requested.set(true);
         let mut request = request.map(|incoming| Body::new(incoming, settings.body_timeout));
-        request.extensions_mut().insert(self.peer.clone());
-        if let (Some(add), Some(addr)) = (&settings.add_peer_addr, self.peer.addr) {
-            add(addr, request.extensions_mut());
+        if http1 && !request.body().is_end_stream() {
+            // Its bytes may outlast the response, and must not be taken for the next head's.
+            let receiving = UnderWay::new(&self.activity, http1);
+            request.body_mut().at_end(|| drop(receiving));
         }
-        Exchange {
-            http1: request.version() < Version::HTTP_2,
-            start: Some((self.service.clone(), request)),
-            response: None,
-            under_way: Some(UnderWay { activity, held_up: false }),
-        }
+        settings.peer_extensions.iter().for_each(|add| add(&self.peer, request.extensions_mut()));
+        let progress = Progress::Waiting { service: self.service.clone(), request: Some(request) };
+        Exchange { progress, under_way: Some(UnderWay::new(&self.activity, http1)) }
     }
 }
 
@@ -97,16 +101,19 @@ impl<S: Service<Request<Body>, Response = Response<B>>, B> Future for Exchange<S
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        if let Some((service, _)) = this.start {
-            ready!(service.poll_ready(cx))?;
-            this.response
-                .set(this.start.take().map(|(mut service, request)| service.call(request)));
-        }
-        let mut response =
-            ready!(this.response.as_pin_mut().expect("it has been called").poll(cx))?;
+        let mut response = loop {
+            match this.progress.as_mut().project() {
+                Projected::Waiting { service, request } => {
+                    ready!(service.poll_ready(cx))?;
+                    let response = service.call(request.take().expect("it is called once"));
+                    this.progress.set(Progress::Called { response });
+                }
+                Projected::Called { response } => break ready!(response.poll(cx))?,
+            }
+        };
         let under_way = this.under_way.take().expect("it is not polled after its end");
         let draining = under_way.activity.door.stage() != Stage::Serving;
-        if draining && *this.http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        if draining && under_way.http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Poll::Ready(Ok(response.map(|body| Outgoing { body, under_way })))
@@ -122,11 +129,12 @@ impl<B: hyper::body::Body> hyper::body::Body for Outgoing<B> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        let mut this = self.project();
-        let frame = this.body.as_mut().poll_frame(cx);
-        this.under_way.activity.fed.set(true);
-        this.under_way
-            .set_held_up(matches!(frame, Poll::Ready(Some(_))) && !this.body.is_end_stream());
+        let this = self.project();
+        let frame = this.body.poll_frame(cx);
+        if !this.under_way.http1 {
+            this.under_way.activity.fed.set(true);
+            this.under_way.set_held_up(matches!(frame, Poll::Ready(Some(_))));
+        }
         frame
     }
 
@@ -142,6 +150,12 @@ impl<B: hyper::body::Body> hyper::body::Body for Outgoing<B> {
 }
 
 impl UnderWay {
+    #[inline]
+    fn new(activity: &Arc<Activity>, http1: bool) -> Self {
+        activity.under_way.fetch_add(1, Relaxed);
+        Self { activity: activity.clone(), held_up: false, http1 }
+    }
+
     #[inline]
     fn set_held_up(&mut self, held_up: bool) {
         match (std::mem::replace(&mut self.held_up, held_up), held_up) {

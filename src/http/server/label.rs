@@ -1,11 +1,21 @@
 //! Naming a request's task for its route.
 
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use axum::extract::MatchedPath;
 use hyper::{Method, Request};
 use tower_layer::Layer;
 use tower_service::Service;
+
+use crate::runtime::{Handle, Label};
+
+thread_local! {
+    /// The labels last used, the latest first, so that most requests allocate none.
+    static RECENT: RefCell<[Option<Label>; 8]> = RefCell::default();
+}
 
 /// [Labels](crate::task::set_label) each request's task with its method and its axum route, such as
 /// `GET /users/{id}`. Never the path or the query, which may hold secrets.
@@ -58,7 +68,15 @@ impl<S: Service<Request<B>>, B> Service<Request<B>> for RouteLabel<S> {
         };
         let route =
             request.extensions().get::<MatchedPath>().map_or("(no route)", MatchedPath::as_str);
-        crate::task::set_label([method, " ", route].concat());
+        RECENT.with_borrow_mut(|recent| {
+            let is_it = |label: &Label| label.split_once(' ') == Some((method, route));
+            let found = recent.iter().position(|label| label.as_ref().is_some_and(is_it));
+            recent[..=found.unwrap_or(7)].rotate_right(1);
+            recent[0].take_if(|_| found.is_none());
+            let label = recent[0]
+                .get_or_insert_with(|| Arc::new(Cow::Owned([method, " ", route].concat())));
+            Handle::with_current(|runtime| runtime.set_label(label));
+        });
         self.0.call(request)
     }
 }

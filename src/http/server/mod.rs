@@ -27,8 +27,7 @@ use crate::server::Server;
 
 /// Serves `service` on `listener`, in HTTP/1.1 and HTTP/2, with upgrades.
 ///
-/// Set options on the result, and then await it or [`start`](Serve::start) it. Each request has a
-/// [`Peer`] among its extensions. An axum `Router` is given the [`RouteLabelLayer`].
+/// Set options on the result, and then await it or [`start`](Serve::start) it. An axum `Router` is given the [`RouteLabelLayer`].
 #[track_caller]
 pub fn serve<L: Listener, S>(listener: L, service: S) -> Serve<L, S> {
     let settings = Settings {
@@ -37,7 +36,8 @@ pub fn serve<L: Listener, S>(listener: L, service: S) -> Serve<L, S> {
         body_timeout: Some(Duration::from_secs(60)),
         write_timeout: Duration::from_secs(60),
         half_close: true,
-        add_peer_addr: None,
+        upgraded_idle_timeout: Some(Duration::from_secs(2 * 60 * 60)),
+        peer_extensions: Vec::new(),
         #[cfg(feature = "tls")]
         tls: None,
     };
@@ -68,14 +68,15 @@ struct Settings {
     body_timeout: Option<Duration>,
     write_timeout: Duration,
     half_close: bool,
-    add_peer_addr: Option<Box<AddPeerAddr>>,
+    upgraded_idle_timeout: Option<Duration>,
+    peer_extensions: Vec<Box<AddPeer>>,
     #[cfg(feature = "tls")]
     tls: Option<crate::tls::Acceptor>,
 }
 
-type AddPeerAddr = dyn Fn(SocketAddr, &mut Extensions) + Send + Sync;
+type AddPeer = dyn Fn(&Peer, &mut Extensions) + Send + Sync;
 
-/// The other end of a request's connection. In axum, extract it as `Extension<Peer>`.
+/// The other end of a request's connection. See [`Serve::peer_as`].
 #[derive(Clone, Debug)]
 pub struct Peer {
     addr: Option<SocketAddr>,
@@ -160,6 +161,13 @@ impl<L, S> Serve<L, S> {
         self
     }
 
+    /// Ends an upgraded connection, such as a WebSocket, on which nothing has moved for this long. The
+    /// default is two hours; `None` is never.
+    pub fn upgraded_idle_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.settings.upgraded_idle_timeout = timeout.into();
+        self
+    }
+
     /// Whether an HTTP/1 client that has finished sending still gets its response. On by default.
     ///
     /// That looks the same as a client which has gone. With this off, either one cancels its
@@ -174,7 +182,22 @@ impl<L, S> Serve<L, S> {
         mut self,
         wrap: impl Fn(SocketAddr) -> T + Send + Sync + 'static,
     ) -> Self {
-        self.settings.add_peer_addr = Some(Box::new(move |addr, all| drop(all.insert(wrap(addr)))));
+        let add = move |peer: &Peer, all: &mut Extensions| {
+            drop(peer.addr.map(|addr| all.insert(wrap(addr))))
+        };
+        self.settings.peer_extensions.push(Box::new(add));
+        self
+    }
+
+    /// Adds `describe(peer)` to each request's extensions. With `Peer::clone`, an axum handler can take
+    /// an `Extension<Peer>`.
+    pub fn peer_as<T: Clone + Send + Sync + 'static>(
+        mut self,
+        describe: impl Fn(&Peer) -> T + Send + Sync + 'static,
+    ) -> Self {
+        self.settings
+            .peer_extensions
+            .push(Box::new(move |peer, all| drop(all.insert(describe(peer)))));
         self
     }
 
@@ -226,6 +249,12 @@ where
         require(
             settings.idle_timeout != Some(Duration::ZERO),
             "idle_timeout",
+            "above zero, or `None`",
+        )?;
+        let upgraded = settings.upgraded_idle_timeout;
+        require(
+            upgraded != Some(Duration::ZERO),
+            "upgraded_idle_timeout",
             "above zero, or `None`",
         )?;
         if let Some(router) = (&mut service as &mut dyn Any).downcast_mut::<axum::Router>() {

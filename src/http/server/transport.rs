@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::task::{Context, Poll, Waker};
 
 use futures_io::{AsyncRead, AsyncWrite};
@@ -16,7 +16,6 @@ use crate::runtime::Source;
 
 /// Beneath TLS, if there is any. After an upgrade it belongs to the application.
 pub(super) struct Transport {
-    pub(super) socket: Arc<Source<Socket>>,
     pub(super) activity: Arc<Activity>,
     /// The connection's task, which outlives this.
     pub(super) owner: Waker,
@@ -24,23 +23,42 @@ pub(super) struct Transport {
 
 /// All but `released` only feed timeouts, which look again before they end, so those are relaxed.
 pub(super) struct Activity {
+    pub(super) socket: Source<Socket>,
     pub(super) door: Arc<Door<Settings>>,
-    pub(super) read: Flag,
-    pub(super) wrote: Flag,
+    /// Bytes since the last look.
+    pub(super) read: Count,
+    pub(super) wrote: Count,
     pub(super) write_blocked: Flag,
     /// A request has begun, or its body has been asked for more.
     pub(super) requested: Flag,
     pub(super) fed: Flag,
-    /// From a request's head to the end of its response's body.
-    pub(super) under_way: AtomicUsize,
+    /// Requests whose responses have not ended, and in HTTP/1 those whose own bodies have not.
+    pub(super) under_way: AtomicU32,
     /// Bodies that have given a frame, and have not been asked for the next: HTTP/2's window is shut.
-    pub(super) held_up: AtomicUsize,
+    pub(super) held_up: AtomicU32,
     /// The transport is gone. The wake-up that follows publishes it.
     pub(super) released: Flag,
 }
 
 #[derive(Default)]
 pub(super) struct Flag(AtomicBool);
+
+/// Only the transport's holder adds to it, so that needs no read-modify-write.
+#[derive(Default)]
+pub(super) struct Count(AtomicU32);
+
+impl Count {
+    #[inline]
+    fn add(&self, bytes: usize) {
+        self.0
+            .store(self.0.load(Ordering::Relaxed).saturating_add(bytes as u32), Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn take(&self) -> u32 {
+        (self.0.load(Ordering::Relaxed), self.0.store(0, Ordering::Relaxed)).0
+    }
+}
 
 impl Flag {
     #[inline]
@@ -60,10 +78,11 @@ impl Flag {
 }
 
 impl Activity {
-    pub(super) fn new(door: Arc<Door<Settings>>) -> Arc<Self> {
+    pub(super) fn new(socket: Source<Socket>, door: Arc<Door<Settings>>) -> Arc<Self> {
         let (read, wrote, write_blocked, requested, fed, under_way, held_up, released) =
             Default::default();
         Arc::new(Self {
+            socket,
             door,
             read,
             wrote,
@@ -80,7 +99,7 @@ impl Activity {
     fn note_write(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         self.write_blocked.set(written.is_pending());
         written.map_ok(|len| {
-            self.wrote.set(true);
+            self.wrote.add(len);
             self.door.count_sent(len);
             len
         })
@@ -94,8 +113,8 @@ impl AsyncRead for Transport {
         cx: &mut Context<'_>,
         buf: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        socket::poll_read(&self.socket, cx, buf).map_ok(|len| {
-            self.activity.read.set(true);
+        socket::poll_read(&self.activity.socket, cx, buf).map_ok(|len| {
+            self.activity.read.add(len);
             self.activity.door.count_received(len);
             len
         })
@@ -109,7 +128,7 @@ impl AsyncWrite for Transport {
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.activity.note_write(socket::poll_write(&self.socket, cx, buf))
+        self.activity.note_write(socket::poll_write(&self.activity.socket, cx, buf))
     }
 
     #[inline]
@@ -118,7 +137,12 @@ impl AsyncWrite for Transport {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.activity.note_write(socket::poll_write_vectored(&self.socket, cx, bufs, false))
+        self.activity.note_write(socket::poll_write_vectored(
+            &self.activity.socket,
+            cx,
+            bufs,
+            false,
+        ))
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -126,7 +150,7 @@ impl AsyncWrite for Transport {
     }
 
     fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(socket::shut_write(self.socket.get()))
+        Poll::Ready(socket::shut_write(self.activity.socket.get()))
     }
 }
 

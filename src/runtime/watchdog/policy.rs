@@ -26,6 +26,9 @@ const CALMING: u32 = 1000;
 /// The wait before a second look at a sleeping thread, which may only be queueing for a lock.
 const CONFIRMATION: Duration = Duration::from_micros(20);
 
+/// For the soak test: every run that is seen counts as stalled, and the looks never slow down.
+const EAGER: bool = cfg!(overspill_eager);
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Healthy,
@@ -67,6 +70,7 @@ impl Watch {
         let age = now - self.since;
         let lasted = |patience| age >= patience && self.looks >= FEWEST_LOOKS;
         match state {
+            _ if EAGER => Verdict::Stalled(StallCause::Unknown),
             Some(ThreadState::Sleeping) if self.is_long() => Verdict::Stalled(StallCause::Sleeping),
             Some(ThreadState::DiskWait) if age >= DISK_PATIENCE => {
                 Verdict::Stalled(StallCause::Disk)
@@ -125,7 +129,7 @@ impl Pace {
     pub(super) fn next_look(&mut self, now: Instant) -> Duration {
         let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.last_look, now));
         let runs = std::mem::take(&mut self.runs);
-        if std::mem::take(&mut self.suspicious) {
+        if std::mem::take(&mut self.suspicious) || EAGER {
             return CONFIRMATION;
         }
         let calm = (elapsed * RUNS_PER_LOOK).checked_div(runs).unwrap_or(LONGEST_TICK);
