@@ -1,6 +1,6 @@
 //! loom models of the protocols, run on the shipped types. A lost wake-up shows as a deadlock.
 //!
-//! `RUSTFLAGS="--cfg overspill_loom" cargo test --lib models`
+//! `.ci/run` runs them, and `.ci/weaken` shows that each can fail.
 
 use std::future::poll_fn;
 use std::task::{Poll, Waker};

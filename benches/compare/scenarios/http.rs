@@ -84,8 +84,9 @@ fn describe(what: &str, connections: usize, workers: usize) -> String {
 fn plain(connections: usize, workers: usize, rounds: u32) -> io::Result<Table> {
     let metrics = ["requests/s", "CPU µs per request", "p99 ms", "peak MB"];
     let mut table = Table::new(describe("GET /", connections, workers), &metrics, TOKIO_AXUM);
-    let mut contestants = prepare(&[AXUM, TOKIO_AXUM], |name| start(name, workers, 0))?;
-    table.measure(&mut contestants, rounds, |server, _| {
+    // A new process for each round, since one may be lucky or not in where its memory lies.
+    table.measure(&mut [AXUM, TOKIO_AXUM].map(|name| (name, name)), rounds, |name, _| {
+        let server = &start(name, workers, 0)?;
         let [rate, cpu, p99] = load(server, connections, 1)?;
         Ok(vec![
             rate,
