@@ -16,6 +16,7 @@ pub struct Builder {
     pub(super) idle_timeout: Duration,
     pub(super) connect_timeout: Duration,
     pub(super) wait_timeout: Duration,
+    runtime: Option<Handle>,
 }
 
 impl Builder {
@@ -26,6 +27,7 @@ impl Builder {
             idle_timeout: Duration::from_secs(60),
             connect_timeout: Duration::from_secs(10),
             wait_timeout: Duration::from_secs(30),
+            runtime: None,
         }
     }
 
@@ -58,9 +60,9 @@ impl Builder {
     }
 
     /// Closes a connection that has been idle for this long, or up to an eighth less. Keep it
-    /// below the server's own limit. The default is 60 s.
-    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
-        self.idle_timeout = timeout;
+    /// below the server's own limit. The default is 60 s; `None` is never.
+    pub fn idle_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.idle_timeout = timeout.into().unwrap_or(Duration::MAX);
         self
     }
 
@@ -82,15 +84,22 @@ impl Builder {
         self
     }
 
-    /// Makes the pool. It dials, and closes idle connections, on the current runtime.
+    /// Where it dials, and closes idle connections. The default is the current runtime.
+    pub fn runtime(mut self, runtime: &Handle) -> Self {
+        self.runtime = Some(runtime.clone());
+        self
+    }
+
+    /// Makes the pool.
     ///
     /// # Errors
-    /// If an option is out of range, or there is no current runtime.
-    pub fn build<C: Connector>(self, connector: C) -> io::Result<Pool<C>> {
+    /// If an option is out of range, or there is no runtime.
+    pub fn build<C: Connector>(mut self, connector: C) -> io::Result<Pool<C>> {
         require(self.limits.open_each > 0, "max_open_per_destination", "at least 1")?;
         require(self.limits.waiting_each > 0, "max_waiting", "at least 1")?;
         require((1..=4096).contains(&self.shards), "shards", "from 1 to 4,096")?;
         require(!self.idle_timeout.is_zero(), "idle_timeout", "above zero")?;
-        Ok(Pool::new(self, connector, Handle::try_current()?))
+        let runtime = self.runtime.take().map_or_else(Handle::try_current, Ok)?;
+        Ok(Pool::new(self, connector, runtime))
     }
 }

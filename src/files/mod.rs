@@ -14,7 +14,7 @@
 //! let server = service.serve(&runtime, Server::builder().bind("127.0.0.1:0")?)?;
 //!
 //! runtime.block_on(async {
-//!     let client = Client::builder().build(server.local_addr().to_string())?;
+//!     let client = Client::builder().build(server.local_addr())?;
 //!     client.upload("notes/today").bytes(b"hello").await?;
 //!     assert_eq!(client.download("notes/today").bytes().await?, b"hello");
 //!     std::io::Result::Ok(())

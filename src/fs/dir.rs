@@ -57,9 +57,9 @@ impl Dir {
     pub async fn write(
         &self,
         name: impl AsRef<Path>,
-        contents: impl Into<Vec<u8>>,
+        contents: impl AsRef<[u8]>,
     ) -> io::Result<()> {
-        let contents = contents.into();
+        let contents = contents.as_ref().to_vec();
         self.run(&self.pool, "write", name.as_ref(), move |root, name| {
             open_file(root, name, CREATE)?.write_all(&contents)
         })
@@ -70,9 +70,9 @@ impl Dir {
     pub async fn write_atomic(
         &self,
         name: impl AsRef<Path>,
-        contents: impl Into<Vec<u8>>,
+        contents: impl AsRef<[u8]>,
     ) -> io::Result<()> {
-        let contents = contents.into();
+        let contents = contents.as_ref().to_vec();
         self.run(&self.pool, "write", name.as_ref(), move |root, name| {
             let (parent, name) = open_parent(root, name)?;
             Replacement::new(parent, name)?.commit_with(&contents)

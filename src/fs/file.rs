@@ -72,8 +72,8 @@ impl File {
     }
 
     /// Writes all of `data` at `offset`; on Linux, at the end if the file was opened to append.
-    pub async fn write_all_at(&self, data: impl Into<Vec<u8>>, offset: u64) -> io::Result<()> {
-        let data = data.into();
+    pub async fn write_all_at(&self, data: impl AsRef<[u8]>, offset: u64) -> io::Result<()> {
+        let data = data.as_ref().to_vec();
         self.run(move |file| file.write_all_at(&data, offset)).await
     }
 

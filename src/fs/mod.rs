@@ -78,8 +78,8 @@ pub async fn read_to_string(path: impl AsRef<Path>) -> io::Result<String> {
 }
 
 /// Creates or truncates a file, and writes `contents`. It is not synced.
-pub async fn write(path: impl AsRef<Path>, contents: impl Into<Vec<u8>>) -> io::Result<()> {
-    let contents = contents.into();
+pub async fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Result<()> {
+    let contents = contents.as_ref().to_vec();
     trip(&current_pool()?, "write", path.as_ref(), |path| fs::write(path, contents)).await
 }
 
@@ -88,8 +88,8 @@ pub async fn write(path: impl AsRef<Path>, contents: impl Into<Vec<u8>>) -> io::
 /// It writes and syncs a temporary file beside it, renames that, and syncs the directory. An
 /// existing file's permissions are kept. A symbolic link is replaced, not followed. A crash can
 /// leave the temporary file, whose name starts with `.overspill-tmp-`.
-pub async fn write_atomic(path: impl AsRef<Path>, contents: impl Into<Vec<u8>>) -> io::Result<()> {
-    let contents = contents.into();
+pub async fn write_atomic(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Result<()> {
+    let contents = contents.as_ref().to_vec();
     let job = move |path: &Path| Replacement::at_path(path)?.commit_with(&contents);
     trip(&current_pool()?, "write", path.as_ref(), job).await
 }

@@ -76,7 +76,11 @@ pub(super) fn pool(page: &mut Page, name: &str, stats: pool::Stats) {
     page.with(&[("pool", name)])
         .add("pool_capacity", stats.capacity, "The most tasks that run at once.")
         .add("pool_busy", stats.busy, "Tasks that are running.")
-        .add("pool_idle_threads", stats.idle, "Threads that wait for work.")
+        .add(
+            "pool_idle_threads",
+            stats.idle,
+            "Threads that wait for work, priority threads included.",
+        )
         .add("pool_queued", stats.queued, "Tasks that were accepted, and have not started.")
         .add("pool_waiting", stats.waiting, "Submitters that wait for room.")
         .add("pool_panics_total", stats.panics, "Panics in submitted tasks.");

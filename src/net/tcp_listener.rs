@@ -51,4 +51,11 @@ impl TcpListener {
     }
 }
 
+/// It stays non-blocking.
+impl From<TcpListener> for std::os::fd::OwnedFd {
+    fn from(listener: TcpListener) -> Self {
+        listener.source.into_inner().into()
+    }
+}
+
 impl_as_fd!(TcpListener);

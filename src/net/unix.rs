@@ -95,6 +95,13 @@ impl UnixStream {
     }
 }
 
+/// It stays non-blocking.
+impl From<UnixListener> for std::os::fd::OwnedFd {
+    fn from(listener: UnixListener) -> Self {
+        listener.source.into_inner().into()
+    }
+}
+
 impl_as_fd!(UnixListener);
 impl_stream!(UnixStream, std::os::unix::net::UnixStream);
 

@@ -29,6 +29,9 @@ pub(super) fn run(
     shared.lanes.release_waiting();
     let caller = context::current_task(shared);
     shared.tasks.wait(deadline, caller);
+    // A connection's thread outlives its task by a turn, in which it may set a timer.
+    shared.dedicated.close();
+    shared.dedicated.join(Some(deadline));
 
     // 2. Fail the sockets and timers that are held elsewhere, and stop the workers.
     shared.stopped.store(true, Ordering::Release);

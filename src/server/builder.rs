@@ -1,7 +1,8 @@
 //! A server's options, and its start.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::{SocketAddr as UnixAddr, UnixListener};
 use std::panic::Location;
 use std::path::Path;
@@ -167,7 +168,7 @@ impl Builder {
     /// If an option is out of range, or no address can be bound.
     pub fn bind(self, addr: impl ToSocketAddrs) -> io::Result<Bound> {
         let listener = socket::listen(addr::resolve(addr)?, self.reuse_port)?;
-        self.listener(listener.into())
+        self.listener(listener)
     }
 
     /// Listens on a Unix socket, as [`UnixListener::bind`](crate::net::UnixListener::bind) does.
@@ -175,17 +176,19 @@ impl Builder {
         self.unix_listener(unix::listen(path.as_ref())?)
     }
 
-    /// Uses a socket that is already listening, such as one from systemd. Connections inherit its
-    /// buffer sizes.
+    /// Uses a TCP socket that is already listening: std's, [this crate's](crate::net::TcpListener), or
+    /// a descriptor from systemd. Connections inherit its buffer sizes.
     ///
     /// # Errors
     /// If an option is out of range.
-    pub fn listener(self, listener: TcpListener) -> io::Result<Bound> {
-        self.check(listener.local_addr()?, listener.into())
+    pub fn listener(self, listener: impl Into<OwnedFd>) -> io::Result<Bound> {
+        let listener = Socket::from(listener.into());
+        self.check(socket::inet(listener.local_addr()?)?, listener)
     }
 
     /// Like [`listener`](Self::listener), for a Unix socket.
-    pub fn unix_listener(self, listener: UnixListener) -> io::Result<Bound<UnixAddr>> {
+    pub fn unix_listener(self, listener: impl Into<OwnedFd>) -> io::Result<Bound<UnixAddr>> {
+        let listener = UnixListener::from(listener.into());
         self.check(listener.local_addr()?, listener.into())
     }
 
@@ -232,7 +235,7 @@ impl<A: Clone> Bound<A> {
         let in_reactor = mode == Mode::Reactor;
         let limit = max_connections.unwrap_or(if in_reactor { 2_000_000 } else { 12_000 });
         let door = Door::new(limit, limits);
-        let site = Site::new(Location::caller(), Some(std::any::type_name::<H>()));
+        let site = Site::new(Location::caller(), Some(H::name()));
         let launcher = Arc::new(Launcher {
             runtime: runtime.clone(),
             site: site.clone(),

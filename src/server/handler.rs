@@ -10,6 +10,14 @@ use super::Conn;
 /// queued and closes the connection; a panic closes it at once.
 #[allow(unused_variables)]
 pub trait Handler: Send + 'static {
+    /// What stall reports and metrics call it. An adapter should give its inner handler's.
+    fn name() -> &'static str
+    where
+        Self: Sized,
+    {
+        std::any::type_name::<Self>()
+    }
+
     /// Called first.
     fn on_open(&mut self, conn: &mut Conn) -> io::Result<()> {
         Ok(())

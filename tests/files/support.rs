@@ -46,7 +46,7 @@ impl Store {
         options: ClientBuilder,
         test: impl AsyncFnOnce(Client) -> io::Result<T>,
     ) -> T {
-        let test = async { test(options.build(self.server.local_addr().to_string())?).await };
+        let test = async { test(options.build(self.server.local_addr())?).await };
         self.runtime.block_on(overspill::time::timeout(4 * PATIENCE, test)).unwrap().unwrap()
     }
 }

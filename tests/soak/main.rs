@@ -37,6 +37,12 @@ fn it_survives_and_returns_to_its_baseline() {
     let setting = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
     let (seconds, first_seed) =
         (setting("OVERSPILL_SOAK_SECONDS", 2), setting("OVERSPILL_SOAK_SEED", 0));
+    // The panics that are meant skip the hook. Any other fails the test, even if it is caught.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(1);
+    }));
     // The first round leaves what is made once for a process.
     let (before, start) = ((threads(), descriptors()), Instant::now());
     let (mut totals, mut heap) = ([0; 4], None);

@@ -101,16 +101,16 @@ impl ClientBuilder {
         self
     }
 
-    /// Makes a client of `server`: `host:port`, or `unix:` and a socket's path. It connects at the
+    /// Makes a client of `server`: an address, `host:port`, or `unix:` and a socket's path. It connects at the
     /// first request.
     ///
     /// # Errors
     /// If an option is out of range, or there is no current runtime.
-    pub fn build(self, server: impl Into<String>) -> io::Result<Client> {
+    pub fn build(self, server: impl ToString) -> io::Result<Client> {
         let Self { pool, dialler, token, encoding } = self;
         Ok(Client(Arc::new(Inner {
             pool: pool.build(dialler)?,
-            server: server.into(),
+            server: server.to_string(),
             token,
             encoding,
         })))

@@ -41,9 +41,9 @@ pub fn serve<L: Listener, S>(listener: L, service: S) -> Serve<L, S> {
         #[cfg(feature = "tls")]
         tls: None,
     };
-    let (max_connections, shutdown_timeout) = (2_000_000, Duration::from_secs(30));
-    let (signal, location) = (Box::pin(std::future::pending()), Location::caller());
-    Serve { listener, service, settings, max_connections, signal, shutdown_timeout, location }
+    let (max_connections, drain_timeout) = (2_000_000, Duration::from_secs(30));
+    let (signal, location) = (None, Location::caller());
+    Serve { listener, service, settings, max_connections, signal, drain_timeout, location }
 }
 
 /// An HTTP server that has not started. From [`serve`].
@@ -56,8 +56,8 @@ pub struct Serve<L, S> {
     service: S,
     settings: Settings,
     max_connections: usize,
-    signal: Pin<Box<dyn Future<Output = ()> + Send>>,
-    shutdown_timeout: Duration,
+    signal: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    drain_timeout: Duration,
     location: &'static Location<'static>,
 }
 
@@ -215,14 +215,14 @@ impl<L, S> Serve<L, S> {
         mut self,
         signal: impl Future<Output = ()> + Send + 'static,
     ) -> Self {
-        self.signal = Box::pin(signal);
+        self.signal = Some(Box::pin(signal));
         self
     }
 
     /// How long that may take. Connections are then cut, and the result is `TimedOut`. The default is
     /// 30 s.
-    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
-        self.shutdown_timeout = timeout;
+    pub fn drain_timeout(mut self, timeout: Duration) -> Self {
+        self.drain_timeout = timeout;
         self
     }
 }
@@ -236,13 +236,17 @@ where
         + 'static,
     B: hyper::body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
 {
-    /// Starts it on `runtime`, and gives a [`Server`] with which to watch it and shut it down. The
-    /// signal and the shutdown timeout are not used.
+    /// Starts it on `runtime`, and gives a [`Server`] with which to watch it and shut it down.
     ///
     /// # Errors
-    /// If an option is out of range.
+    /// If an option is out of range, or there is a signal, which only awaiting can obey.
     pub fn start(self, runtime: &Handle) -> io::Result<Server<L::Addr>> {
-        let Self { listener, mut service, settings, max_connections, location, .. } = self;
+        let Self { listener, mut service, settings, max_connections, location, signal, .. } = self;
+        require(
+            signal.is_none(),
+            "with_graceful_shutdown",
+            "awaited; after `start`, call `Server::shutdown`",
+        )?;
         require(max_connections > 0, "max_connections", "at least 1")?;
         require(!settings.header_timeout.is_zero(), "header_timeout", "above zero")?;
         require(!settings.write_timeout.is_zero(), "write_timeout", "above zero")?;
@@ -290,8 +294,8 @@ where
 
     fn into_future(mut self) -> Self::IntoFuture {
         Box::pin(async move {
-            let signal = std::mem::replace(&mut self.signal, Box::pin(async {}));
-            let timeout = self.shutdown_timeout;
+            let signal = self.signal.take().unwrap_or_else(|| Box::pin(std::future::pending()));
+            let timeout = self.drain_timeout;
             let mut running = Running(Some(self.start(&Handle::try_current()?)?), timeout);
             signal.await;
             running.0.take().expect("it has started").shutdown_async(timeout).await

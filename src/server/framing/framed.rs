@@ -118,6 +118,10 @@ impl<F: Framing, H: FrameHandler> Framed<F, H> {
 }
 
 impl<F: Framing, H: FrameHandler> Handler for Framed<F, H> {
+    fn name() -> &'static str {
+        std::any::type_name::<H>()
+    }
+
     fn on_open(&mut self, conn: &mut Conn) -> io::Result<()> {
         self.handler.on_open(conn)
     }
