@@ -13,7 +13,8 @@ use overspill::files::Service;
 use overspill::server::Server;
 use tempfile::TempDir;
 
-const SECRET: &[u8] = b"a secret that lies outside the folder";
+/// With a NUL, so that a fuzzer which learns it cannot make it a name, and have it listed.
+const SECRET: &[u8] = b"a secret\0outside the folder";
 
 static SITE: LazyLock<(TempDir, Runtime)> = LazyLock::new(|| {
     let (site, runtime) = (TempDir::new().unwrap(), Runtime::builder().workers(1).build().unwrap());
@@ -39,7 +40,9 @@ fn requests(name: &[u8]) -> Vec<u8> {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let sent = match input {
         [kind, name @ ..] if kind % 3 == 0 => requests(name),
-        [kind, header @ ..] if kind % 3 == 1 => [&(header.len() as u32).to_be_bytes(), header].concat(),
+        [kind, header @ ..] if kind % 3 == 1 => {
+            [&(header.len() as u32).to_be_bytes(), header].concat()
+        }
         [_, bytes @ ..] => bytes.to_vec(),
         [] => return,
     };
@@ -48,6 +51,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     stream.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
     stream.write_all(&sent).and(stream.shutdown(std::net::Shutdown::Write)).unwrap();
     stream.read_to_end(&mut answer).unwrap();
-    assert!(!answer.windows(SECRET.len()).any(|part| part == SECRET));
-    assert!(fs::read_dir(site).unwrap().count() == 3 && fs::read(site.join("s")).unwrap() == SECRET);
+    let has_secret = |bytes: &[u8]| bytes.windows(SECRET.len()).any(|part| part == SECRET);
+    assert!(has_secret(&sent) || !has_secret(&answer));
+    assert!(
+        fs::read_dir(site).unwrap().count() == 3 && fs::read(site.join("s")).unwrap() == SECRET
+    );
 });

@@ -17,7 +17,10 @@ fn messages(mut framing: impl Framing, data: &[u8], step: usize) -> (Vec<&[u8]>,
                     found.push(message);
                     start += used;
                 }
-                Ok(Decoded::Partial { at_least }) => break least = least.max(at_least),
+                Ok(Decoded::Partial { at_least }) => {
+                    least = least.max(at_least);
+                    break;
+                }
                 _ => return (found, true),
             }
         }
@@ -40,6 +43,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         2 => drop(check(Delimiter::lines, data, step)),
         3 => drop(check(|| Delimiter::new(&b"abaababa"[..size.into()]), data, step)),
         4 => drop(check(|| FixedSize::new(size.into()), data, step)),
-        _ => check(resp::Resp::default, data, step).into_iter().for_each(|it| drop(resp::arguments(it))),
+        _ => check(resp::Resp::default, data, step)
+            .into_iter()
+            .for_each(|it| drop(resp::arguments(it))),
     }
 });

@@ -4,6 +4,7 @@ mod connection;
 mod exchange;
 mod label;
 mod transport;
+mod watch;
 
 use std::any::Any;
 use std::net::SocketAddr;
