@@ -186,7 +186,8 @@ fn behind_haproxy_two_processes_restart_in_turn_and_no_request_fails() {
         );
         let restarts = scope.spawn(|| {
             for turn in 0..6 {
-                let app = &mut apps[turn % 2];
+                let (app, before) = (&mut apps[turn % 2], sent.load(SeqCst));
+                eventually("the load flows", || sent.load(SeqCst) > before + 200);
                 app.stop(Signal::TERM);
                 *app = start(&app.addr);
                 // More than health checks would bring: the balancer trusts it again.
@@ -198,5 +199,4 @@ fn behind_haproxy_two_processes_restart_in_turn_and_no_request_fails() {
         clients.into_iter().for_each(|client| client.join().unwrap().unwrap());
         restarted.unwrap();
     });
-    assert!(sent.into_inner() > 500);
 }
