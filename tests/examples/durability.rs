@@ -123,6 +123,10 @@ fn each_sync_comes_before_the_acknowledgement() {
     }
     drop((raw, server));
     let brief = |line: &str| {
+        // The start-up sweep may take a temporary file before it is locked. The upload makes another.
+        if line.contains("unlinkat(") && line.contains("-tmp-") {
+            return None;
+        }
         let (call, arguments) = line.split_once(' ')?.1.trim().split_once('(')?;
         let path = arguments.split_once('>')?.0.rsplit_once("/data").map_or("", |it| it.1);
         let call = Some(call.trim_end_matches('2'))

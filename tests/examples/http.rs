@@ -162,7 +162,17 @@ fn behind_haproxy_two_processes_restart_in_turn_and_no_request_fails() {
         )
     };
     let mut apps = [&one, &two].map(start);
+    let folder = tempfile::tempdir().unwrap();
+    let set_state = |app: usize, state: &str| {
+        let mut admin =
+            std::os::unix::net::UnixStream::connect(folder.path().join("admin")).unwrap();
+        admin
+            .write_all(format!("set server apps/app{} state {state}\n", app + 1).as_bytes())
+            .unwrap();
+        assert_eq!(io::read_to_string(admin).unwrap().trim(), "");
+    };
     let mut haproxy = Command::new("/usr/sbin/haproxy");
+    haproxy.env("ADMIN", folder.path().join("admin"));
     haproxy.args(["-q", "-db", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/ops/haproxy.cfg")]);
     let _haproxy = Balancer(
         haproxy.envs([("FRONT", &front), ("APP_1", &one), ("APP_2", &two)]).spawn().unwrap(),
@@ -188,8 +198,10 @@ fn behind_haproxy_two_processes_restart_in_turn_and_no_request_fails() {
             for turn in 0..6 {
                 let (app, before) = (&mut apps[turn % 2], sent.load(SeqCst));
                 eventually("the load flows", || sent.load(SeqCst) > before + 200);
+                set_state(turn % 2, "maint");
                 app.stop(Signal::TERM);
                 *app = start(&app.addr);
+                set_state(turn % 2, "ready");
                 // More than health checks would bring: the balancer trusts it again.
                 eventually("it is back in use", || connections(app) >= 3);
             }
