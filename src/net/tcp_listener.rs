@@ -10,7 +10,7 @@ use crate::runtime::{Handle, Source};
 /// A TCP socket that accepts connections.
 #[derive(Debug)]
 pub struct TcpListener {
-    pub(crate) source: Source<Socket>,
+    source: Source<Socket>,
 }
 
 impl TcpListener {

@@ -22,7 +22,7 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(120);
 /// A Unix socket that accepts connections.
 #[derive(Debug)]
 pub struct UnixListener {
-    pub(crate) source: Source<Socket>,
+    source: Source<Socket>,
 }
 
 /// A connection over a Unix socket.

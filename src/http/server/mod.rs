@@ -105,7 +105,7 @@ macro_rules! listeners {
 
         impl sealed::Sealed<$addr> for $type {
             fn open(self) -> io::Result<($addr, socket2::Socket)> {
-                Ok((self.local_addr()?, self.source.into_inner()))
+                Ok((self.local_addr()?, std::os::fd::OwnedFd::from(self).into()))
             }
         }
     )+};
