@@ -69,8 +69,8 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
     common::note_unfinished(server.shutdown(common::DRAIN));
     // The temporary files of uploads that were cut are removed there.
     common::note_unfinished(match service.disk() {
-        Disk::Io(pool) => pool.shutdown_timeout(common::STOP),
-        Disk::Pool(pool) => pool.shutdown_timeout(common::STOP),
+        Disk::Io(pool) => pool.shutdown(common::STOP),
+        Disk::Pool(pool) => pool.shutdown(common::STOP),
         _ => Ok(()),
     });
     common::note_unfinished(runtime.shutdown(common::STOP));

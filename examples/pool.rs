@@ -23,7 +23,7 @@ fn main() -> io::Result<()> {
         pool.submit_or_spill(refused.into_inner())?;
     }
     slow.join()?;
-    pool.shutdown()?;
+    pool.shutdown(None)?;
 
     // One function, and no allocation per call.
     static SUM: AtomicU64 = AtomicU64::new(0);

@@ -160,6 +160,7 @@ impl<F: Future> Joinable<F> {
     }
 
     /// Drops the future before the result shows, so that a joiner finds its resources released.
+    #[inline(never)]
     fn finish(self: Pin<&mut Self>, mut result: Result<F::Output, JoinError>) {
         let mut this = self.project();
         if let Err(payload) = unwind::catch(|| this.future.set(None)) {
@@ -173,7 +174,7 @@ impl<F: Future> Joinable<F> {
 impl<F: Future> Future for Joinable<F> {
     type Output = ();
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = self.as_mut().project();
         let result = match this.future.as_pin_mut() {

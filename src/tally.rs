@@ -1,31 +1,37 @@
 //! Counters that busy threads can share: each thread adds on a cache line of its own.
 #![cfg_attr(not(any(feature = "files", feature = "metrics")), allow(dead_code))]
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use crate::sync::Padded;
-use crate::sys;
+
+/// Threads that collide on one only take turns with its cache line.
+const STRIPES: usize = 64;
 
 /// Threads are numbered as they first ask, so consecutive ones fall on different shards.
 #[inline]
 pub(crate) fn thread_number() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Relaxed));
-    NUMBER.with(|number| *number)
+    static THREADS: AtomicUsize = AtomicUsize::new(1);
+    thread_local!(static NUMBER: Cell<usize> = const { Cell::new(0) });
+    if NUMBER.get() == 0 {
+        NUMBER.set(THREADS.fetch_add(1, Relaxed));
+    }
+    NUMBER.get()
 }
 
 /// `N` counters.
-pub(crate) struct Tally<const N: usize>(Box<[Padded<[AtomicU64; N]>]>);
+pub(crate) struct Tally<const N: usize>(Box<[Padded<[AtomicU64; N]>; STRIPES]>);
 
 impl<const N: usize> Tally<N> {
     pub(crate) fn new() -> Self {
         let stripe = |_| Padded(std::array::from_fn(|_| AtomicU64::new(0)));
-        Self((0..(4 * sys::cpu_count()).next_power_of_two()).map(stripe).collect())
+        Self(Box::new(std::array::from_fn(stripe)))
     }
 
     #[inline]
     pub(crate) fn add(&self, counter: usize, amount: u64) {
-        self.0[thread_number() & (self.0.len() - 1)][counter].fetch_add(amount, Relaxed);
+        self.0[thread_number() % STRIPES][counter].fetch_add(amount, Relaxed);
     }
 
     pub(crate) fn sums(&self) -> [u64; N] {

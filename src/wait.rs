@@ -74,6 +74,24 @@ impl Wake for Signal {
     }
 }
 
+/// A future's place among some [`Waiters`], which it leaves when it ends or is cancelled.
+pub(crate) struct Place<L: FnMut(usize) -> Option<Waker>> {
+    pub(crate) key: Option<usize>,
+    leave: L,
+}
+
+impl<L: FnMut(usize) -> Option<Waker>> Place<L> {
+    pub(crate) fn new(leave: L) -> Self {
+        Self { key: None, leave }
+    }
+}
+
+impl<L: FnMut(usize) -> Option<Waker>> Drop for Place<L> {
+    fn drop(&mut self) {
+        drop(self.key.and_then(&mut self.leave));
+    }
+}
+
 /// The futures that wait for one event. Each keeps its place until it [leaves](Self::leave).
 ///
 /// Wakers are user code, even when dropped, so they are handed back for the caller to wake or drop

@@ -57,7 +57,7 @@ pub fn to_files(folder: &Path, lines_per_file: u64) -> io::Result<()> {
 
 /// Gives the last lines a moment to be written.
 pub fn finish() {
-    let _ = WRITER.get().map(|writer| writer.shutdown_timeout(Duration::from_millis(100)));
+    let _ = WRITER.get().map(|writer| writer.shutdown(Duration::from_millis(100)));
 }
 
 fn new_file(folder: &Path) -> io::Result<File> {

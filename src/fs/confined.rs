@@ -58,6 +58,32 @@ pub(crate) fn open(root: BorrowedFd<'_>, name: &Path, flags: OFlags) -> io::Resu
     })
 }
 
+/// Opens a directory, and creates it and its parents if they are missing. Even if it fails, `made`
+/// rises to cover the steps, counted from the last, that it has created.
+pub(crate) fn open_or_make(
+    root: BorrowedFd<'_>,
+    name: &Path,
+    made: &mut usize,
+) -> io::Result<OwnedFd> {
+    let (mut missing, mut opened) = (vec![name], open(root, name, DIRECTORY));
+    while opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+        && let Some(above) =
+            missing.last().filter(|step| step.file_name().is_some()).and_then(|step| step.parent())
+    {
+        missing.push(above);
+        opened = open(root, above, DIRECTORY);
+    }
+    for (height, step) in missing.iter().enumerate().rev().skip(1) {
+        match at::mkdirat(opened?, split(step)?.1, Mode::from_raw_mode(0o777)) {
+            Ok(()) => *made = (height + 1).max(*made),
+            Err(Errno::EXIST) => {}
+            Err(error) => return Err(error.into()),
+        }
+        opened = open(root, step, DIRECTORY);
+    }
+    opened
+}
+
 pub(crate) fn open_parent<'a>(
     root: BorrowedFd<'_>,
     name: &'a Path,

@@ -1,14 +1,14 @@
 use std::fs::{self, Metadata};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{self as at, AtFlags, Mode, OFlags};
-use rustix::io::Errno;
+use rustix::fs::{self as at, AtFlags, OFlags};
 
 use super::confined::{
-    DIRECTORY, confine, is_temporary, open, open_anywhere, open_file, open_parent, regular,
+    DIRECTORY, confine, is_temporary, open, open_anywhere, open_file, open_or_make, open_parent,
+    regular,
 };
 use super::{DirEntry, File, Replacement, current_pool, failed, listing, read, trip};
 use crate::pool::IoPool;
@@ -135,15 +135,7 @@ impl Dir {
     /// Creates a directory, and any of its parents that are missing.
     pub async fn create_dir_all(&self, name: impl AsRef<Path>) -> io::Result<()> {
         self.run(&self.pool, "create", name.as_ref(), |root, name| {
-            let (mut parent, mut path) = (open(root, Path::new("."), DIRECTORY)?, PathBuf::new());
-            for step in name {
-                match at::mkdirat(&parent, step, Mode::from_raw_mode(0o777)) {
-                    Ok(()) | Err(Errno::EXIST) => path.push(step),
-                    Err(error) => return Err(error.into()),
-                }
-                parent = open(root, &path, DIRECTORY)?;
-            }
-            Ok(())
+            open_or_make(root, name, &mut 0).map(drop)
         })
         .await
     }

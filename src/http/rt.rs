@@ -1,6 +1,5 @@
 //! hyper's executor, timer and IO traits, for building on hyper directly.
 
-use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -9,14 +8,10 @@ use std::time::{Duration, Instant};
 use futures_io::{AsyncRead, AsyncWrite};
 use hyper::rt::{self, ReadBuf, ReadBufCursor};
 
+use crate::net::buffer::Buffer;
 use crate::time::{self, Sleep};
 
 const READ_SIZE: usize = 64 * 1024;
-
-thread_local! {
-    /// hyper offers memory that is not initialised, and safe code can only copy into that.
-    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
 
 /// Spawns hyper's tasks on the current runtime.
 #[derive(Clone, Copy, Debug, Default)]
@@ -96,13 +91,11 @@ impl<S: AsyncRead + Unpin> rt::Read for Io<S> {
         cx: &mut Context<'_>,
         mut cursor: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        let mut buffer = BUFFER.take();
+        // hyper offers memory that is not initialised, and safe code can only copy into that.
         let wanted = cursor.remaining().min(READ_SIZE);
-        buffer.resize(wanted.max(buffer.len()), 0);
-        let read = Pin::new(&mut self.0).poll_read(cx, &mut buffer[..wanted]);
-        let read = read.map_ok(|len| cursor.put_slice(&buffer[..len]));
-        BUFFER.set(buffer);
-        read
+        let buffer = &mut Buffer::take(wanted)[..wanted];
+        let read = Pin::new(&mut self.0).poll_read(cx, buffer);
+        read.map_ok(|len| cursor.put_slice(&buffer[..len]))
     }
 }
 

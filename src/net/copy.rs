@@ -1,6 +1,5 @@
 //! Relaying between two streams.
 
-use std::cell::Cell;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -9,16 +8,12 @@ use std::{fmt, io};
 use bytes::{Buf, Bytes};
 use futures_io::{AsyncRead, AsyncWrite};
 
+use super::buffer::Buffer;
 use crate::time::{Sleep, sleep};
 
 const READ_SIZE: usize = 128 * 1024;
 /// Looks per idle timeout, so that moving bytes need only set a flag.
 const LOOKS: u32 = 4;
-
-thread_local! {
-    /// Taken while in use, since a stream may itself be relaying.
-    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
 
 /// Copies each stream's input to the other, until both have ended. Gives the bytes copied from `a`
 /// to `b`, and from `b` to `a`.
@@ -79,16 +74,14 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { a, b, there, back, back_first, idle } = self.get_mut();
-        let mut buffer = BUFFER.take();
-        buffer.resize(READ_SIZE, 0);
+        let buffer = &mut Buffer::take(READ_SIZE)[..READ_SIZE];
         // They take turns to go first, since a flood one way spends the task's whole budget.
         *back_first = !*back_first;
         let polled = if *back_first {
-            [back.poll(cx, b, a, &mut buffer), there.poll(cx, a, b, &mut buffer)]
+            [back.poll(cx, b, a, buffer), there.poll(cx, a, b, buffer)]
         } else {
-            [there.poll(cx, a, b, &mut buffer), back.poll(cx, b, a, &mut buffer)]
+            [there.poll(cx, a, b, buffer), back.poll(cx, b, a, buffer)]
         };
-        BUFFER.set(buffer);
         let [first, second] = polled;
         if first?.is_ready() & second?.is_ready() {
             return Poll::Ready(Ok((there.copied, back.copied)));

@@ -20,8 +20,10 @@
 
 pub(crate) mod acceptor;
 pub(crate) mod addr;
+pub(crate) mod buffer;
 mod copy;
 pub(crate) mod deadline;
+pub(crate) mod door;
 pub(crate) mod socket;
 mod split;
 mod stream;

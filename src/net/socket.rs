@@ -199,10 +199,24 @@ pub(crate) fn shut_write(socket: &Socket) -> io::Result<()> {
     }
 }
 
+/// Registers a connection that does not block. `addr` is either end's: a Unix stream has none.
+pub(crate) fn register(
+    stream: Socket,
+    addr: Option<SocketAddr>,
+    runtime: &Handle,
+) -> io::Result<Source<Socket>> {
+    let source = Source::new(stream, runtime)?;
+    if addr.is_none() {
+        source.distrust_short_reads();
+    }
+    Ok(source)
+}
+
 /// Registers a socket with the current runtime.
 pub(super) fn adopt(socket: Socket) -> io::Result<Source<Socket>> {
     socket.set_nonblocking(true)?;
-    Source::new(socket, &Handle::try_current()?)
+    let addr = socket.local_addr()?.as_socket();
+    register(socket, addr, &Handle::try_current()?)
 }
 
 /// Takes a socket out of its runtime, and makes it blocking, as std's are.

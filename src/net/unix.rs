@@ -52,7 +52,7 @@ impl UnixListener {
     pub async fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
         let runtime = Handle::try_current()?;
         let (stream, peer) = socket::accept(&self.source, true, |_| ()).await?;
-        Ok((UnixStream { source: Source::new(stream, &runtime)? }, named(peer)?))
+        Ok((UnixStream { source: socket::register(stream, None, &runtime)? }, named(peer)?))
     }
 
     /// The address that it listens on.

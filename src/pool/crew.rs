@@ -11,7 +11,6 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use slab::Slab;
@@ -20,6 +19,7 @@ use super::ThreadOptions;
 use super::give_way::give_way;
 use super::queue::Queue;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use crate::sync::thread::{self, JoinHandle};
 use crate::sync::{Condvar, Mutex, MutexGuard, Padded};
 use crate::{unwind, wait};
 
@@ -162,11 +162,11 @@ impl<J: Send + 'static> Crew<J> {
         Ok(())
     }
 
-    /// Starts a job now, ahead of the queue, on an idle thread or else on a new one if the crew
-    /// has fewer than `most` threads. The job is made, under the lock, only once it has a thread.
+    /// Starts a job now, ahead of the queue, on an idle thread or a new one, if fewer than `most`
+    /// are at work. The job is made, under the lock, only once it has a thread.
     pub(crate) fn start(self: &Arc<Self>, most: usize, job: impl FnOnce() -> J) -> io::Result<()> {
         let mut roster = self.roster.lock();
-        if roster.idle.is_empty() && roster.members.len() >= self.capacity().min(most) {
+        if roster.at_work() >= self.capacity().min(most) {
             return Err(io::ErrorKind::WouldBlock.into());
         }
         let key = self.recruit(&mut roster)?;
@@ -196,6 +196,28 @@ impl<J: Send + 'static> Crew<J> {
             (self.run)(job);
             roster = self.roster.lock();
             roster.stranded = false;
+        }
+    }
+
+    /// For a job that one of the crew's own will wait for. If the OS refuses a thread, the caller runs it.
+    pub(super) fn start_or_run(self: &Arc<Self>, job: J) -> io::Result<()> {
+        let mut job = Some(job);
+        let started = self.start(usize::MAX, || job.take().expect("it is asked for once"));
+        match (job, started) {
+            (Some(job), Err(error)) if error.raw_os_error().is_some() => (self.run)(job),
+            // The thread that it was promised is about to look for work.
+            (Some(job), _) => return self.submit_ahead(job),
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    /// Drops the queued jobs, if there is no thread to do them.
+    pub(crate) fn abandon_stranded(&self) {
+        while self.threads() == 0
+            && let Some(job) = self.queue.pop()
+        {
+            unwind::contain(|| drop(job));
         }
     }
 
@@ -269,7 +291,7 @@ impl<J: Send + 'static> Crew<J> {
     fn give(&self, mut roster: MutexGuard<'_, Roster<J>>, key: usize, order: Order<J>) {
         let member = &mut roster.members[key];
         member.order = Some(order);
-        let thread: Thread = member.handle.thread().clone();
+        let thread = member.handle.thread().clone();
         self.release(roster);
         thread.unpark();
     }

@@ -13,7 +13,7 @@ use crate::wait;
 /// ```
 /// let pool = overspill::pool::Pool::builder().build_func(|n: u32| println!("{}", n * n))?;
 /// pool.invoke(7)?;
-/// pool.shutdown()?;
+/// pool.shutdown(None)?;
 /// # std::io::Result::Ok(())
 /// ```
 pub struct FuncPool<T: Send + 'static>(pub(super) Arc<Inner<T>>);

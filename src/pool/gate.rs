@@ -16,7 +16,7 @@ use crate::error::Refused;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use crate::sync::{Mutex, MutexGuard, Padded};
 use crate::unwind;
-use crate::wait::Waiters;
+use crate::wait::{Place, Waiters};
 
 /// In `entered`, so that nobody enters after the gate has closed.
 const CLOSED: u64 = 1 << 63;
@@ -130,10 +130,10 @@ impl Gate {
     /// Waits for a moment at which no place is taken.
     pub(crate) async fn idle(&self) {
         self.refuse_insider().unwrap_or_else(|error| panic!("{error}"));
-        let mut idler = Idler { gate: self, place: None };
+        let mut place = Place::new(|key| self.line.lock().idlers.leave(key));
         poll_fn(|cx| {
             let mut line = self.line.lock();
-            let replaced = line.idlers.enter(&mut idler.place, cx.waker().clone());
+            let replaced = line.idlers.enter(&mut place.key, cx.waker().clone());
             self.watch();
             drop((line, replaced));
             if self.taken() == 0 { Poll::Ready(()) } else { Poll::Pending }
@@ -278,17 +278,5 @@ impl Drop for Waiter<'_> {
             let _waker = self.step_out(&mut line);
             self.gate.review(line);
         }
-    }
-}
-
-struct Idler<'a> {
-    gate: &'a Gate,
-    place: Option<usize>,
-}
-
-impl Drop for Idler<'_> {
-    fn drop(&mut self) {
-        let waker = self.place.map(|place| self.gate.line.lock().idlers.leave(place));
-        drop(waker);
     }
 }

@@ -39,7 +39,7 @@ struct Inner {
 /// Options for an [`IoPool`].
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct IoBuilder {
+pub struct IoPoolBuilder {
     threads: usize,
     priority_threads: usize,
     queue_len: usize,
@@ -49,9 +49,9 @@ pub struct IoBuilder {
 
 impl IoPool {
     /// Options for a pool.
-    pub fn builder() -> IoBuilder {
+    pub fn builder() -> IoPoolBuilder {
         let cpus = sys::cpu_count();
-        IoBuilder {
+        IoPoolBuilder {
             threads: (2 * cpus).clamp(4, 64),
             priority_threads: 1,
             queue_len: 4096,
@@ -141,7 +141,7 @@ impl IoPool {
     }
 }
 
-impl IoBuilder {
+impl IoPoolBuilder {
     /// Threads for any job. The default is two per CPU, from 4 to 64.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = threads;

@@ -32,20 +32,14 @@ macro_rules! controls {
             self.$($shifts)+.wait_idle(None);
         }
 
-        /// Refuses new work, finishes what was accepted, and joins the threads.
+        /// Refuses new work, finishes what was accepted, and joins the threads. With a `timeout` of
+        /// `None`, it waits for as long as that takes.
         ///
         /// # Errors
-        /// `Deadlock` in one of the pool's own tasks. The pool closes all the same.
-        pub fn shutdown(&self) -> std::io::Result<()> {
-            self.$($shifts)+.shutdown(None)
-        }
-
-        /// Like [`shutdown`](Self::shutdown), but waits no longer than `timeout`.
-        ///
-        /// # Errors
-        /// `TimedOut` if work was unfinished. It is still done, in the background.
-        pub fn shutdown_timeout(&self, timeout: std::time::Duration) -> std::io::Result<()> {
-            self.$($shifts)+.shutdown(Some($crate::wait::deadline_in(timeout)))
+        /// `TimedOut` if work was unfinished: it is still done, in the background. `Deadlock` in one of
+        /// the pool's own tasks: the pool closes all the same.
+        pub fn shutdown(&self, timeout: impl Into<Option<std::time::Duration>>) -> std::io::Result<()> {
+            self.$($shifts)+.shutdown(timeout.into().map($crate::wait::deadline_in))
         }
 
         /// Whether the pool has been shut down.
@@ -72,7 +66,7 @@ mod thread;
 pub use builder::Builder;
 pub use closures::{Pool, default_pool, submit};
 pub use func::FuncPool;
-pub use io::{IoBuilder, IoPool};
+pub use io::{IoPool, IoPoolBuilder};
 pub use stats::Stats;
 
 pub(crate) use crew::{Crew, CrewOptions, EXIT_GRACE};

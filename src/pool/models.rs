@@ -1,15 +1,15 @@
-//! loom models of the gate. A lost wake-up shows as a deadlock.
+//! loom models of the gate and the crew. A lost wake-up shows as a deadlock.
 
 use std::pin::pin;
 use std::task::{Context, Waker};
 
 use loom::cell::UnsafeCell;
 use loom::future::block_on;
-use loom::sync::Arc;
+use loom::sync::{Arc, mpsc};
 use loom::thread;
 
-use super::{Gate, Refusal};
-use crate::sync::model;
+use super::{Crew, CrewOptions, Gate, Refusal, ThreadOptions};
+use crate::sync::{model, model_within};
 
 #[test]
 fn one_place_goes_to_each_waiter_in_turn() {
@@ -55,5 +55,36 @@ fn growing_or_closing_reaches_a_waiter() {
         gate.call_waiters();
         gate.close();
         assert_eq!(waiter.join().unwrap()[1], Err(Refusal::Closed));
+    });
+}
+
+fn crew(capacity: usize) -> std::sync::Arc<Crew> {
+    let (name, threads) = (String::new(), ThreadOptions::new());
+    Crew::new(CrewOptions { name, threads, capacity, keep_alive: None, lingers: false })
+}
+
+#[test]
+fn a_job_that_comes_as_the_only_thread_goes_idle_is_run() {
+    model(|| {
+        let (crew, (done, results)) = (crew(1), mpsc::channel());
+        for job in 0..2 {
+            let done = done.clone();
+            crew.submit(Box::new(move || done.send(job).unwrap())).unwrap();
+            assert_eq!(results.recv(), Ok(job));
+        }
+        crew.close();
+        assert_eq!(crew.join(None), 0);
+    });
+}
+
+#[test]
+fn a_job_behind_one_that_blocks_gets_a_thread_of_its_own() {
+    // A third preemption takes minutes.
+    model_within(2, || {
+        let (crew, (unblock, blocker)) = (crew(2), mpsc::channel());
+        crew.submit(Box::new(move || blocker.recv().unwrap())).unwrap();
+        crew.submit(Box::new(move || unblock.send(()).unwrap())).unwrap();
+        crew.close();
+        assert_eq!(crew.join(None), 0);
     });
 }

@@ -32,7 +32,15 @@ pub(super) struct Shift<J> {
 #[must_use]
 pub(super) struct Place<'a, J> {
     shift: &'a Shift<J>,
-    has_thread: bool,
+    turn: Turn,
+}
+
+enum Turn {
+    Last,
+    /// A thread is free for it.
+    Next,
+    /// As `Next`, and one of the pool's own jobs may wait for it.
+    Awaited,
 }
 
 impl<J> Work<J> {
@@ -72,27 +80,27 @@ impl<J: Send + 'static> Shift<J> {
 
     #[inline]
     pub(super) fn try_reserve(&self) -> Result<Place<'_, J>, Refusal> {
-        self.gate.try_enter().map(|()| Place { shift: self, has_thread: false })
+        self.gate.try_enter().map(|()| Place { shift: self, turn: Turn::Last })
     }
 
     /// A place only if a thread is free to start on it.
     pub(super) fn reserve_thread(&self) -> Result<Place<'_, J>, Refusal> {
         self.gate
             .try_enter_below(self.crew.capacity())
-            .map(|()| Place { shift: self, has_thread: true })
+            .map(|()| Place { shift: self, turn: Turn::Next })
     }
 
     /// The answer for one of the pool's own jobs that asks for a result, if the caller is one. It
     /// may wait for that result, so the new job cannot be left in the queue behind it.
     pub(super) fn reserve_for_insider(&self) -> Option<Result<Place<'_, J>, Refusal>> {
-        self.home.is_inside().then(|| self.reserve_thread())
+        self.home.is_inside().then(|| Ok(Place { turn: Turn::Awaited, ..self.reserve_thread()? }))
     }
 
     pub(super) async fn reserve(&self) -> Result<Place<'_, J>, Refusal> {
         if self.home.is_inside() {
             return self.try_reserve();
         }
-        self.gate.enter().await.map(|()| Place { shift: self, has_thread: false })
+        self.gate.enter().await.map(|()| Place { shift: self, turn: Turn::Last })
     }
 
     #[inline]
@@ -119,7 +127,11 @@ impl<J: Send + 'static> Place<'_, J> {
     #[inline]
     pub(super) fn fill(self, job: J) {
         let crew = &self.shift.crew;
-        let submitted = if self.has_thread { crew.submit_ahead(job) } else { crew.submit(job) };
+        let submitted = match self.turn {
+            Turn::Last => crew.submit(job),
+            Turn::Next => crew.submit_ahead(job),
+            Turn::Awaited => crew.start_or_run(job),
+        };
         if submitted.is_err() {
             crew.run_stranded();
         }

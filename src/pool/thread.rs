@@ -1,9 +1,9 @@
 //! How the crate starts a thread.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::{fmt, io};
 
+use crate::sync::thread::{self, JoinHandle};
 use crate::{sys, unwind};
 
 type Hook = Arc<dyn Fn(&mut dyn FnMut()) + Send + Sync>;
@@ -26,7 +26,7 @@ impl ThreadOptions {
         name: &str,
         body: impl FnOnce() + Send + 'static,
     ) -> io::Result<JoinHandle<()>> {
-        let mut builder = std::thread::Builder::new().name(name.to_owned());
+        let mut builder = thread::Builder::new().name(name.to_owned());
         if let Some(size) = self.stack_size {
             builder = builder.stack_size(size);
         }

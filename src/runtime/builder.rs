@@ -26,6 +26,7 @@ const MOST_WORKERS: usize = 4096;
 pub struct Builder {
     workers: usize,
     spill_over: bool,
+    watchdog_tick: Duration,
     max_temporary_threads: usize,
     max_blocking_threads: usize,
     keep_alive: Duration,
@@ -39,6 +40,7 @@ impl Builder {
         Self {
             workers: sys::cpu_count(),
             spill_over: true,
+            watchdog_tick: Duration::from_micros(150),
             max_temporary_threads: 512,
             max_blocking_threads: 512,
             keep_alive: Duration::from_secs(2),
@@ -59,6 +61,13 @@ impl Builder {
     /// With it off there is no watchdog and no report. `block_in_place` still works.
     pub fn spill_over(mut self, on: bool) -> Self {
         self.spill_over = on;
+        self
+    }
+
+    /// How often the watchdog looks while stalls go on. A shorter tick lowers the latency beside
+    /// requests that block, and takes more CPU. The default is 150 µs.
+    pub fn watchdog_tick(mut self, tick: Duration) -> Self {
+        self.watchdog_tick = tick;
         self
     }
 
@@ -128,6 +137,8 @@ impl Builder {
     /// If an option is out of range, or the OS refuses a thread or a descriptor.
     pub fn build(self) -> io::Result<Runtime> {
         require((1..=MOST_WORKERS).contains(&self.workers), "workers", "from 1 to 4096")?;
+        let ticks = Duration::from_micros(20)..=Duration::from_millis(10);
+        require(ticks.contains(&self.watchdog_tick), "watchdog_tick", "from 20 µs to 10 ms")?;
         require(self.max_temporary_threads > 0, "max_temporary_threads", "at least 1")?;
         require(self.max_blocking_threads > 0, "max_blocking_threads", "at least 1")?;
         self.start().map_err(|error| context("cannot start the runtime", error))
@@ -166,9 +177,9 @@ impl Builder {
         let mut runtime = Runtime { handle: Handle { shared: shared.clone() }, watchdog: None };
 
         if self.spill_over {
-            let watched = shared.clone();
-            let thread =
-                ThreadOptions::new().spawn("overspill-watch", move || watchdog::run(&watched))?;
+            let (watched, tick) = (shared.clone(), self.watchdog_tick);
+            let thread = ThreadOptions::new()
+                .spawn("overspill-watch", move || watchdog::run(&watched, tick))?;
             shared.watchdog.get_or_init(|| thread.thread().clone());
             runtime.watchdog = Some(thread);
         }

@@ -1,6 +1,7 @@
 //! What the current thread knows: its runtime, the worker that it holds, and the task that it runs.
 
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,12 +12,15 @@ use super::registry::NO_TASK;
 use super::seat::Run;
 use super::shared::Shared;
 use super::spill::{self, Holder};
+use super::task::Runnable;
 use super::worker::{self, Worker};
 use crate::unwind;
 
 thread_local! {
-    static RUNTIME: RefCell<Option<Handle>> = const { RefCell::new(None) };
-    static POST: RefCell<Option<Rc<Post>>> = const { RefCell::new(None) };
+    /// In an `Rc`, so that no borrow lasts while user code, which may enter another, runs.
+    static RUNTIME: RefCell<Option<Rc<Handle>>> = const { RefCell::new(None) };
+    /// `hold` clears it. With no destructor, each of its uses is spared a check.
+    static POST: Cell<ManuallyDrop<Option<Rc<Post>>>> = const { Cell::new(ManuallyDrop::new(None)) };
     static TASK: Cell<Running> = const { Cell::new(Running::NOTHING) };
     /// Deals out the work that this thread gives to a runtime from outside.
     static DEALT: Cell<usize> = const { Cell::new(0) };
@@ -32,7 +36,7 @@ struct Running {
 }
 
 impl Running {
-    const NOTHING: Self = Self { key: NO_TASK, runtime: ptr::null(), waker: ptr::dangling() };
+    const NOTHING: Self = Self { key: 0, runtime: ptr::null(), waker: ptr::null() };
 }
 
 /// A thread's hold on a worker. Inside a run it is only a memory: the worker may be gone.
@@ -42,13 +46,16 @@ pub(super) struct Post {
     pub(super) holder: Arc<Holder>,
     /// The jobs left before the next poll.
     pub(super) turn: Cell<usize>,
+    /// Between runs, the tasks that a poll has woken, so that they take the queue's lock together.
+    pub(super) woken: RefCell<Vec<Runnable>>,
+    pub(super) polling: Cell<bool>,
     run: Cell<Run>,
     lost: Cell<bool>,
 }
 
 impl Post {
     /// Runs user code where the watchdog can see it. Also says whether it was caught blocking.
-    #[inline]
+    #[inline(always)]
     pub(super) fn watched<R>(&self, task: u32, code: impl FnOnce() -> R) -> (R, bool) {
         let run = self.worker.seat.enter(task);
         self.run.set(run);
@@ -74,17 +81,23 @@ pub(super) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce
     *worker.holder.lock() = Some(holder.clone());
     seated();
     let _runtime = enter(Handle { shared: shared.clone() });
-    let (turn, run, lost) = Default::default();
-    let post = Rc::new(Post { shared, worker, holder, turn, run, lost });
-    POST.set(Some(post.clone()));
+    let (turn, woken, polling, run, lost) = Default::default();
+    let post = Rc::new(Post { shared, worker, holder, turn, woken, polling, run, lost });
+    replace_post(Some(post.clone()));
     worker::work(&post);
-    POST.set(None);
+    replace_post(None);
 }
 
-/// This thread's post. There is none while thread-locals are being destroyed.
-#[inline]
+#[inline(always)]
+fn replace_post(post: Option<Rc<Post>>) -> Option<Rc<Post>> {
+    ManuallyDrop::into_inner(POST.replace(ManuallyDrop::new(post)))
+}
+
+#[inline(always)]
 pub(super) fn post() -> Option<Rc<Post>> {
-    POST.try_with(|post| post.borrow().clone()).ok().flatten()
+    let post = replace_post(None);
+    POST.set(ManuallyDrop::new(post.clone()));
+    post
 }
 
 #[inline]
@@ -118,12 +131,13 @@ pub(super) fn current_task(shared: &Shared) -> Option<u32> {
 /// Whether this is the running task's own waker, which is known to do nothing but queue the task.
 #[inline]
 pub(super) fn is_own_waker(waker: &Waker) -> bool {
-    TASK.get().waker == waker.data()
+    let task = TASK.get();
+    task.waker == waker.data() && !task.runtime.is_null()
 }
 
 #[inline]
 pub(super) fn with_runtime<R>(f: impl FnOnce(&Handle) -> R) -> Option<R> {
-    RUNTIME.try_with(|runtime| runtime.borrow().as_ref().map(f)).ok().flatten()
+    RUNTIME.try_with(|runtime| runtime.borrow().clone()).ok()?.as_deref().map(f)
 }
 
 /// The worker that this thread holds in `shared`, or else each in turn.
@@ -140,10 +154,10 @@ pub(super) fn nearest_worker() -> Option<Arc<Worker>> {
 
 /// Makes `runtime` the current one until the guard is dropped.
 pub(super) fn enter(runtime: Handle) -> Entered {
-    Entered(RUNTIME.replace(Some(runtime)))
+    Entered(RUNTIME.replace(Some(Rc::new(runtime))))
 }
 
-pub(super) struct Entered(Option<Handle>);
+pub(super) struct Entered(Option<Rc<Handle>>);
 
 impl Drop for Entered {
     fn drop(&mut self) {

@@ -29,6 +29,11 @@ impl Habit {
     }
 
     #[inline]
+    pub(super) fn is_clean(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline]
     pub(super) fn is_marked(self) -> bool {
         self.0 >= MARKED
     }
@@ -55,7 +60,7 @@ impl Site {
 
     #[inline]
     pub(super) fn note(&self, blocked: bool) {
-        let before = Habit(self.habit.load(Ordering::Relaxed));
+        let before = self.habit();
         let after = before.after(blocked);
         if after.0 != before.0 {
             self.habit.store(after.0, Ordering::Relaxed);
@@ -63,8 +68,8 @@ impl Site {
     }
 
     #[inline]
-    pub(super) fn is_marked(&self) -> bool {
-        Habit(self.habit.load(Ordering::Relaxed)).is_marked()
+    pub(super) fn habit(&self) -> Habit {
+        Habit(self.habit.load(Ordering::Relaxed))
     }
 }
 

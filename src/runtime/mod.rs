@@ -28,9 +28,9 @@ mod timers;
 mod watchdog;
 mod worker;
 
+use std::io;
 use std::ops::Deref;
 use std::time::Duration;
-use std::{io, thread};
 
 pub use builder::Builder;
 pub use culprits::Culprit;
@@ -66,7 +66,7 @@ const DROP_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub struct Runtime {
     handle: Handle,
-    watchdog: Option<thread::JoinHandle<()>>,
+    watchdog: Option<crate::sync::thread::JoinHandle<()>>,
 }
 
 impl Runtime {
@@ -88,7 +88,7 @@ impl Runtime {
     /// Cancels every task, lets `spawn_blocking` closures finish, and joins the runtime's threads.
     ///
     /// Connections are cut: shut their servers down first to let them finish. Sockets that outlive
-    /// the runtime give errors.
+    /// the runtime give errors. Closures for which the OS refuses any thread are cancelled.
     ///
     /// # Errors
     /// If something is still blocked after `timeout`; the error says what.

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use loom::cell::UnsafeCell;
 use loom::future::block_on;
+use loom::sync::Arc;
 use loom::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use loom::sync::{Arc, Condvar, Mutex};
 use loom::thread;
 
 use super::awake::Awake;
@@ -17,25 +17,7 @@ use super::queue::RunQueue;
 use super::readiness::{Direction, IRREGULAR, READABLE, Readiness, Table};
 use super::seat::Seat;
 use super::timers::{Inserted, Timers};
-use crate::sync::model;
-
-/// Stands in for an eventfd or a park token. Unlike loom's `Notify`, it never wakes by itself.
-#[derive(Default)]
-struct Token(Mutex<bool>, Condvar);
-
-impl Token {
-    fn give(&self) {
-        *self.0.lock().unwrap() = true;
-        self.1.notify_one();
-    }
-
-    fn take(&self) {
-        let mut given = self.0.lock().unwrap();
-        while !std::mem::take(&mut *given) {
-            given = self.1.wait(given).unwrap();
-        }
-    }
-}
+use crate::sync::{Token, model};
 
 #[test]
 fn a_sleeping_worker_misses_no_job() {
@@ -53,11 +35,36 @@ fn a_sleeping_worker_misses_no_job() {
         let (queue, poll) = &*worker;
         let mut done = 0;
         while done < 2 {
-            if queue.prepare_to_sleep() {
+            if queue.prepare_to_sleep([].into_iter()) {
                 poll.take();
             }
             queue.woke();
             done += std::iter::from_fn(|| queue.pop()).count();
+        }
+    });
+}
+
+#[test]
+fn a_worker_whose_job_is_stolen_as_it_goes_to_sleep_hears_of_the_next() {
+    model(|| {
+        // The worker's loop, on one that steals while a sibling steals from it and then gives it a job.
+        let workers = Arc::new(([RunQueue::new(), RunQueue::new()], Token::default()));
+        workers.0[1].push("stolen").unwrap();
+        let other = workers.clone();
+        thread::spawn(move || {
+            let ([queue, own], poll) = &*other;
+            own.prepare_to_sleep([queue].into_iter());
+            queue.push("last").unwrap();
+            if queue.rouse() {
+                poll.give();
+            }
+        });
+        let ([queue, sibling], poll) = &*workers;
+        while !std::iter::from_fn(|| queue.pop()).any(|job| job == "last") {
+            if queue.prepare_to_sleep([sibling].into_iter()) {
+                poll.take();
+            }
+            queue.woke();
         }
     });
 }
@@ -75,7 +82,7 @@ fn a_sleeping_worker_misses_no_earlier_timer() {
             }
         });
         let (queue, timers, poll) = &*worker;
-        while queue.prepare_to_sleep() && timers.next_in(|| now).is_none() {
+        while queue.prepare_to_sleep([].into_iter()) && timers.next_in(|| now).is_none() {
             poll.take();
             queue.woke();
         }
@@ -132,6 +139,23 @@ fn one_thread_holds_a_worker_and_sees_what_the_last_one_did() {
         });
         let takers = spares.map(|spare| usize::from(spare.join().unwrap()));
         assert_eq!(usize::from(kept) + takers[0] + takers[1], 1);
+    });
+}
+
+#[test]
+fn a_flagged_run_gets_a_spare_even_if_one_was_sent_for_an_earlier_run() {
+    model(|| {
+        let seat = Arc::new(Seat::default());
+        let flag = |run| {
+            let seat = seat.clone();
+            (seat.flag(run) && seat.call_spare()).then(|| thread::spawn(move || seat.take()))
+        };
+        let short = seat.enter(0);
+        let first = flag(short);
+        // The second run never ends.
+        let second = seat.reclaim(short).then(|| flag(seat.enter(1))).flatten();
+        let takers = [first, second].into_iter().flatten().map(|spare| spare.join().unwrap());
+        assert_eq!(takers.filter(|&took| took).count(), 1);
     });
 }
 
@@ -194,6 +218,29 @@ fn the_end_that_arrives_with_data_is_seen_after_a_short_read() {
         let kernel = socket.clone();
         thread::spawn(move || kernel.arrive(2, READABLE | IRREGULAR));
         (0..2).for_each(|_| socket.receive(None, true));
+    });
+}
+
+#[test]
+fn a_reader_that_follows_input_needs_one_look_in_a_run() {
+    model(|| {
+        let socket = Socket::new();
+        let kernel = socket.clone();
+        thread::spawn(move || (0..2).for_each(|_| kernel.arrive(1, READABLE)));
+        let (Socket { table, readiness, queued }, mut received) = (&*socket, None);
+        block_on(poll_fn(|cx| {
+            let received =
+                received.get_or_insert_with(|| (table.follow_input(readiness, cx.waker()), 0).1);
+            let mut asked = false;
+            while (readiness.is_ready(Direction::Read) || !std::mem::replace(&mut asked, true))
+                && let Poll::Ready(stamp) =
+                    table.poll_ready(readiness, Direction::Read, cx.waker(), None)
+            {
+                *received += queued.swap(0, Relaxed);
+                readiness.clear_after_short(Direction::Read, stamp);
+            }
+            if *received == 2 { Poll::Ready(()) } else { Poll::Pending }
+        }));
     });
 }
 

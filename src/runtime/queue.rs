@@ -68,7 +68,7 @@ impl<T> RunQueue<T> {
     }
 
     /// Takes the older half.
-    pub(super) fn steal(&self) -> Vec<T> {
+    fn steal(&self) -> Vec<T> {
         self.change(|state| {
             let count = state.jobs.len().div_ceil(2).min(MOST_STOLEN);
             state.jobs.drain(..count).collect()
@@ -80,14 +80,23 @@ impl<T> RunQueue<T> {
         self.len.load(Ordering::Relaxed)
     }
 
-    /// Raises the flag. True if the queue is empty, so that the holder may go on to sleep.
-    pub(super) fn prepare_to_sleep(&self) -> bool {
+    /// Raises the flag. True if there is no job here and none to steal, so that the holder may sleep.
+    pub(super) fn prepare_to_sleep<'a>(&self, siblings: impl Iterator<Item = &'a Self>) -> bool
+    where
+        T: 'a,
+    {
         self.asleep.swap(true, Ordering::Relaxed);
         let mut state = self.state.lock();
         if state.jobs.is_empty() && state.jobs.capacity() > KEPT_CAPACITY {
             state.jobs = VecDeque::new();
         }
-        state.jobs.is_empty()
+        let empty = state.jobs.is_empty();
+        drop(state);
+        empty
+            && siblings.filter(|sibling| sibling.len() > 0).all(|sibling| {
+                self.extend(sibling.steal().into_iter());
+                self.len() == 0
+            })
     }
 
     pub(super) fn woke(&self) {

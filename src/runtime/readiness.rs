@@ -20,7 +20,7 @@ use crate::wait::Waiters;
 /// Events. The first two are `1 << Direction`.
 pub(super) const READABLE: u8 = 1;
 pub(super) const WRITABLE: u8 = 2;
-/// The peer closed, or sent an urgent byte: from now on a short read may leave something behind.
+/// From now on a short read may leave something behind: the peer closed, say, or sent an urgent byte.
 pub(super) const IRREGULAR: u8 = 4;
 pub(super) const FAILED: u8 = 8;
 
@@ -44,13 +44,22 @@ struct Slot {
     fresh: u8,
     /// The directions in which somebody waits.
     awaited: u8,
-    /// For `poll_*` methods, whose `&mut` receiver allows one waiter per direction.
-    sole: [Option<Waker>; 2],
-    /// The directions in which `sole` is a task's own waker. That only queues the task, so it is
-    /// called on the spot, and stays for the task's next wait.
+    /// The reader is woken by all input, whether or not it waits.
+    follows_input: bool,
+    /// The directions in which the sole waiter's waker is a task's own. That only queues the task,
+    /// so it is called on the spot, and stays for the task's next wait.
     own: u8,
+    /// For `poll_*` methods, whose `&mut` receiver allows one waiter per direction.
+    reader: Option<Waker>,
+    rare: Option<Box<RareWaiters>>,
+}
+
+/// Most sockets never have these.
+#[derive(Default)]
+struct RareWaiters {
+    writer: Option<Waker>,
     /// For futures on `&self`, of which there may be many.
-    shared: Option<Box<[Waiters; 2]>>,
+    shared: [Waiters; 2],
 }
 
 /// A socket's side of its slot. A move's Release pairs with the Acquire of a waiter that finds the
@@ -92,6 +101,14 @@ impl Table {
         self.0.lock().iter_mut().for_each(|(_, slot)| slot.signal(READABLE | WRITABLE, due));
     }
 
+    /// From now on, all input wakes `task`. So one look at the table is enough for each of its runs:
+    /// an event that comes after that look causes another run.
+    pub(super) fn follow_input(&self, readiness: &Readiness, task: &Waker) {
+        let slot = &mut self.0.lock()[readiness.key()];
+        (slot.follows_input, slot.reader) = (true, Some(task.clone()));
+        slot.own |= READABLE;
+    }
+
     /// `place` is a shared waiter's; it must [`leave`](Self::leave) if it was given one.
     #[inline(always)]
     pub(super) fn poll_ready(
@@ -101,11 +118,10 @@ impl Table {
         waker: &Waker,
         place: Option<&mut Option<usize>>,
     ) -> Poll<Stamp> {
-        let mut stamp = readiness.current(direction);
-        if stamp.0 & READY == 0 {
-            stamp = self.refresh(readiness, direction, waker, place);
+        match readiness.current(direction) {
+            stamp if stamp.0 & READY != 0 => Poll::Ready(stamp),
+            _ => self.refresh(readiness, direction, waker, place),
         }
-        if stamp.0 & READY == 0 { Poll::Pending } else { Poll::Ready(stamp) }
     }
 
     /// Moves a fresh bit into the stamp. If that leaves it not ready, the waker has been stored.
@@ -116,7 +132,7 @@ impl Table {
         direction: Direction,
         waker: &Waker,
         place: Option<&mut Option<usize>>,
-    ) -> Stamp {
+    ) -> Poll<Stamp> {
         let mut table = self.0.lock();
         let (slot, stamp) = (&mut table[readiness.key()], readiness.stamp(direction));
         // Read again: another waiter may have moved the bit.
@@ -128,8 +144,9 @@ impl Table {
             let replaced = slot.wait(direction, waker, place);
             drop(table);
             drop(replaced);
+            return Poll::Pending;
         }
-        Stamp(seen)
+        Poll::Ready(Stamp(seen))
     }
 
     /// Ready once for each event that reported an error. Waits as the sole writer.
@@ -144,11 +161,13 @@ impl Table {
         Poll::Pending
     }
 
-    pub(super) fn leave(&self, readiness: &Readiness, direction: Direction, place: usize) {
-        let mut table = self.0.lock();
-        let shared = table[readiness.key()].shared.as_mut();
-        let waker = shared.and_then(|shared| shared[direction as usize].leave(place));
-        drop((table, waker));
+    pub(super) fn leave(
+        &self,
+        readiness: &Readiness,
+        direction: Direction,
+        place: usize,
+    ) -> Option<Waker> {
+        self.0.lock()[readiness.key()].rare.as_mut()?.shared[direction as usize].leave(place)
     }
 }
 
@@ -156,7 +175,16 @@ impl Slot {
     #[inline(always)]
     fn signal(&mut self, event: u8, due: &mut Vec<Waker>) {
         self.fresh |= event;
-        let awaited = self.awaited & event;
+        let mut awaited = self.awaited & event;
+        if let (true, Some(task)) = (self.follows_input, &self.reader) {
+            awaited &= !READABLE;
+            if event & READABLE != 0 {
+                task.wake_by_ref();
+            }
+        }
+        if awaited == 0 {
+            return;
+        }
         self.awaited &= !event;
         if awaited & READABLE != 0 {
             self.wake(Direction::Read, due);
@@ -169,12 +197,21 @@ impl Slot {
     #[inline(always)]
     fn wake(&mut self, direction: Direction, due: &mut Vec<Waker>) {
         let index = direction as usize;
-        if let Some(shared) = &mut self.shared {
-            due.extend(shared[index].take_all());
+        if let Some(rare) = &mut self.rare {
+            due.extend(rare.shared[index].take_all());
         }
-        match &self.sole[index] {
-            Some(waker) if self.own & 1 << index != 0 => waker.wake_by_ref(),
-            _ => due.extend(self.sole[index].take()),
+        let own = self.own & 1 << index != 0;
+        match self.sole(direction) {
+            Some(waker) if own => waker.wake_by_ref(),
+            waker => due.extend(waker.take()),
+        }
+    }
+
+    #[inline(always)]
+    fn sole(&mut self, direction: Direction) -> &mut Option<Waker> {
+        match direction {
+            Direction::Read => &mut self.reader,
+            Direction::Write => &mut self.rare.get_or_insert_default().writer,
         }
     }
 
@@ -193,26 +230,26 @@ impl Slot {
         waker: &Waker,
         place: Option<&mut Option<usize>>,
     ) -> Option<Waker> {
-        let index = direction as usize;
-        self.awaited |= 1 << index;
-        match (place, &self.sole[index]) {
+        self.awaited |= 1 << direction as u8;
+        match (place, self.sole(direction)) {
             (None, Some(stored)) if stored.will_wake(waker) => None,
-            (place, _) => self.store(index, waker.clone(), place),
+            (place, _) => self.store(direction, waker.clone(), place),
         }
     }
 
     #[inline(never)]
     fn store(
         &mut self,
-        index: usize,
+        direction: Direction,
         waker: Waker,
         place: Option<&mut Option<usize>>,
     ) -> Option<Waker> {
+        let index = direction as usize;
         let Some(place) = place else {
             self.own = self.own & !(1 << index) | u8::from(context::is_own_waker(&waker)) << index;
-            return self.sole[index].replace(waker);
+            return self.sole(direction).replace(waker);
         };
-        self.shared.get_or_insert_default()[index].enter(place, waker)
+        self.rare.get_or_insert_default().shared[index].enter(place, waker)
     }
 }
 
@@ -230,6 +267,12 @@ impl Readiness {
     #[inline]
     pub(super) fn current(&self, direction: Direction) -> Stamp {
         Stamp(self.stamp(direction).load(Ordering::Acquire))
+    }
+
+    /// Whether a call is worth trying, as far as is known without a look at the table.
+    #[inline]
+    pub(super) fn is_ready(&self, direction: Direction) -> bool {
+        self.current(direction).0 & READY != 0
     }
 
     /// After `WouldBlock`.

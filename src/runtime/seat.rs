@@ -10,7 +10,7 @@
 //! Only the holder changes an idle word. Out of `flagged`, the holder's `reclaim` and a spare's
 //! `take` race with one compare-and-swap each, so exactly one thread holds the worker afterwards.
 
-use crate::sync::atomic::{AtomicU64, Ordering};
+use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 const RUNNING: u64 = 1;
 const FLAGGED: u64 = 2;
@@ -19,7 +19,11 @@ const ONE_RUN: u64 = 4;
 const RUN_COUNT: u64 = 0xffff_fffc;
 
 #[derive(Default)]
-pub(super) struct Seat(AtomicU64);
+pub(super) struct Seat {
+    word: AtomicU64,
+    /// A spare thread is on its way, and will take whichever run is flagged when it arrives.
+    spare_coming: AtomicBool,
+}
 
 /// One run of one task: a value of the state word, without its flag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,10 +51,10 @@ impl Seat {
     /// Begins a run. Only the holder may call this.
     #[inline]
     pub(super) fn enter(&self, task: u32) -> Run {
-        let count = (self.0.load(Ordering::Relaxed) + ONE_RUN) & RUN_COUNT;
+        let count = (self.word.load(Ordering::Relaxed) + ONE_RUN) & RUN_COUNT;
         let run = u64::from(task) << 32 | count | RUNNING;
         // Release: pairs with `look` and `take`, which see all that the holder did until now.
-        self.0.store(run, Ordering::Release);
+        self.word.store(run, Ordering::Release);
         Run(run)
     }
 
@@ -66,7 +70,7 @@ impl Seat {
     }
 
     pub(super) fn look(&self) -> Run {
-        Run(self.0.load(Ordering::Acquire) & !FLAGGED)
+        Run(self.word.load(Ordering::Acquire) & !FLAGGED)
     }
 
     /// Lets a spare take the worker during this run. False if the run is over.
@@ -74,13 +78,24 @@ impl Seat {
         self.swap(run.0, run.0 | FLAGGED).err().is_none_or(|word| word == run.0 | FLAGGED)
     }
 
-    /// Makes the caller the holder, if the worker is in a flagged run.
+    /// For whoever has flagged a run. True if the caller must send a spare, or else [`recall`](Self::recall).
+    pub(super) fn call_spare(&self) -> bool {
+        // AcqRel here and below: a spare that lowers the flag after this sees the flagged run.
+        !self.spare_coming.swap(true, Ordering::AcqRel)
+    }
+
+    pub(super) fn recall(&self) {
+        self.spare_coming.swap(false, Ordering::AcqRel);
+    }
+
+    /// For a spare that has arrived. Makes it the holder, if the worker is in a flagged run.
     pub(super) fn take(&self) -> bool {
+        self.recall();
         self.reclaim(self.look())
     }
 
     #[inline]
     fn swap(&self, from: u64, to: u64) -> Result<u64, u64> {
-        self.0.compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire)
+        self.word.compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire)
     }
 }

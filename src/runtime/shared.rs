@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::{Arc, OnceLock};
-use std::thread::Thread;
 use std::time::Duration;
 
 use super::Handle;
@@ -15,6 +14,7 @@ use super::worker::Worker;
 use crate::pool::{Crew, IoPool, ThreadOptions};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use crate::sync::thread::Thread;
 
 /// Queued tasks that are worth a sibling's waking up. A lone one is usually next in line: the task
 /// that woke it is about to wait for it.

@@ -1,6 +1,5 @@
 //! How a runtime ends.
 
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use std::{error, fmt, io};
 
@@ -9,6 +8,7 @@ use super::report::TaskInfo;
 use super::shared::{Io, Shared};
 use crate::pool::EXIT_GRACE;
 use crate::sync::atomic::Ordering;
+use crate::sync::thread::JoinHandle;
 use crate::wait;
 
 /// The most tasks that an error's message names.
@@ -46,7 +46,13 @@ pub(super) fn run(
 
     // 3. Let the pools finish what they accepted, and join their threads.
     let crews = [&shared.spares, &shared.blocking, &shared.dedicated, &shared.reporter.crew];
-    crews.iter().for_each(|crew| crew.close());
+    for crew in crews {
+        crew.close();
+        // Nothing will ask again for a thread that the OS refuses now.
+        if crew.summon().is_err() {
+            crew.abandon_stranded();
+        }
+    }
     let deadline = deadline.max(Instant::now() + EXIT_GRACE);
     let own_io = match &*shared.io.lock() {
         Io::Own(pool) => Some(pool.clone()),

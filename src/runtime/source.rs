@@ -1,25 +1,32 @@
 //! A descriptor registered with a worker.
 
 use std::future::poll_fn;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, io};
 
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 
-use super::readiness::{Direction, Readiness, Stamp};
+use super::readiness::{Direction, IRREGULAR, READABLE, Readiness, Stamp};
 use super::worker::Worker;
 use super::{Handle, budget};
 use crate::sys;
+use crate::wait::Place;
 
 /// Linux cuts a transfer off near 2 GiB, so a short one of that size proves nothing.
 const LONGEST_TRUSTED: usize = 1 << 30;
 
-pub(crate) struct Source<T: AsFd> {
-    /// `None` only in `into_inner`.
-    io: Option<T>,
+pub(crate) struct Source<T> {
+    // First, so that it ends while the descriptor is still open.
+    entry: Entry,
+    io: T,
+}
+
+/// A descriptor's place in a worker's poller and table.
+struct Entry {
+    fd: RawFd,
     readiness: Readiness,
     worker: Arc<Worker>,
 }
@@ -38,27 +45,39 @@ impl<T: AsFd> Source<T> {
     fn with_interest(io: T, runtime: &Handle, interest: Interest) -> io::Result<Self> {
         let worker = runtime.shared.worker_for_socket().clone();
         let fd = io.as_fd().as_raw_fd();
-        let source = Self { io: Some(io), readiness: worker.sockets.insert(), worker };
-        let token = Token(source.readiness.key());
-        source.worker.registry.register(&mut SourceFd(&fd), token, interest)?;
-        Ok(source)
+        let entry = Entry { fd, readiness: worker.sockets.insert(), worker };
+        entry.worker.registry.register(
+            &mut SourceFd(&fd),
+            Token(entry.readiness.key()),
+            interest,
+        )?;
+        Ok(Self { entry, io })
+    }
+
+    /// For a Unix stream, on which a read stops short after a message that carries a descriptor.
+    pub(crate) fn distrust_short_reads(&self) {
+        let event = (self.entry.readiness.key(), READABLE | IRREGULAR);
+        self.entry.worker.sockets.dispatch([event].into_iter(), &mut Vec::new());
+    }
+
+    /// From now on, all input wakes `task`, which must be the running task's own waker.
+    pub(crate) fn follow_input(&self, task: &Waker) {
+        self.entry.worker.sockets.follow_input(&self.entry.readiness, task);
+    }
+
+    /// Whether the next read would have to ask the worker for news.
+    #[inline]
+    pub(crate) fn is_drained(&self) -> bool {
+        !self.entry.readiness.is_ready(Direction::Read)
     }
 
     #[inline]
     pub(crate) fn get(&self) -> &T {
-        self.io.as_ref().expect("present until the source is consumed")
+        &self.io
     }
 
-    pub(crate) fn into_inner(mut self) -> T {
-        self.deregister().expect("present until the source is consumed")
-    }
-
-    fn deregister(&mut self) -> Option<T> {
-        let io = self.io.take()?;
-        // Closing is not enough: events keep coming while any duplicate of the descriptor lives.
-        let _ = self.worker.registry.deregister(&mut SourceFd(&io.as_fd().as_raw_fd()));
-        self.worker.sockets.remove(&self.readiness);
-        Some(io)
+    pub(crate) fn into_inner(self) -> T {
+        self.io
     }
 
     /// Reads or writes up to `len` bytes of a stream, as the direction's only waiter.
@@ -71,8 +90,8 @@ impl<T: AsFd> Source<T> {
         transfer: impl FnMut(&T) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         let (moved, stamp) = ready!(self.poll_call(cx, direction, None, transfer))?;
-        if moved > 0 && moved < len.min(LONGEST_TRUSTED) {
-            self.readiness.clear_after_short(direction, stamp);
+        if moved < len && (1..LONGEST_TRUSTED).contains(&moved) {
+            self.entry.readiness.clear_after_short(direction, stamp);
         }
         Poll::Ready(Ok(moved))
     }
@@ -83,9 +102,10 @@ impl<T: AsFd> Source<T> {
         direction: Direction,
         mut call: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<R> {
-        let mut waiter = Waiter { source: self, direction, place: None };
-        let called =
-            poll_fn(|cx| self.poll_call(cx, direction, Some(&mut waiter.place), &mut call));
+        let mut place = Place::new(|key| {
+            self.entry.worker.sockets.leave(&self.entry.readiness, direction, key)
+        });
+        let called = poll_fn(|cx| self.poll_call(cx, direction, Some(&mut place.key), &mut call));
         Ok(called.await?.0)
     }
 
@@ -95,10 +115,10 @@ impl<T: AsFd> Source<T> {
         direction: Direction,
         transfer: impl FnOnce(&T) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        let stamp = self.readiness.current(direction);
+        let stamp = self.entry.readiness.current(direction);
         let result = transfer(self.get());
         if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-            self.readiness.clear(direction, stamp);
+            self.entry.readiness.clear(direction, stamp);
         }
         result
     }
@@ -106,12 +126,12 @@ impl<T: AsFd> Source<T> {
     /// Whether the runtime has shut down.
     #[inline]
     pub(crate) fn is_orphaned(&self) -> bool {
-        self.worker.is_closed()
+        self.entry.worker.is_closed()
     }
 
     /// Ready when the socket may have an error, for an owner that neither reads nor writes.
     pub(crate) fn poll_failed(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.worker.sockets.poll_failed(&self.readiness, cx.waker())
+        self.entry.worker.sockets.poll_failed(&self.entry.readiness, cx.waker())
     }
 
     #[inline(always)]
@@ -123,8 +143,8 @@ impl<T: AsFd> Source<T> {
         mut call: impl FnMut(&T) -> io::Result<R>,
     ) -> Poll<io::Result<(R, Stamp)>> {
         loop {
-            let (sockets, place) = (&self.worker.sockets, place.as_deref_mut());
-            let stamp = sockets.poll_ready(&self.readiness, direction, cx.waker(), place);
+            let (sockets, place) = (&self.entry.worker.sockets, place.as_deref_mut());
+            let stamp = sockets.poll_ready(&self.entry.readiness, direction, cx.waker(), place);
             // After the waker is stored: shutdown either finds that, or has already said so.
             if self.is_orphaned() {
                 return Poll::Ready(Err(shut_down()));
@@ -134,7 +154,7 @@ impl<T: AsFd> Source<T> {
             match call(self.get()) {
                 Ok(value) => return Poll::Ready(Ok((value, stamp))),
                 Err(error) => match error.kind() {
-                    io::ErrorKind::WouldBlock => self.readiness.clear(direction, stamp),
+                    io::ErrorKind::WouldBlock => self.entry.readiness.clear(direction, stamp),
                     io::ErrorKind::Interrupted => {}
                     _ => return Poll::Ready(Err(error)),
                 },
@@ -148,24 +168,11 @@ fn shut_down() -> io::Error {
     io::Error::other("the runtime that drives this socket has shut down")
 }
 
-impl<T: AsFd> Drop for Source<T> {
+impl Drop for Entry {
     fn drop(&mut self) {
-        self.deregister();
-    }
-}
-
-/// Gives a shared waiter's place back when its future ends or is cancelled.
-struct Waiter<'a, T: AsFd> {
-    source: &'a Source<T>,
-    direction: Direction,
-    place: Option<usize>,
-}
-
-impl<T: AsFd> Drop for Waiter<'_, T> {
-    fn drop(&mut self) {
-        if let Some(place) = self.place {
-            self.source.worker.sockets.leave(&self.source.readiness, self.direction, place);
-        }
+        // Closing is not enough: events keep coming while any duplicate of the descriptor lives.
+        let _ = self.worker.registry.deregister(&mut SourceFd(&self.fd));
+        self.worker.sockets.remove(&self.readiness);
     }
 }
 

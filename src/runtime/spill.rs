@@ -107,13 +107,11 @@ fn spill(
 }
 
 fn send_spare(shared: &Arc<Shared>, worker: &Arc<Worker>, most_threads: usize) -> bool {
-    // AcqRel here and below: a spare that lowers the flag after this sees the flagged run.
-    if worker.spare_coming.swap(true, Ordering::AcqRel) {
+    if !worker.seat.call_spare() {
         return true;
     }
     let (runtime, wanted) = (shared.clone(), worker.clone());
     let spare = move || {
-        wanted.spare_coming.swap(false, Ordering::AcqRel);
         if wanted.seat.take() {
             runtime.counters.rescues.fetch_add(1, Ordering::Relaxed);
             context::hold(runtime, wanted, || ());
@@ -125,7 +123,7 @@ fn send_spare(shared: &Arc<Shared>, worker: &Arc<Worker>, most_threads: usize) -
     }
     let sent = shared.spares.start(most_threads, || Box::new(spare)).is_ok();
     if !sent {
-        worker.spare_coming.store(false, Ordering::Release);
+        worker.seat.recall();
     }
     sent
 }

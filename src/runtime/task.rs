@@ -8,11 +8,12 @@ use std::task::{Context, Poll, Waker};
 use async_task::{ScheduleInfo, WithInfo};
 
 use super::budget;
+use super::context::{self, Post};
 use super::habit::{self, Habit, Site};
 use super::registry::Origin;
 use super::shared::Shared;
-use super::worker::Job;
-use super::{context, lanes};
+use super::worker::{Job, Worker};
+use super::{Handle, lanes};
 use crate::join::{Joinable, Promise};
 
 pub(super) type Runnable = async_task::Runnable<Arc<Shared>>;
@@ -45,7 +46,7 @@ where
     };
     let runnable = shared.tasks.insert(worker.index, origin, make).ok()?;
     let waker = runnable.waker();
-    worker.push(Job::Run(runnable));
+    push(worker, runnable);
     shared.share_backlog(worker);
     Some(waker)
 }
@@ -53,21 +54,24 @@ where
 /// Queues a woken task on the waking thread's worker, whose caches hold what it was woken for.
 #[inline]
 fn schedule(runnable: Runnable, info: ScheduleInfo) {
-    if info.woken_while_running
-        && let Some(site) = LEAVING.take()
-    {
-        return lanes::divert(&site, runnable);
+    match context::post().filter(|post| Arc::ptr_eq(&post.shared, runnable.metadata())) {
+        Some(post) if post.polling.get() => post.woken.borrow_mut().push(runnable),
+        Some(post) => schedule_from_run(&post, runnable, info.woken_while_running),
+        None => schedule_from_outside(runnable),
     }
-    let Some(post) = context::post().filter(|post| Arc::ptr_eq(&post.shared, runnable.metadata()))
-    else {
-        return schedule_from_outside(runnable);
-    };
-    if info.woken_while_running {
+}
+
+#[inline(never)]
+fn schedule_from_run(post: &Post, runnable: Runnable, yielded: bool) {
+    if yielded {
+        if let Some(site) = LEAVING.take() {
+            return lanes::divert(&site, runnable);
+        }
         // Poll before it runs again, or a task that always yields would hold up events.
         post.turn.set(post.turn.get().min(post.worker.queue.len()));
     }
-    post.worker.push(Job::Run(runnable));
-    if info.woken_while_running || context::current_task(&post.shared).is_some() {
+    push(&post.worker, runnable);
+    if yielded || context::current_task(&post.shared).is_some() {
         post.shared.share_backlog(&post.worker);
     }
 }
@@ -76,8 +80,24 @@ fn schedule(runnable: Runnable, info: ScheduleInfo) {
 pub(super) fn schedule_from_outside(runnable: Runnable) {
     let shared = runnable.metadata().clone();
     let worker = context::worker_in(&shared);
-    worker.push(Job::Run(runnable));
+    push(worker, runnable);
     shared.share_backlog(worker);
+}
+
+#[inline]
+fn push(worker: &Worker, runnable: Runnable) {
+    match worker.queue.push(Job::Run(runnable)) {
+        Ok(()) => drop(worker.rouse()),
+        Err(Job::Run(runnable)) => cancel_late(runnable),
+        Err(Job::Wake(_)) => unreachable!("the same job comes back"),
+    }
+}
+
+/// Drops a task that missed its runtime's shutdown. Not here: its waker's caller may hold a lock.
+#[cold]
+fn cancel_late(runnable: Runnable) {
+    let runtime = Handle { shared: runnable.metadata().clone() };
+    let _ = runtime.start_thread(move || drop(runnable));
 }
 
 pin_project_lite::pin_project! {
@@ -101,12 +121,23 @@ impl<F: Future> Future for Task<F> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let this = self.project();
-        this.ticket.run(this.future, cx)
+        let (this, post) = (self.project(), context::post());
+        let ticket = this.ticket;
+        match post {
+            Some(post) if ticket.habit.is_clean() && ticket.site.habit().is_clean() => {
+                let poll = || poll_body(ticket.key, &post.shared, this.future, cx);
+                let (poll, blocked) = post.watched(ticket.key, poll);
+                if blocked {
+                    ticket.habit = ticket.habit.after(true);
+                }
+                poll
+            }
+            post => ticket.run_scored(post.as_deref(), this.future, cx),
+        }
     }
 }
 
-/// A task's future, with its type erased so that what surrounds a run is compiled only once.
+/// A task's future, whose type the rarer kinds of run erase, so that they are compiled only once.
 trait Body: Future<Output = ()> {
     fn cancel(self: Pin<&mut Self>);
 }
@@ -118,9 +149,15 @@ impl<F: Future> Body for Joinable<F> {
 }
 
 impl Ticket {
-    fn run(&mut self, body: Pin<&mut (dyn Body + '_)>, cx: &mut Context<'_>) -> Poll<()> {
-        let (key, shared, waker, post) = (self.key, &*self.shared, cx.waker(), context::post());
-        if (self.habit.is_marked() || self.site.is_marked())
+    /// A run of a task that has blocked of late, or whose site has.
+    fn run_scored(
+        &mut self,
+        post: Option<&Post>,
+        body: Pin<&mut (dyn Body + '_)>,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
+        let (key, shared, waker) = (self.key, &*self.shared, cx.waker());
+        if (self.habit.is_marked() || self.site.habit().is_marked())
             && post.is_some()
             && lanes::are_open(shared)
         {
@@ -164,7 +201,7 @@ fn run_diverted(
 fn poll_body(
     key: u32,
     shared: &Shared,
-    body: Pin<&mut (dyn Body + '_)>,
+    body: Pin<&mut (impl Body + ?Sized)>,
     cx: &mut Context<'_>,
 ) -> Poll<()> {
     context::in_task(key, shared, cx.waker(), || {

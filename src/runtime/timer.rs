@@ -41,8 +41,8 @@ impl Timer {
     }
 
     /// Changes whom to wake. False if the timer has fired.
-    pub(crate) fn update(&self, waker: &Waker) -> bool {
-        !self.has_fired() && self.worker.timers.update(self.key, waker)
+    pub(crate) fn update(&mut self, waker: &Waker) -> bool {
+        !self.has_fired() && self.worker.timers.update(&mut self.key, waker)
     }
 
     /// Whether the timer may have fired early, because its runtime shut down.

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 
+use super::context;
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, Ordering};
 
@@ -20,16 +21,21 @@ const CLOSED: u64 = u64::MAX;
 
 pub(super) struct Timers {
     origin: Instant,
-    buckets: Mutex<BTreeMap<u64, Slab<Waker>>>,
+    buckets: Mutex<BTreeMap<u64, Bucket>>,
     /// Every tick up to this one has fired, and never gets a bucket again. Written under the lock.
-    /// Relaxed: a reader that sees it too low goes on to take the lock, or is woken later.
+    /// A reader that sees it too low goes on to take the lock, or is woken later. Release, so that
+    /// one who sees a shutdown's value also sees the worker closed.
     fired: AtomicU64,
 }
+
+/// Foreign wakers, and then tasks' own, which only queue a task and so are called on the spot.
+type Bucket = [Slab<Waker>; 2];
 
 /// A timer's place.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Key {
     tick: u64,
+    own: bool,
     index: u32,
 }
 
@@ -39,6 +45,17 @@ pub(super) enum Inserted {
     /// The worker must be roused, in case it sleeps past this one.
     Earliest(Key),
     Behind(Key),
+}
+
+impl Key {
+    fn insert(bucket: &mut Bucket, tick: u64, waker: &Waker) -> Self {
+        let own = context::is_own_waker(waker);
+        Self { tick, own, index: bucket[usize::from(own)].insert(waker.clone()) as u32 }
+    }
+
+    fn remove(self, bucket: &mut Bucket) -> Waker {
+        bucket[usize::from(self.own)].remove(self.index as usize)
+    }
 }
 
 impl Timers {
@@ -62,22 +79,21 @@ impl Timers {
             return Inserted::TooLate;
         }
         let earliest = buckets.first_key_value().is_none_or(|(&first, _)| tick < first);
-        let index = buckets.entry(tick).or_default().insert(waker.clone()) as u32;
-        let key = Key { tick, index };
+        let key = Key::insert(buckets.entry(tick).or_default(), tick, waker);
         if earliest { Inserted::Earliest(key) } else { Inserted::Behind(key) }
     }
 
     #[inline]
     pub(super) fn has_fired(&self, key: Key) -> bool {
-        key.tick <= self.fired.load(Ordering::Relaxed)
+        key.tick <= self.fired.load(Ordering::Acquire)
     }
 
     /// False if the timer has fired.
-    pub(super) fn update(&self, key: Key, waker: &Waker) -> bool {
+    pub(super) fn update(&self, key: &mut Key, waker: &Waker) -> bool {
         let mut buckets = self.buckets.lock();
         let Some(bucket) = buckets.get_mut(&key.tick) else { return false };
-        let stored = &mut bucket[key.index as usize];
-        let replaced = (!stored.will_wake(waker)).then(|| std::mem::replace(stored, waker.clone()));
+        let replaced = (!bucket[usize::from(key.own)][key.index as usize].will_wake(waker))
+            .then(|| std::mem::replace(key, Key::insert(bucket, key.tick, waker)).remove(bucket));
         drop((buckets, replaced));
         true
     }
@@ -88,8 +104,8 @@ impl Timers {
         }
         let mut buckets = self.buckets.lock();
         let Entry::Occupied(mut bucket) = buckets.entry(key.tick) else { return };
-        let waker = bucket.get_mut().remove(key.index as usize);
-        if bucket.get().is_empty() {
+        let waker = key.remove(bucket.get_mut());
+        if bucket.get().iter().all(Slab::is_empty) {
             bucket.remove();
         }
         drop((buckets, waker));
@@ -103,7 +119,7 @@ impl Timers {
         Some(due.saturating_sub(now().saturating_duration_since(self.origin)))
     }
 
-    /// Collects the wakers that are due. `now` is called only if there is a timer.
+    /// Wakes the tasks that are due, and collects the foreign wakers. `now` is called only if there is a timer.
     pub(super) fn fire(&self, now: impl FnOnce() -> Instant, due: &mut Vec<Waker>) {
         let mut buckets = self.buckets.lock();
         if !buckets.is_empty() {
@@ -116,18 +132,15 @@ impl Timers {
         self.fire_through(CLOSED, &mut self.buckets.lock(), due);
     }
 
-    fn fire_through(
-        &self,
-        tick: u64,
-        buckets: &mut BTreeMap<u64, Slab<Waker>>,
-        due: &mut Vec<Waker>,
-    ) {
+    fn fire_through(&self, tick: u64, buckets: &mut BTreeMap<u64, Bucket>, due: &mut Vec<Waker>) {
         while let Some(bucket) = buckets.first_entry().filter(|bucket| *bucket.key() <= tick) {
-            self.fired.store(*bucket.key(), Ordering::Relaxed);
-            due.extend(bucket.remove().drain());
+            self.fired.store(*bucket.key(), Ordering::Release);
+            let [mut foreign, mut own] = bucket.remove();
+            due.extend(foreign.drain());
+            own.drain().for_each(Waker::wake);
         }
         if tick == CLOSED {
-            self.fired.store(CLOSED, Ordering::Relaxed);
+            self.fired.store(CLOSED, Ordering::Release);
         }
     }
 }

@@ -12,7 +12,6 @@ use super::context::{self, Post};
 use super::queue::RunQueue;
 use super::readiness::{self, Table};
 use super::seat::{Run, Seat};
-use super::shared::Shared;
 use super::spill::Holder;
 use super::task::Runnable;
 use super::timers::Timers;
@@ -46,8 +45,6 @@ pub(super) struct Worker {
     pub(super) registry: mio::Registry,
     /// The thread in the seat. Replaced by each new holder before its first run.
     pub(super) holder: Mutex<Option<Arc<Holder>>>,
-    /// A spare thread is on its way, and will take whichever run is flagged when it arrives.
-    pub(super) spare_coming: AtomicBool,
     /// Written by the holder, from the seat's count, which wraps.
     pub(super) runs: AtomicU64,
     /// Locked only by the holder, between runs, so never contended.
@@ -75,7 +72,6 @@ impl Worker {
             timers: Timers::new(Instant::now()),
             registry: poll.registry().try_clone()?,
             holder: Mutex::new(None),
-            spare_coming: AtomicBool::new(false),
             runs: AtomicU64::new(0),
             waker: mio::Waker::new(poll.registry(), ROUSE)?,
             poller: Mutex::new(Poller {
@@ -86,16 +82,6 @@ impl Worker {
             }),
             closed: AtomicBool::new(false),
         })
-    }
-
-    #[inline]
-    pub(super) fn push(&self, job: Job) {
-        match self.queue.push(job) {
-            Ok(()) => drop(self.rouse()),
-            // Shutdown woke every task before it stopped the workers. So this one has just come out
-            // of a long run, on this thread, and dropping it here is its cancellation.
-            Err(job) => drop(job),
-        }
     }
 
     /// Interrupts the worker's poll if it is asleep, and says whether it was.
@@ -124,7 +110,8 @@ impl Worker {
     }
 
     /// Turns every event and due timer into a job. Sleeps first, if there is nothing to do.
-    fn poll(&self, shared: &Shared) {
+    fn poll(&self, post: &Post) {
+        let shared = &*post.shared;
         let Poller { poll, events, due, counted } = &mut *self.poller.lock();
         let run = self.seat.look();
         let runs = run.runs_since(std::mem::replace(counted, run));
@@ -134,7 +121,9 @@ impl Worker {
         if idle {
             // Steal after saying so: a backlog that forms later then finds this worker asleep.
             shared.awake.worker_sleeps();
-            if self.queue.prepare_to_sleep() && !self.steal(shared) && !shared.is_stopped() {
+            let (before, after) = shared.workers.split_at(self.index);
+            let siblings = after[1..].iter().chain(before).map(|sibling| &sibling.queue);
+            if self.queue.prepare_to_sleep(siblings) && !shared.is_stopped() {
                 timeout = self.timers.next_in(Instant::now);
             }
         }
@@ -147,24 +136,22 @@ impl Worker {
             shared.share_backlog(self);
         }
 
+        post.polling.set(true);
         self.sockets.dispatch(events.iter().map(|event| (event.token().0, bits(event))), due);
         self.timers.fire(Instant::now, due);
-        if !due.is_empty() {
-            self.queue.extend(due.drain(..).map(Job::Wake));
-            due.shrink_to(EVENTS_PER_POLL);
-        }
+        post.polling.set(false);
+        self.queue_all(&mut post.woken.borrow_mut(), Job::Run);
+        self.queue_all(due, Job::Wake);
         if self.queue.len() >= EVENT_BACKLOG {
             shared.rouse_a_sleeper();
         }
     }
 
-    fn steal(&self, shared: &Shared) -> bool {
-        let (before, after) = shared.workers.split_at(self.index);
-        let mut busy = after[1..].iter().chain(before).filter(|sibling| sibling.queue.len() > 0);
-        busy.any(|sibling| {
-            self.queue.extend(sibling.queue.steal().into_iter());
-            self.queue.len() > 0
-        })
+    fn queue_all<T>(&self, found: &mut Vec<T>, job: impl Fn(T) -> Job) {
+        if !found.is_empty() {
+            self.queue.extend(found.drain(..).map(job));
+            found.shrink_to(EVENTS_PER_POLL);
+        }
     }
 }
 
@@ -175,10 +162,10 @@ pub(super) fn work(post: &Post) {
         if shared.is_stopped() && worker.queue.close_if_empty() {
             return;
         }
-        worker.poll(shared);
+        worker.poll(post);
         post.turn.set(JOBS_PER_TURN);
-        while post.turn.get() > 0 {
-            post.turn.set(post.turn.get() - 1);
+        while let Some(left) = post.turn.get().checked_sub(1) {
+            post.turn.set(left);
             match worker.queue.pop() {
                 Some(Job::Run(task)) => drop(task.run()),
                 Some(Job::Wake(waker)) => context::wake(post, waker),

@@ -14,7 +14,8 @@ use socket2::Socket;
 use super::launch::Launcher;
 use super::{Handler, Server};
 use crate::error::require;
-use crate::net::acceptor::{Acceptor, Door};
+use crate::net::acceptor::Acceptor;
+use crate::net::door::Door;
 use crate::net::{ToSocketAddrs, addr, socket, unix};
 use crate::runtime::{Handle, Site};
 

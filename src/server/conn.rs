@@ -9,7 +9,7 @@ use super::builder::Limits;
 use super::file_range::FileRange;
 use super::output::Output;
 use super::{ConnHandle, ConnId};
-use crate::net::acceptor::Permit;
+use crate::net::door::Permit;
 use crate::peer::Peer;
 
 /// A handler's side of its connection.

@@ -12,7 +12,8 @@ use bytes::Bytes;
 use super::conn::Intent;
 use crate::error::Refused;
 use crate::sync::{Mutex, MutexGuard};
-use crate::wait::Waiters;
+use crate::unwind;
+use crate::wait::{Place, Waiters};
 
 /// Counted for each message on top of its length, so that tiny ones cannot outgrow the limit.
 const OVERHEAD: usize = size_of::<Bytes>();
@@ -83,13 +84,13 @@ impl ConnHandle {
     /// Gives the message back if the connection is closing.
     pub async fn send(&self, message: impl Into<Bytes>) -> Result<(), Refused<Bytes>> {
         let mut message = message.into();
-        let mut sender = Sender { link: &self.0, place: None };
+        let mut place = Place::new(|key| self.0.mailbox.lock().senders.leave(key));
         poll_fn(|cx| {
             let mut mailbox = self.0.mailbox.lock();
             if mailbox.intent >= Intent::Close || mailbox.size <= self.0.room {
                 return Poll::Ready(self.post(mailbox, mem::take(&mut message)));
             }
-            let replaced = mailbox.senders.enter(&mut sender.place, cx.waker().clone());
+            let replaced = mailbox.senders.enter(&mut place.key, cx.waker().clone());
             drop((mailbox, replaced));
             Poll::Pending
         })
@@ -155,7 +156,7 @@ impl ConnHandle {
         let messages = mem::take(&mut mailbox.messages);
         let senders: Vec<Waker> = mailbox.senders.take_all().collect();
         drop(mailbox);
-        senders.into_iter().for_each(Waker::wake);
+        senders.into_iter().for_each(|sender| unwind::contain(|| sender.wake()));
         messages
     }
 }
@@ -164,19 +165,6 @@ fn wake_connection(mut mailbox: MutexGuard<'_, Mailbox>) {
     let connection = mailbox.connection.take();
     drop(mailbox);
     connection.into_iter().for_each(Waker::wake);
-}
-
-/// Gives a waiting sender's place back when its future ends or is cancelled.
-struct Sender<'a> {
-    link: &'a Link,
-    place: Option<usize>,
-}
-
-impl Drop for Sender<'_> {
-    fn drop(&mut self) {
-        let waker = self.place.map(|place| self.link.mailbox.lock().senders.leave(place));
-        drop(waker);
-    }
 }
 
 impl fmt::Debug for ConnHandle {

@@ -9,12 +9,11 @@ use rustix::net::RecvFlags;
 use socket2::Socket;
 
 use super::conn::Intent;
-use super::output::Output;
 use super::session::{Appetite, Session};
 use super::wire::Wire;
 use super::{CloseReason, Handler};
-use crate::net::acceptor::Stage;
 use crate::net::deadline::{Deadline, Look, Wait};
+use crate::net::door::Stage;
 use crate::net::socket;
 use crate::runtime::Source;
 use crate::unwind;
@@ -54,31 +53,43 @@ impl<H: Handler, W: Wire> Connection<H, W> {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn is_new(&self) -> bool {
+        self.session.is_new()
+    }
+
     /// The most to read at a time.
     #[inline(always)]
     pub(super) fn read_size(&self) -> usize {
         self.session.conn.server.settings.read_size
     }
 
-    /// Does all that can be done now. `cx` must wake the same task every time. `spare` is the
-    /// thread's buffer for output.
+    /// Does all that can be done now. `cx` must wake the same task every time.
     #[inline(always)]
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
         inlet: &mut impl Inlet,
-        spare: &mut Output,
     ) -> Poll<()> {
-        self.session.conn.output.borrow(spare);
-        let outcome = unwind::catch(|| self.drive(cx, socket, inlet));
-        self.session.conn.output.settle(spare);
-        let outcome = outcome.unwrap_or(Poll::Ready(Err(CloseReason::Panicked)));
-        outcome.map(|result| self.end(socket.get(), result.err()))
+        let outcome = unwind::catch(|| {
+            self.drive(cx, socket, inlet).map(|result| self.end(socket.get(), result.err()))
+        });
+        self.session.conn.output.settle();
+        outcome.unwrap_or_else(|_| {
+            self.end(socket.get(), Some(CloseReason::Panicked));
+            Poll::Ready(())
+        })
     }
 
     /// Ends the connection, unless it has ended.
     pub(super) fn end(&mut self, socket: &Socket, fault: Option<CloseReason>) {
+        if self.session.is_over() {
+            return;
+        }
+        // First, since what a handle has had accepted is output too.
+        self.session.conn.close();
+        unwind::contain(|| self.session.collect_mail(None));
         if self.session.conn.intent == Intent::Abort || self.has_output() {
             // A reset, so that the peer cannot take what it got for the whole.
             let _ = socket.set_linger(Some(Duration::ZERO));
@@ -103,16 +114,18 @@ impl<H: Handler, W: Wire> Connection<H, W> {
             if self.session.conn.server.stage() == Stage::Cut {
                 return Poll::Ready(Err(CloseReason::Shutdown));
             }
-            let serving = self.session.conn.intent == Intent::Serve;
-            if !serving && let Some(outcome) = self.wind_down(cx, socket, inlet, appetite) {
+            if self.session.conn.intent != Intent::Serve
+                && let Some(outcome) = self.wind_down(cx, socket, inlet, appetite)
+            {
                 return outcome;
             }
-            let unblocked =
-                self.flush(cx, socket).map_err(CloseReason::Io)? && self.waits_for_room(appetite);
+            let unblocked = self.has_output()
+                && self.flush(cx, socket).map_err(CloseReason::Io)?
+                && self.waits_for_room(appetite);
             if appetite == Appetite::Hungry
                 && let Poll::Ready(input) = inlet.poll_input(cx).map_err(CloseReason::Io)?
             {
-                self.last_read_done = !serving;
+                self.last_read_done = self.session.conn.intent != Intent::Serve;
                 self.session.conn.server.count_received(input.len());
                 // Talking does not excuse a peer from reading.
                 if !self.deadline.is_in(Wait::Write) {
@@ -158,8 +171,8 @@ impl<H: Handler, W: Wire> Connection<H, W> {
     fn waits_for_room(&mut self, appetite: Appetite) -> bool {
         let conn = &mut self.session.conn;
         std::mem::take(&mut conn.awaits_flush)
-            || appetite != Appetite::Hungry
-            || conn.handle.is_some()
+            | (appetite != Appetite::Hungry)
+            | conn.handle.is_some()
     }
 
     #[inline(always)]
@@ -190,12 +203,25 @@ impl<H: Handler, W: Wire> Connection<H, W> {
         socket: &Source<Socket>,
         appetite: Appetite,
     ) -> Result<bool, CloseReason> {
-        let conn = &self.session.conn;
-        let (wait, limit) = match (!self.has_output(), conn.server.settings.idle_timeout) {
-            (false, _) => (Wait::Write, conn.server.settings.write_timeout),
-            (true, Some(limit)) => (Wait::Idle, limit),
-            (true, None) => (Wait::Nothing, Duration::MAX),
+        let wait = match self.session.conn.server.settings.idle_timeout {
+            _ if self.has_output() => Wait::Write,
+            Some(_) => Wait::Idle,
+            None => Wait::Nothing,
         };
+        if appetite == Appetite::Hungry && self.deadline.is_waiting(wait) {
+            return Ok(false);
+        }
+        self.change_waits(cx, socket, appetite, wait)
+    }
+
+    #[inline(never)]
+    fn change_waits(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &Source<Socket>,
+        appetite: Appetite,
+        wait: Wait,
+    ) -> Result<bool, CloseReason> {
         if appetite != Appetite::Hungry && wait != Wait::Write {
             // No read or write is waiting, so nothing else would notice a reset.
             while socket.poll_failed(cx).is_ready() {
@@ -203,9 +229,9 @@ impl<H: Handler, W: Wire> Connection<H, W> {
                 error.map_or(Ok(()), |error| Err(CloseReason::Io(error)))?;
             }
         }
-        if self.deadline.is_waiting(wait) && appetite != Appetite::Paused {
-            return Ok(false);
-        }
+        let limits = &self.session.conn.server.settings;
+        let limit =
+            limits.idle_timeout.filter(|_| wait == Wait::Idle).unwrap_or(limits.write_timeout);
         // A handler's pause is not the peer's idleness, before this look or after it.
         let excused = appetite == Appetite::Paused && wait == Wait::Idle;
         let look = self.look(cx, socket, wait, limit, excused)?;

@@ -12,7 +12,8 @@ use super::connection::Connection;
 use super::session::{Factory, Session};
 use super::wire::{Plain, Wire};
 use super::{Conn, Handler, Mode, reactor, threaded};
-use crate::net::acceptor::Permit;
+use crate::net::door::Permit;
+use crate::net::socket;
 use crate::runtime::{Handle, Site, Source};
 
 pub(super) struct Launcher<H> {
@@ -59,7 +60,8 @@ impl<H: Handler> Launcher<H> {
         use super::tls_wire::{Handshaking, Tls};
 
         stream.set_nonblocking(true)?;
-        let handshake = tls.handshake(Handshaking::new(Source::new(stream, &self.runtime)?));
+        let handshake =
+            tls.handshake(Handshaking::new(socket::register(stream, peer, &self.runtime)?));
         let (runtime, site) = (self.runtime.clone(), self.site.clone());
         runtime.spawn_connection(&site, peer, async move {
             let door = Arc::clone(&permit);
@@ -80,7 +82,7 @@ impl<H: Handler> Launcher<H> {
         let (runtime, peer) = (&self.runtime, conn.peer_addr());
         let connection = Connection::new(Session::new(self.factory.clone(), conn), wire);
         if self.mode == Mode::Reactor {
-            let task = reactor::drive(Source::new(stream, runtime)?, connection);
+            let task = reactor::drive(socket::register(stream, peer, runtime)?, connection);
             runtime.spawn_connection(&self.site, peer, task);
         } else {
             let task = threaded::drive(runtime, Source::for_writing(stream, runtime)?, connection)?;

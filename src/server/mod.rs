@@ -38,6 +38,7 @@ mod session;
 mod threaded;
 #[cfg(feature = "tls")]
 mod tls_wire;
+mod turns;
 mod wire;
 
 pub use builder::{Bound, Builder, Mode};

@@ -3,6 +3,7 @@
 //! Replies are gathered in a queue that belongs to the thread. A connection keeps it only when
 //! something is left unsent.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::mem;
@@ -15,6 +16,10 @@ use super::file_range::FileRange;
 const LONGEST_COPIED: usize = 512;
 /// A thread does not keep a larger buffer: twice what it reads at a time.
 const LARGEST_SPARE: usize = 128 * 1024;
+
+thread_local! {
+    static SPARE: Cell<Option<Box<Queue>>> = const { Cell::new(None) };
+}
 
 #[derive(Default)]
 pub(super) struct Output(Option<Box<Queue>>);
@@ -45,7 +50,7 @@ impl Output {
 
     #[inline(always)]
     pub(super) fn copy(&mut self, bytes: &[u8]) {
-        let queue = self.0.get_or_insert_default();
+        let queue = self.queue();
         queue.len += bytes.len();
         queue.tail.extend_from_slice(bytes);
     }
@@ -62,7 +67,7 @@ impl Output {
     }
 
     fn push(&mut self, len: usize, chunk: Chunk) {
-        let queue = self.0.get_or_insert_default();
+        let queue = self.queue();
         queue.len = queue.len.checked_add(len).expect("the queue's length fits in a `usize`");
         queue.seal_tail();
         queue.chunks.push_back(chunk);
@@ -120,33 +125,38 @@ impl Output {
         }
     }
 
-    /// Gathers output in the thread's `spare` queue for now, unless the connection has one.
     #[inline(always)]
-    pub(super) fn borrow(&mut self, spare: &mut Output) {
-        if self.0.is_none() {
-            mem::swap(self, spare);
-        }
+    fn queue(&mut self) -> &mut Queue {
+        self.0.get_or_insert_with(|| SPARE.take().unwrap_or_else(Queue::boxed))
     }
 
-    /// For a spare: frees it if its buffer is larger than this.
-    pub(super) fn limit(&mut self, capacity: usize) {
-        self.0.take_if(|queue| queue.tail.capacity() > capacity);
+    /// Frees the thread's queue if its buffer is larger than this.
+    pub(super) fn limit_spare(capacity: usize) {
+        SPARE.set(SPARE.take().filter(|queue| queue.tail.capacity() <= capacity));
     }
 
     /// Gives an empty queue to the thread, and trims one that has to stay.
     #[inline(always)]
-    pub(super) fn settle(&mut self, spare: &mut Output) {
-        match &mut self.0 {
-            Some(queue) if queue.len > 0 => queue.tail = queue.take_tail(),
-            Some(queue) if queue.tail.capacity() <= LARGEST_SPARE && spare.0.is_none() => {
-                mem::swap(self, spare)
+    pub(super) fn settle(&mut self) {
+        if let Some(queue) = self.0.take_if(|queue| queue.len == 0) {
+            if queue.tail.capacity() <= LARGEST_SPARE
+                && let Some(other) = SPARE.replace(Some(queue))
+            {
+                drop(other);
             }
-            _ => self.0 = None,
+        } else if let Some(queue) = &mut self.0 {
+            queue.tail = queue.take_tail();
         }
     }
 }
 
 impl Queue {
+    #[cold]
+    #[inline(never)]
+    fn boxed() -> Box<Self> {
+        Box::default()
+    }
+
     /// Drops `count` bytes, which `len` no longer includes, from the front.
     fn advance(&mut self, mut count: usize) {
         if self.len < self.tail.len() {
@@ -185,12 +195,11 @@ mod tests {
     #[test]
     fn bytes_leave_in_order_and_an_empty_queue_holds_no_memory() {
         let mut rng = fastrand::Rng::with_seed(3);
-        let (mut output, mut model, mut spare) = (Output::default(), Vec::new(), Output::default());
+        let (mut output, mut model) = (Output::default(), Vec::new());
         for _ in 0..5_000 {
             let most = 1 << rng.u32(..13);
             let bytes: Vec<u8> = (0..rng.usize(..most)).map(|_| rng.u8(..)).collect();
             model.extend(&bytes);
-            output.borrow(&mut spare);
             if rng.bool() {
                 output.copy(&bytes)
             } else {
@@ -204,7 +213,7 @@ mod tests {
             let sent = [0, rng.usize(..=front.len()), front.len()][rng.usize(..3)];
             output.consume(sent);
             model.drain(..sent);
-            output.settle(&mut spare);
+            output.settle();
 
             assert_eq!((output.len(), output.is_empty()), (model.len(), model.is_empty()));
             assert!(!model.is_empty() || output.0.is_none());

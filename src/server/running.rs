@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use super::Builder;
 use crate::join::JoinHandle;
-use crate::net::acceptor::{Door, Stage};
+use crate::net::door::{Door, Stage};
 use crate::runtime::{self, Handle, Site};
 use crate::{time, wait};
 

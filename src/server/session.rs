@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use super::input::Input;
 use super::{CloseReason, Conn, Handler};
-use crate::net::acceptor::Stage;
+use crate::net::door::Stage;
 use crate::unwind;
 
 /// Boxed inside the `Arc` so that a connection holds a thin pointer.
@@ -64,6 +64,15 @@ impl<H: Handler> Session<H> {
     }
 
     #[inline(always)]
+    pub(super) fn is_new(&self) -> bool {
+        matches!(self.life, Life::Unborn(_))
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        matches!(self.life, Life::Over)
+    }
+
+    #[inline(always)]
     pub(super) fn open(&mut self) {
         if let Life::Unborn(factory) = &self.life {
             self.life = Life::Open(factory());
@@ -103,10 +112,12 @@ impl<H: Handler> Session<H> {
         let (Life::Open(handler), true) = (&mut self.life, self.input.is_empty()) else {
             return self.offer_kept(cx, fresh);
         };
-        self.starved = false;
-        match feed(handler, &mut self.conn, cx, &mut fresh, &mut self.starved) {
+        // With nothing kept, what the handler thought of earlier input is of no account.
+        let mut starved = false;
+        match feed(handler, &mut self.conn, cx, &mut fresh, &mut starved) {
             Ok(Appetite::Hungry) if fresh.is_empty() && !self.input_has_ended() => Appetite::Hungry,
             fed => {
+                self.starved = starved;
                 self.input.append(fresh);
                 self.after_feeding(cx, fed)
             }
@@ -167,16 +178,14 @@ impl<H: Handler> Session<H> {
         self.conn.close();
     }
 
-    /// Calls `on_close`, unless that has been done.
+    /// Calls `on_close`, if there is a handler.
     pub(super) fn end(&mut self, fault: Option<CloseReason>) {
-        self.conn.close();
         let reason =
             self.fault.take().map(|first| *first).or(fault).unwrap_or(match self.end_of_input {
                 EndOfInput::Told => CloseReason::PeerClosed,
                 _ if self.told_of_shutdown => CloseReason::Shutdown,
                 _ => CloseReason::Closed,
             });
-        unwind::contain(|| self.collect_mail(None));
         if let Life::Open(mut handler) = std::mem::replace(&mut self.life, Life::Over) {
             unwind::contain(|| handler.on_close(&self.conn, reason));
             unwind::contain(|| drop(handler));

@@ -1,27 +1,25 @@
 //! The driver for [`Mode::ThreadPerConnection`](super::Mode::ThreadPerConnection).
 //!
 //! A thread blocks in `recv`, and drives the connection when input comes. Whatever else can happen
-//! (room to write, a waker, a deadline) wakes a companion task, which drives it likewise. Whoever
-//! drives takes the connection out of the slot, so no lock is held around the handler. The thread
-//! waits for its turn; the task never does, and leaves word to drive again instead.
+//! (room to write, a waker, a deadline) wakes a companion task, which drives it likewise.
 
 use std::future::poll_fn;
+use std::io;
 use std::net::Shutdown;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
-use std::{io, mem};
+use std::task::{Context, Poll};
 
 use rustix::net::RecvFlags;
 use socket2::Socket;
 
 use super::connection::{Connection, Inlet};
 use super::output::Output;
+use super::turns::Turns;
 use super::wire::Wire;
 use super::{CloseReason, Handler};
 use crate::net::socket;
 use crate::runtime::{Handle, Source, budget};
 use crate::sync::atomic::{AtomicBool, Ordering};
-use crate::sync::{Condvar, Mutex, MutexGuard};
 
 /// The size of a waiting thread's buffers. It has larger ones only while input keeps coming.
 const IDLE_READ_SIZE: usize = 4096;
@@ -29,25 +27,9 @@ const IDLE_READ_SIZE: usize = 4096;
 struct Pair<H, W> {
     /// Blocking, for the thread's reads. Writes say that they must not wait.
     socket: Source<Socket>,
-    slot: Mutex<Slot<H, W>>,
-    /// Signalled when the task has driven the connection.
-    driven: Condvar,
+    turns: Turns<Box<Connection<H, W>>>,
     /// The thread has a read that the connection has not taken. Only a hint, for closing when idle.
     unclaimed: AtomicBool,
-}
-
-struct Slot<H, W> {
-    /// Out while it is being driven, and after its end.
-    connection: Option<Box<Connection<H, W>>>,
-    /// Left by the task's first poll, for the thread to drive with.
-    task: Option<Waker>,
-    /// The thread takes the first turn, so that the handler is made and opened there.
-    opened: bool,
-    wants_input: bool,
-    /// The task was woken while the connection was out.
-    again: bool,
-    /// The connection has ended, or its task has been cancelled.
-    over: bool,
 }
 
 /// The input that the thread has read, if the driver is the thread.
@@ -60,7 +42,6 @@ struct Delivery<'a> {
 #[derive(Default)]
 struct Reader {
     buffer: Vec<u8>,
-    spare: Output,
     /// A read that the connection has not taken yet.
     result: Option<io::Result<usize>>,
 }
@@ -74,21 +55,8 @@ pub(super) fn drive<H: Handler, W: Wire>(
     socket: Source<Socket>,
     connection: Connection<H, W>,
 ) -> io::Result<impl Future<Output = ()> + use<H, W>> {
-    let connection = Some(Box::new(connection));
-    let slot = Slot {
-        connection,
-        task: None,
-        opened: false,
-        wants_input: false,
-        again: false,
-        over: false,
-    };
-    let pair = Arc::new(Pair {
-        socket,
-        slot: Mutex::new(slot),
-        driven: Condvar::default(),
-        unclaimed: AtomicBool::new(false),
-    });
+    let turns = Turns::new(Box::new(connection));
+    let pair = Arc::new(Pair { socket, turns, unclaimed: AtomicBool::new(false) });
     let companion = Companion(pair.clone());
     runtime.start_thread(move || pair.serve())?;
     Ok(poll_fn(move |cx| companion.poll(cx)))
@@ -96,118 +64,69 @@ pub(super) fn drive<H: Handler, W: Wire>(
 
 impl<H: Handler, W: Wire> Pair<H, W> {
     fn serve(&self) {
-        let started = |slot: &Slot<H, W>| slot.over || slot.task.is_some();
-        let mut slot = self.driven.wait_until(self.slot.lock(), None, started);
-        let (Some(task), Some(connection)) = (slot.task.take(), slot.connection.take()) else {
-            return;
-        };
-        slot.opened = true;
-        drop(slot);
+        let Some((connection, task)) = self.turns.first() else { return };
         let read_size = connection.read_size();
         let (cx, mut reader) = (&mut Context::from_waker(&task), Reader::default());
-        slot = self.take_turn(cx, connection, Some(&mut reader));
+        self.take_turn(cx, connection, Some(&mut reader));
         loop {
-            let failed = matches!(reader.result, Some(Err(_)));
-            let ready = |slot: &Slot<H, W>| {
-                slot.over || slot.connection.is_some() && (slot.wants_input || failed)
-            };
-            slot = self.driven.wait_until(slot, None, ready);
-            if slot.over {
-                break;
-            }
-            if reader.result.is_none() {
-                drop(slot);
+            if reader.result.is_none() && self.turns.await_hunger() {
                 reader.read(self.socket.get(), read_size);
                 self.unclaimed.store(true, Ordering::Relaxed);
-                slot = self.slot.lock();
-            } else if !slot.wants_input {
+            }
+            match self.turns.take_for_thread(matches!(reader.result, Some(Err(_)))) {
+                Some((connection, true)) => self.take_turn(cx, connection, Some(&mut reader)),
                 // The handler paused during the read, which then used up the socket's error.
-                let error = reader.result.take().and_then(Result::err).expect("it failed");
-                slot = self.end(slot, CloseReason::Io(error));
-            } else if let Some(connection) = slot.connection.take() {
-                drop(slot);
-                slot = self.take_turn(cx, connection, Some(&mut reader));
+                Some((mut connection, false)) => {
+                    self.turns.cancel();
+                    let error = reader.result.take().and_then(Result::err);
+                    connection.end(self.socket.get(), error.map(CloseReason::Io));
+                }
+                None => break,
             }
         }
-        drop(slot);
         task.wake_by_ref();
     }
 
-    /// Drives the connection until nobody has asked for more, and puts it back unless it is over.
     fn take_turn(
         &self,
         cx: &mut Context<'_>,
-        mut connection: Box<Connection<H, W>>,
-        mut reader: Option<&mut Reader>,
-    ) -> MutexGuard<'_, Slot<H, W>> {
-        let mut spare =
-            reader.as_mut().map(|reader| mem::take(&mut reader.spare)).unwrap_or_default();
+        connection: Box<Connection<H, W>>,
+        reader: Option<&mut Reader>,
+    ) {
         let mut delivery = Delivery { reader, unclaimed: &self.unclaimed, wants_input: false };
-        loop {
+        self.end(self.turns.drive(connection, |connection| {
             if delivery.reader.is_some() {
                 budget::renew();
             }
             delivery.wants_input = false;
-            let ended = connection.poll(cx, &self.socket, &mut delivery, &mut spare).is_ready();
-            let mut slot = self.slot.lock();
-            if ended || slot.over {
-                slot.connection = Some(connection);
-                return self.end(slot, CloseReason::Shutdown);
-            }
-            if !mem::take(&mut slot.again) {
-                slot.wants_input = delivery.wants_input;
-                slot.connection = Some(connection);
-                if let Some(reader) = delivery.reader {
-                    reader.spare = spare;
-                }
-                return slot;
-            }
-        }
+            let open = connection.poll(cx, &self.socket, &mut delivery).is_pending();
+            open.then_some(delivery.wants_input)
+        }));
     }
 
-    /// Marks the pair as over, and ends the connection if it is in the slot and has not ended.
-    fn end<'a>(
-        &'a self,
-        mut slot: MutexGuard<'a, Slot<H, W>>,
-        reason: CloseReason,
-    ) -> MutexGuard<'a, Slot<H, W>> {
-        slot.over = true;
-        let connection = slot.connection.take();
-        drop(slot);
+    /// Ends a connection that has come back, unless it has ended by itself.
+    fn end(&self, connection: Option<Box<Connection<H, W>>>) {
         if let Some(mut connection) = connection {
-            connection.end(self.socket.get(), Some(reason));
+            connection.end(self.socket.get(), Some(CloseReason::Shutdown));
         }
-        self.slot.lock()
     }
 }
 
 impl<H: Handler, W: Wire> Companion<H, W> {
     fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
         let pair = &self.0;
-        let mut slot = pair.slot.lock();
-        if !slot.opened {
-            slot.task = Some(cx.waker().clone());
-            pair.driven.notify_all();
-            return Poll::Pending;
+        if let Some(connection) = pair.turns.take_for_task(cx.waker()) {
+            pair.take_turn(cx, connection, None);
+            pair.turns.notify();
         }
-        match slot.connection.take() {
-            None => slot.again = true,
-            Some(connection) => {
-                drop(slot);
-                slot = pair.take_turn(cx, connection, None);
-                pair.driven.notify_all();
-            }
-        }
-        if slot.over { Poll::Ready(()) } else { Poll::Pending }
+        if pair.turns.is_over() { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 
 impl<H: Handler, W: Wire> Drop for Companion<H, W> {
     fn drop(&mut self) {
         let pair = &self.0;
-        // If the connection is out, the thread ends it when the handler returns.
-        pair.end(pair.slot.lock(), CloseReason::Shutdown).task = None;
-        pair.driven.notify_all();
+        pair.end(pair.turns.cancel());
         // Ends the thread's `recv`, and sends the peer nothing.
         let _ = pair.socket.get().shutdown(Shutdown::Read);
     }
@@ -226,7 +145,7 @@ impl Reader {
         if self.buffer.capacity() != idle_size {
             self.buffer = Vec::with_capacity(idle_size);
         }
-        self.spare.limit(IDLE_READ_SIZE);
+        Output::limit_spare(IDLE_READ_SIZE);
         while !self.try_read(socket, RecvFlags::empty()) {}
     }
 

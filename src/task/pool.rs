@@ -146,25 +146,21 @@ impl TaskPool {
         self.gate.idle().await;
     }
 
-    /// Refuses new futures, and waits for those that were accepted.
+    /// Refuses new futures, and waits for those that were accepted. Unless `timeout` is `None`, await
+    /// it inside a runtime.
     ///
     /// # Errors
-    /// `Deadlock` in one of the pool's own tasks. The pool closes all the same.
-    pub async fn shutdown(&self) -> io::Result<()> {
+    /// `TimedOut` if tasks were unfinished: they carry on. `Deadlock` in one of the pool's own tasks:
+    /// the pool closes all the same.
+    pub async fn shutdown(&self, timeout: impl Into<Option<Duration>>) -> io::Result<()> {
         self.gate.close();
         self.gate.refuse_insider()?;
-        self.gate.idle().await;
-        Ok(())
-    }
-
-    /// Like [`shutdown`](Self::shutdown), but waits no longer than `timeout`. Await it inside a
-    /// runtime.
-    ///
-    /// # Errors
-    /// `TimedOut` if tasks were unfinished. They carry on.
-    pub async fn shutdown_timeout(&self, timeout: Duration) -> io::Result<()> {
-        let finished = time::timeout(timeout, self.shutdown()).await;
-        finished.unwrap_or_else(|_| Err(crate::pool::unfinished(self.gate.taken())))
+        let Some(timeout) = timeout.into() else {
+            self.gate.idle().await;
+            return Ok(());
+        };
+        let finished = time::timeout(timeout, self.gate.idle()).await;
+        finished.map_err(|_| crate::pool::unfinished(self.gate.taken()))
     }
 
     /// Whether the pool, or its runtime, has been shut down.

@@ -49,9 +49,13 @@ impl Sleep {
 
     /// Polls whatever the budget.
     pub(super) fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let State::Set(timer) = &mut self.state
+            && timer.update(cx.waker())
+        {
+            return Poll::Pending;
+        }
         let timer = match &self.state {
             State::Due => None,
-            State::Set(timer) if timer.update(cx.waker()) => return Poll::Pending,
             State::Set(timer) if !timer.is_orphaned() || self.deadline <= Instant::now() => None,
             // An orphan moves to the runtime that polls it.
             State::Set(_) | State::Unset => Timer::set(self.deadline, Duration::ZERO, cx.waker()),

@@ -26,7 +26,7 @@ fn round_trip(store: &Store, options: overspill::files::ClientBuilder) {
                 && reports.ends_with(&[(3_000_000, 3_000_000)])
         );
         fs::write(&local, "replace me")?;
-        assert_eq!(client.download("f").file(&local).await?, client.stat("f").await?);
+        assert_eq!(client.download("f").file(&local).await?, client.stat("f").await?.size());
         assert!(fs::read(&local)? == contents);
         assert_eq!(client.download("f").range(5..=9).bytes().await?, contents[5..=9]);
         client.upload("empty").bytes("").await?;

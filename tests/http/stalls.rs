@@ -41,6 +41,42 @@ fn a_stall_is_named_by_its_method_and_route_and_holds_up_no_other_stream() {
     }
 }
 
+#[test]
+fn a_repeated_path_keeps_its_own_routers_label_and_its_layers_state() {
+    let (gate, (report, reports)) = (Gate::default(), std::sync::mpsc::channel());
+    let runtime =
+        Runtime::builder().workers(1).on_stall(move |stall| _ = report.send(stall.to_string()));
+    let blocked = gate.clone();
+    let handler =
+        async move |query: axum::extract::RawQuery| query.0.map_or((), |_| blocked.wait());
+    let one_at_a_time = tower::ServiceBuilder::new()
+        .layer(axum::error_handling::HandleErrorLayer::new(async |_| "shed"))
+        .load_shed()
+        .concurrency_limit(1);
+    let site = Site::on(
+        runtime.build().unwrap(),
+        hello().route("/slow", get(handler.clone()).layer(one_at_a_time)),
+        |it| it,
+    );
+    let listener = site.runtime.block_on(overspill::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let other = overspill::http::serve(listener, Router::new().route("/{any}", get(handler)));
+    let other = format!("http://{}/slow?block", other.start(&site.runtime).unwrap().local_addr());
+    site.run(Client::builder(), async |client| {
+        for (url, label) in [(site.url("/slow?block"), "GET /slow"), (other, "GET /{any}")] {
+            let before = gate.arrived();
+            text(&client, &site.url("/slow")).await?;
+            text(&client, &site.url("/")).await?;
+            let client = client.clone();
+            overspill::spawn(async move { text(&client, &url).await });
+            eventually("it blocks", || gate.arrived() > before);
+            while !reports.recv_timeout(PATIENCE).unwrap().contains(label) {}
+        }
+        assert_eq!(text(&client, &site.url("/slow")).await?, "shed");
+        gate.open();
+        Ok(())
+    });
+}
+
 #[cfg(feature = "metrics")]
 #[test]
 fn labels_stay_text_and_are_limited_in_number_and_diverted_runs_count() {

@@ -96,7 +96,7 @@ fn a_task_that_submits_to_its_own_full_pool_is_refused() {
     with_pool(1, |pool| async move {
         let own = pool.clone();
         let task = pool.submit(async move {
-            (own.submit(async { 5 }).await.unwrap_err(), own.shutdown().await)
+            (own.submit(async { 5 }).await.unwrap_err(), own.shutdown(None).await)
         });
         let (refused, shutdown) = task.await?.await?;
         assert!(refused.is_full());
@@ -113,10 +113,10 @@ fn shutdown_refuses_new_futures_and_waits_for_the_rest() {
     with_pool(2, |pool| async move {
         let (release, released) = async_channel::bounded::<()>(1);
         let task = pool.submit(async move { released.recv().await }).await?;
-        assert_eq!(pool.shutdown_timeout(MS).await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        assert_eq!(pool.shutdown(MS).await.unwrap_err().kind(), io::ErrorKind::TimedOut);
         assert!(pool.is_closed() && pool.submit(async {}).await.unwrap_err().is_closed());
         release.send(()).await.unwrap();
-        pool.shutdown().await?;
+        pool.shutdown(None).await?;
         assert_eq!(task.await?, Ok(()));
         Ok(())
     });

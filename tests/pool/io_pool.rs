@@ -20,7 +20,7 @@ fn an_urgent_job_passes_a_full_queue_whose_jobs_never_take_its_thread() {
     (0..50).for_each(|n| assert_eq!(finish(pool.urgent().run(move || Ok(n))).unwrap(), n));
     assert_eq!((gate.arrived(), pool.stats().queued), (2, 10));
     gate.open();
-    pool.shutdown().unwrap();
+    pool.shutdown(None).unwrap();
     assert_eq!(gate.arrived(), 12);
 }
 
@@ -66,7 +66,7 @@ fn its_threads_are_fixed_its_memory_follows_use_and_it_ends_with_its_runtime() {
         assert_eq!(threads(), before.0 + 5);
         assert!(heap_bytes() < before.1 + (64 << 10));
         assert_eq!(pool.cores(), [None; 5]);
-        pool.shutdown().unwrap();
+        pool.shutdown(None).unwrap();
 
         let runtime = runtime(1);
         let own = runtime.io_pool().unwrap();

@@ -52,7 +52,7 @@ fn shutdown_racing_with_submitters_loses_no_task_and_leaves_no_thread() {
             let accepted = thread::scope(|scope| {
                 let submitter = scope.spawn(|| (0..20).filter(|_| pool.invoke(()).is_ok()).count());
                 (0..round % 50 * 200).for_each(|_| std::hint::spin_loop());
-                pool.shutdown_timeout(PATIENCE).unwrap();
+                pool.shutdown(PATIENCE).unwrap();
                 let ran_by_then = ran.load(SeqCst);
                 (submitter.join().unwrap(), ran_by_then)
             });
@@ -70,13 +70,13 @@ fn shutdown_turns_waiters_away_and_finishes_accepted_work_past_its_deadline() {
     thread::scope(|scope| {
         let waiter = scope.spawn(|| pool.submit(|| ()).unwrap_err().is_closed());
         eventually("it waits", || pool.stats().waiting == 1);
-        let error = pool.shutdown_timeout(10 * MS).unwrap_err();
+        let error = pool.shutdown(10 * MS).unwrap_err();
         assert!(error.kind() == io::ErrorKind::TimedOut && error.to_string().contains("2 task(s)"));
         assert!(waiter.join().unwrap());
     });
     gate.open();
     assert_eq!(finish(queued).unwrap(), 1);
-    pool.shutdown().unwrap();
+    pool.shutdown(None).unwrap();
 }
 
 #[test]
@@ -136,6 +136,22 @@ fn with_no_thread_to_be_had_the_submitter_does_the_work() {
 }
 
 #[test]
+fn a_task_that_joins_one_for_which_the_os_has_no_thread_runs_it_itself() {
+    alone(|| {
+        let pool = Pool::builder()
+            .capacity(4)
+            .prestart(1)
+            .keep_alive(None)
+            .stack_size(1 << 30)
+            .build()
+            .unwrap();
+        let (_refusal, own) = (refuse_threads(1 << 30), pool.clone());
+        let outer = pool.spawn(move || own.spawn(|| 7).unwrap().join().unwrap()).unwrap();
+        assert_eq!(finish(outer).unwrap(), 7);
+    });
+}
+
+#[test]
 fn a_thread_that_is_slow_to_start_holds_up_no_other() {
     let (start_up, job, hires) = (Gate::default(), Gate::default(), AtomicUsize::new(0));
     let slow = start_up.clone();
@@ -155,5 +171,5 @@ fn a_thread_that_is_slow_to_start_holds_up_no_other() {
     assert_eq!(finish(pool.spawn(|| 1).unwrap()).unwrap(), 1);
     start_up.open();
     pool.wait_idle();
-    pool.shutdown_timeout(std::time::Duration::ZERO).unwrap();
+    pool.shutdown(std::time::Duration::ZERO).unwrap();
 }

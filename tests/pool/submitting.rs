@@ -84,7 +84,7 @@ fn sixty_four_submitters_race_for_four_places() {
     thread::scope(|scope| {
         (0..64).for_each(|n| drop(scope.spawn(move || (n * 100..n * 100 + 100).for_each(submit))))
     });
-    pool.shutdown_timeout(PATIENCE).unwrap();
+    pool.shutdown(PATIENCE).unwrap();
     assert!(most.load(SeqCst) <= 4 && runs.iter().all(|count| count.load(SeqCst) == 1));
 }
 
@@ -109,7 +109,7 @@ fn tasks_that_submit_to_their_own_full_pool_are_refused_rather_than_hang() {
     let error = finish(pool.spawn(move || own.wait_idle()).unwrap()).unwrap_err();
     assert!(error.to_string().contains("own task cannot wait"));
     let own = pool.clone();
-    let error = finish(pool.spawn(move || own.shutdown()).unwrap()).unwrap().unwrap_err();
+    let error = finish(pool.spawn(move || own.shutdown(None)).unwrap()).unwrap().unwrap_err();
     assert!(error.kind() == std::io::ErrorKind::Deadlock && pool.is_closed());
 }
 
@@ -122,7 +122,7 @@ fn spilling_uses_temporary_threads_then_the_queue_and_then_refuses() {
     eventually("five run at once", || gate.arrived() == 5);
     assert_eq!((pool.stats().busy, pool.stats().queued), (5, 1));
     gate.open();
-    pool.shutdown().unwrap();
+    pool.shutdown(None).unwrap();
     assert_eq!(gate.arrived(), 6);
     assert!(pool.submit_or_spill(|| ()).unwrap_err().is_closed());
 }

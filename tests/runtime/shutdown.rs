@@ -147,3 +147,29 @@ fn a_hook_that_blocks_after_its_thread_is_done_does_not_hold_shutdown() {
     assert_eq!(runtime.shutdown(100 * MS).unwrap_err().threads(), 2);
     gate.open();
 }
+
+#[test]
+fn a_closure_for_which_the_os_has_no_thread_is_cancelled() {
+    alone(|| {
+        let runtime = Runtime::builder().workers(1).stack_size(1 << 30).build().unwrap();
+        let _refusal = refuse_threads(1 << 30);
+        let closure = runtime.spawn_blocking(|| ());
+        runtime.shutdown(PATIENCE).unwrap();
+        assert!(finish(closure).unwrap_err().is_cancelled());
+    });
+}
+
+#[test]
+fn the_destructor_of_a_future_that_is_spawned_too_late_can_use_another_runtime() {
+    struct Tidy(overspill::Handle, mpsc::Sender<u8>);
+    impl Drop for Tidy {
+        fn drop(&mut self) {
+            self.1.send(self.0.block_on(async { 7 })).unwrap();
+        }
+    }
+    let (other, stopped, (sender, results)) = (runtime(1), runtime(1).clone(), mpsc::channel());
+    let tidy = Tidy(other.clone(), sender);
+    let late = stopped.block_on(async { spawn(async { drop(tidy) }).await });
+    assert!(late.unwrap_err().is_cancelled());
+    assert_eq!(results.try_recv(), Ok(7));
+}

@@ -113,3 +113,26 @@ fn a_relay_on_which_nothing_moves_times_out() {
         Ok(())
     });
 }
+
+#[test]
+fn a_descriptor_on_a_unix_stream_does_not_hide_the_data_behind_it() {
+    use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+    use std::os::fd::AsFd;
+
+    run(async {
+        let (mut reader, mut writer) = UnixStream::pair()?;
+        let mut buf = [0; 16];
+        assert!(future::poll_once(reader.read(&mut buf)).await.is_none());
+        let (descriptors, mut space) = ([writer.as_fd()], [std::mem::MaybeUninit::uninit(); 64]);
+        let mut attached = SendAncillaryBuffer::new(&mut space);
+        assert!(attached.push(SendAncillaryMessage::ScmRights(&descriptors)));
+        sendmsg(&writer, &[io::IoSlice::new(b"a")], &mut attached, SendFlags::empty())?;
+        writer.write_all(b"b").await?;
+        // So that both events are taken as one.
+        overspill::time::sleep(20 * MS).await;
+        let first = reader.read(&mut buf).await?;
+        reader.read_exact(&mut buf[first..2]).await?;
+        assert_eq!(&buf[..2], b"ab");
+        Ok(())
+    });
+}

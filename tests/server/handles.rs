@@ -1,6 +1,6 @@
 //! Sending and closing from other threads.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
@@ -14,6 +14,7 @@ in_both_modes!(
     eight_threads_frames_arrive_whole_and_in_order,
     an_old_handle_cannot_reach_a_new_connection,
     close_delivers_what_was_accepted,
+    a_message_that_was_accepted_and_is_lost_to_a_panic_shows_as_a_reset,
     a_waiting_sender_is_told_when_the_connection_goes,
 );
 in_both_modes!(alone:
@@ -151,4 +152,15 @@ fn one_write_from_another_thread_then_no_wake_ups(mode: Mode) {
     handle.try_send("news").unwrap();
     expect(&client, b"news");
     assert_goes_quiet();
+}
+
+fn a_message_that_was_accepted_and_is_lost_to_a_panic_shows_as_a_reset(mode: Mode) {
+    let handler = on_data(|conn, _| {
+        conn.handle().try_send("accepted")?;
+        std::panic::resume_unwind(Box::new(()))
+    });
+    let fixture = serve(options(mode), handler);
+    let mut client = fixture.connect();
+    client.write_all(b"go").unwrap();
+    expect_reset(&client);
 }

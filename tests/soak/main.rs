@@ -124,7 +124,7 @@ fn round(mut rng: Rng) -> [u64; 4] {
         let rescues = runtime.stats().rescues;
         runtime.shutdown(PATIENCE).map(|()| rescues).unwrap()
     });
-    pool.shutdown_timeout(PATIENCE).unwrap();
+    pool.shutdown(PATIENCE).unwrap();
     assert_eq!(round.opened.load(SeqCst), round.closed.load(SeqCst));
     [1, round.opened.load(SeqCst), round.bytes.load(SeqCst), rescues]
 }

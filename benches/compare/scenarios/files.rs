@@ -99,7 +99,7 @@ fn urgent(rounds: u32) -> io::Result<Table> {
                     Ok(start.elapsed().as_secs_f64() * 1e6)
                 };
                 let times = (0..samples).map(sample).collect::<io::Result<Vec<_>>>();
-                pool.shutdown()?;
+                pool.shutdown(None)?;
                 let mut times = times?;
                 times.sort_by(f64::total_cmp);
                 Ok(vec![times[samples * 99 / 100], times[samples / 2]])

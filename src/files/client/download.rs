@@ -3,7 +3,7 @@ use std::ops::{Bound, RangeBounds};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
-use super::{Client, Metadata, Progress, failed};
+use super::{Client, Progress, failed};
 use crate::error::context;
 use crate::files::disk::{Held, Weight};
 use crate::files::wire::Request;
@@ -48,7 +48,7 @@ impl<'a> Download<'a> {
     }
 
     /// Fails with `StaleNetworkFileHandle` unless the file still has this
-    /// [version](Metadata::version), so that ranges of two files are never spliced.
+    /// [version](super::Metadata::version), so that ranges of two files are never spliced.
     pub fn if_version(mut self, version: u64) -> Self {
         self.version = Some(version);
         self
@@ -63,18 +63,18 @@ impl<'a> Download<'a> {
     /// Fetches into memory. More than 1 GiB is refused, as `FileTooLarge`.
     pub async fn bytes(mut self) -> io::Result<Vec<u8>> {
         let fetch = async {
-            let (metadata, mut link) = self.begin().await?;
-            if metadata.size > LONGEST_IN_MEMORY {
+            let (size, mut link) = self.begin().await?;
+            if size > LONGEST_IN_MEMORY {
                 let why = "it has more than 1 GiB, so fetch it in ranges or into a file";
                 return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
             }
             let mut contents = Vec::new();
             while let (done, len @ 1..) =
-                (contents.len(), CHUNK.min(metadata.size as usize - contents.len()))
+                (contents.len(), CHUNK.min(size as usize - contents.len()))
             {
                 contents.resize(done + len, 0);
                 link.read_exact(&mut contents[done..]).await?;
-                (self.progress)(contents.len() as u64, metadata.size);
+                (self.progress)(contents.len() as u64, size);
             }
             link.release();
             Ok(contents)
@@ -84,31 +84,32 @@ impl<'a> Download<'a> {
 
     /// Fetches into a local file, in bounded memory. The file is replaced only once it is whole and
     /// synced, as by [`fs::write_atomic`](crate::fs::write_atomic). A device or a pipe is written to.
-    pub async fn file(mut self, path: impl AsRef<Path>) -> io::Result<Metadata> {
+    /// Gives the number of bytes.
+    pub async fn file(mut self, path: impl AsRef<Path>) -> io::Result<u64> {
         let (path, pool) = (path.as_ref(), Handle::try_current()?.io_pool()?);
         let local = |error| context(format_args!("cannot write {path:?}"), error);
         let fetch = async {
-            let (metadata, mut link) = self.begin().await?;
+            let (size, mut link) = self.begin().await?;
             let owned = path.to_owned();
             let disk = Disk::Io(pool.clone());
             let mut sink =
                 pool.run(|| Ok(Held::new(Sink::open(owned)?, disk))).await.map_err(local)?;
             let (mut chunk, mut done) = (Vec::new(), 0);
-            while done < metadata.size {
-                chunk.resize((metadata.size - done).min(CHUNK as u64) as usize, 0);
+            while done < size {
+                chunk.resize((size - done).min(CHUNK as u64) as usize, 0);
                 link.read_exact(&mut chunk).await?;
                 let write = move || sink.write(&chunk).map(|()| (sink, chunk));
                 (sink, chunk) = pool.run(write).await.map_err(local)?;
                 done += chunk.len() as u64;
-                (self.progress)(done, metadata.size);
+                (self.progress)(done, size);
             }
             link.release();
-            pool.run(|| sink.into_inner().finish()).await.map_err(local).map(|()| metadata)
+            pool.run(|| sink.into_inner().finish()).await.map_err(local).map(|()| size)
         };
         fetch.await.map_err(|error| failed(&self.request, error))
     }
 
-    async fn begin(&mut self) -> io::Result<(Metadata, crate::client::Lease<super::Dialler>)> {
+    async fn begin(&mut self) -> io::Result<(u64, crate::client::Lease<super::Dialler>)> {
         let (response, link) = self.client.exchange(&self.request).await?;
         if self.version.is_some_and(|wanted| wanted != response.version) {
             return Err(io::Error::new(
@@ -116,7 +117,7 @@ impl<'a> Download<'a> {
                 "it has been replaced",
             ));
         }
-        Ok((Metadata::of(&response), link))
+        Ok((response.size, link))
     }
 }
 

@@ -43,7 +43,7 @@ pub struct ClientBuilder {
 }
 
 /// What is known of a file or directory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Metadata {
     size: u64,
     directory: bool,
@@ -215,7 +215,7 @@ impl Metadata {
         Self { size, directory, modified_unix_ms, version }
     }
 
-    /// A file's length; after a download, the length of what was fetched.
+    /// A file's length.
     pub fn size(&self) -> u64 {
         self.size
     }

@@ -2,19 +2,18 @@
 //! sync of the directory.
 
 use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{self as at, FileType, Mode};
+use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::{Name, Store};
 use crate::files::disk::Weight;
 use crate::fs::Temporary;
-use crate::fs::confined::{self, DIRECTORY};
+use crate::fs::confined;
 
 /// An empty directory may be deleted between two of an upload's calls.
 const ATTEMPTS: usize = 16;
@@ -84,7 +83,8 @@ impl Incoming {
     }
 
     fn begin(&mut self) -> io::Result<Temporary> {
-        let parent = self.store.open_or_make(self.name.directory(), 1, &mut self.made)?;
+        let parent =
+            confined::open_or_make(self.store.root(), self.name.directory(), &mut self.made)?;
         match self.store.occupant(parent.as_fd(), &self.name)? {
             Some(FileType::Directory) => Err(Errno::ISDIR.into()),
             // A client takes EXISTS to mean that the file is safe, and its upload may be under way.
@@ -115,25 +115,6 @@ impl Drop for Incoming {
 }
 
 impl Store {
-    /// `path` is the name's ancestor at `height`; `made` rises to the highest that this creates.
-    fn open_or_make(&self, path: &Path, height: usize, made: &mut usize) -> io::Result<OwnedFd> {
-        match (confined::open(self.root(), path, DIRECTORY), path.parent()) {
-            (Err(error), Some(above))
-                if error.kind() == io::ErrorKind::NotFound && path.file_name().is_some() =>
-            {
-                let parent = self.open_or_make(above, height + 1, made)?;
-                let last = path.file_name().unwrap_or_default();
-                match at::mkdirat(parent, last, Mode::from_raw_mode(0o777)) {
-                    Ok(()) => *made = height.max(*made),
-                    Err(Errno::EXIST) => {}
-                    Err(error) => return Err(error.into()),
-                }
-                confined::open(self.root(), path, DIRECTORY)
-            }
-            (opened, _) => opened,
-        }
-    }
-
     fn make_durable(&self, parent: BorrowedFd<'_>) -> io::Result<()> {
         let Some(durability) = &self.durability else { return Ok(()) };
         durability.sync_with_ancestors(parent)

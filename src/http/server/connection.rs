@@ -19,9 +19,9 @@ use super::watch::{Protocol, Watch};
 use super::{Peer, Settings};
 use crate::http::rt::{Io, Timer};
 use crate::http::{Body, BoxError};
-use crate::net::acceptor::Permit;
+use crate::net::door::Permit;
 use crate::net::socket;
-use crate::runtime::{Direction, Source};
+use crate::runtime::Direction;
 
 const LONGEST_HEAD: usize = 64 * 1024;
 const MOST_STREAMS: u32 = 200;
@@ -69,7 +69,10 @@ pub(super) fn serve<S: App>(
     if streams.peer.is_some() {
         socket.set_tcp_nodelay(true)?;
     }
-    let activity = Activity::new(Source::new(socket, &streams.runtime)?, Arc::clone(&permit));
+    let activity = Activity::new(
+        socket::register(socket, streams.peer, &streams.runtime)?,
+        Arc::clone(&permit),
+    );
     let watch = Watch::new(activity);
     Ok(async move {
         // In this order, the socket closes before the connection is counted out.

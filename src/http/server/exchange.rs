@@ -14,7 +14,7 @@ use tower_service::Service;
 use super::Peer;
 use super::transport::Activity;
 use crate::http::Body;
-use crate::net::acceptor::Stage;
+use crate::net::door::Stage;
 use crate::runtime::{Handle, Site};
 
 /// A tower service as hyper wants it.

@@ -6,7 +6,6 @@ mod label;
 mod transport;
 mod watch;
 
-use std::any::Any;
 use std::net::SocketAddr;
 use std::panic::Location;
 use std::pin::Pin;
@@ -21,14 +20,16 @@ use tower_service::Service;
 pub use self::label::{RouteLabel, RouteLabelLayer};
 use super::{Body, BoxError};
 use crate::error::require;
-use crate::net::acceptor::{Acceptor, Door, Permit};
+use crate::net::acceptor::Acceptor;
+use crate::net::door::{Door, Permit};
 use crate::net::{TcpListener, UnixListener};
 use crate::runtime::{Handle, Site};
 use crate::server::Server;
 
 /// Serves `service` on `listener`, in HTTP/1.1 and HTTP/2, with upgrades.
 ///
-/// Set options on the result, and then await it or [`start`](Serve::start) it. An axum `Router` is given the [`RouteLabelLayer`].
+/// Set options on the result, and then await it or [`start`](Serve::start) it. An axum
+/// `Router` is given the [`RouteLabelLayer`].
 #[track_caller]
 pub fn serve<L: Listener, S>(listener: L, service: S) -> Serve<L, S> {
     let settings = Settings {
@@ -242,7 +243,7 @@ where
     /// # Errors
     /// If an option is out of range, or there is a signal, which only awaiting can obey.
     pub fn start(self, runtime: &Handle) -> io::Result<Server<L::Addr>> {
-        let Self { listener, mut service, settings, max_connections, location, signal, .. } = self;
+        let Self { listener, service, settings, max_connections, location, signal, .. } = self;
         require(
             signal.is_none(),
             "with_graceful_shutdown",
@@ -262,10 +263,7 @@ where
             "upgraded_idle_timeout",
             "above zero, or `None`",
         )?;
-        if let Some(router) = (&mut service as &mut dyn Any).downcast_mut::<axum::Router>() {
-            // `with_state` makes each handler into a route now, and not at every request.
-            *router = std::mem::take(router).layer(RouteLabelLayer::new()).with_state(());
-        }
+        let service = label::Labelled::new(service);
         let ((addr, socket), door) = (listener.open()?, Door::new(max_connections, settings));
         let (host, site) = (runtime.clone(), Site::new(location, Some("HTTP connection")));
         let streams = exchange::Streams { runtime: host.clone(), site: site.clone(), peer: None };

@@ -10,7 +10,7 @@ use futures_io::{AsyncRead, AsyncWrite};
 use socket2::Socket;
 
 use super::Settings;
-use crate::net::acceptor::Door;
+use crate::net::door::Door;
 use crate::net::socket;
 use crate::runtime::Source;
 

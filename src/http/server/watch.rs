@@ -9,8 +9,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::transport::Activity;
-use crate::net::acceptor::Stage;
 use crate::net::deadline::{Deadline, Look, Wait};
+use crate::net::door::Stage;
 use crate::net::socket;
 use crate::time::{Sleep, sleep};
 

@@ -6,18 +6,18 @@ mod policy;
 
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use self::policy::{Pace, Verdict, Watch};
 use super::shared::Shared;
 use super::spill;
 use super::worker::Worker;
 
-pub(super) fn run(shared: &Arc<Shared>) {
+pub(super) fn run(shared: &Arc<Shared>, alert_tick: Duration) {
     crate::sys::sharpen_sleeps();
     let mut watches: Vec<Watch> =
         shared.workers.iter().map(|_| Watch::new(Instant::now())).collect();
-    let mut pace = Pace::new(Instant::now());
+    let mut pace = Pace::new(alert_tick, Instant::now());
     while !shared.is_stopped() {
         let now = Instant::now();
         for (worker, watch) in shared.workers.iter().zip(&mut watches) {

@@ -19,9 +19,7 @@ const FEWEST_LOOKS: u32 = 3;
 const RUNS_PER_LOOK: u32 = 100;
 const SHORTEST_CALM_TICK: Duration = Duration::from_millis(2);
 const LONGEST_TICK: Duration = Duration::from_millis(10);
-/// The tick just after a stall.
-const ALERT_TICK: Duration = Duration::from_micros(150);
-/// From there it grows by a millisecond each second.
+/// After a stall, the tick grows by a millisecond each second.
 const CALMING: u32 = 1000;
 /// The wait before a second look at a sleeping thread, which may only be queueing for a lock.
 const CONFIRMATION: Duration = Duration::from_micros(20);
@@ -87,6 +85,8 @@ impl Watch {
 
 /// When to look next.
 pub(super) struct Pace {
+    /// The tick just after a stall.
+    alert_tick: Duration,
     last_look: Instant,
     last_run: Instant,
     last_stall: Option<Instant>,
@@ -95,8 +95,15 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn new(now: Instant) -> Self {
-        Self { last_look: now, last_run: now, last_stall: None, runs: 0, suspicious: false }
+    pub(super) fn new(alert_tick: Duration, now: Instant) -> Self {
+        Self {
+            alert_tick,
+            last_look: now,
+            last_run: now,
+            last_stall: None,
+            runs: 0,
+            suspicious: false,
+        }
     }
 
     pub(super) fn count_runs(&mut self, runs: u32, now: Instant) {
@@ -134,7 +141,7 @@ impl Pace {
         }
         let calm = (elapsed * RUNS_PER_LOOK).checked_div(runs).unwrap_or(LONGEST_TICK);
         let calm = calm.clamp(SHORTEST_CALM_TICK, LONGEST_TICK);
-        self.last_stall.map_or(calm, |stall| calm.min(ALERT_TICK + (now - stall) / CALMING))
+        self.last_stall.map_or(calm, |stall| calm.min(self.alert_tick + (now - stall) / CALMING))
     }
 }
 
@@ -144,6 +151,7 @@ mod tests {
     use crate::runtime::seat::Seat;
 
     const MS: Duration = Duration::from_millis(1);
+    const ALERT_TICK: Duration = Duration::from_micros(150);
 
     /// The verdicts on one run, looked at after each of these times.
     fn verdicts(state: Option<ThreadState>, times: &[Duration]) -> Vec<Verdict> {
@@ -186,7 +194,7 @@ mod tests {
     #[test]
     fn the_tick_follows_the_load_and_calms_down_after_a_stall() {
         let start = Instant::now();
-        let mut pace = Pace::new(start);
+        let mut pace = Pace::new(ALERT_TICK, start);
         assert_eq!(pace.next_look(start + 10 * MS), LONGEST_TICK);
         pace.count_runs(10_000, start + 20 * MS);
         assert_eq!(pace.next_look(start + 20 * MS), SHORTEST_CALM_TICK);

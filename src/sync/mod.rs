@@ -1,4 +1,4 @@
-//! The crate's locks and atomics, imported from one place so that loom checks the shipped code.
+//! The crate's locks, atomics and threads, imported from one place so that loom checks the shipped code.
 
 use std::sync::PoisonError;
 use std::time::Instant;
@@ -9,8 +9,14 @@ use loom::sync as imp;
 use std::sync as imp;
 
 pub(crate) use imp::{MutexGuard, atomic};
+#[cfg(not(all(test, overspill_loom)))]
+pub(crate) use std::thread;
 
-/// A mutex that ignores poison: no user code runs while the crate holds one.
+#[cfg(all(test, overspill_loom))]
+#[path = "loom_thread.rs"]
+pub(crate) mod thread;
+
+/// A mutex that ignores poison: the crate runs no user code under one, but to clone a waker.
 #[derive(Debug, Default)]
 pub(crate) struct Mutex<T>(imp::Mutex<T>);
 
@@ -75,7 +81,29 @@ impl<T> std::ops::Deref for Padded<T> {
 /// Tries every schedule with up to three preemptions, or `LOOM_MAX_PREEMPTIONS`.
 #[cfg(all(test, overspill_loom))]
 pub(crate) fn model(scenario: fn()) {
+    model_within(3, scenario);
+}
+
+#[cfg(all(test, overspill_loom))]
+pub(crate) fn model_within(preemptions: usize, scenario: fn()) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(3);
+    builder.preemption_bound.get_or_insert(preemptions);
     builder.check(scenario);
+}
+
+/// Stands in for an eventfd or a park token. Unlike loom's `Notify`, it never wakes by itself.
+#[cfg(all(test, overspill_loom))]
+#[derive(Default)]
+pub(crate) struct Token(Mutex<bool>, Condvar);
+
+#[cfg(all(test, overspill_loom))]
+impl Token {
+    pub(crate) fn give(&self) {
+        *self.0.lock() = true;
+        self.1.notify_all();
+    }
+
+    pub(crate) fn take(&self) {
+        *self.1.wait_until(self.0.lock(), None, |&given| given) = false;
+    }
 }

@@ -1,0 +1,166 @@
+//! A server's count of its connections: their limit, and a way to drain them.
+
+use std::future::poll_fn;
+use std::io;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use crate::runtime::Handle;
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
+
+/// Trouble is logged at most this often, however many clients meet it.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Serving,
+    /// Connections should finish what they are doing, and close.
+    Draining,
+    /// Connections must close now.
+    Cut,
+}
+
+/// A server's count of its connections, with the `settings` that they share.
+#[derive(Debug)]
+pub(crate) struct Door<T: ?Sized> {
+    limit: usize,
+    open: AtomicUsize,
+    accepted: AtomicU64,
+    refused: AtomicU64,
+    /// Relaxed: whoever changes it wakes the connections afterwards.
+    stage: AtomicU8,
+    /// Woken by the last connection out.
+    drainer: Mutex<Option<Waker>>,
+    last_log: Mutex<Option<Instant>>,
+    /// Bytes received and sent.
+    #[cfg(feature = "metrics")]
+    pub(crate) traffic: crate::tally::Tally<2>,
+    pub(crate) settings: T,
+}
+
+/// One connection's place among a door's.
+#[derive(Debug)]
+pub(crate) struct Permit<T>(Arc<Door<T>>);
+
+impl<T> Door<T> {
+    pub(crate) fn new(limit: usize, settings: T) -> Arc<Self> {
+        let (open, accepted, refused, stage, drainer, last_log) = Default::default();
+        Arc::new(Self {
+            settings,
+            limit,
+            open,
+            accepted,
+            refused,
+            stage,
+            drainer,
+            last_log,
+            #[cfg(feature = "metrics")]
+            traffic: crate::tally::Tally::new(),
+        })
+    }
+
+    /// Counts a client in, unless it is past the limit. One task at a time may call this.
+    pub(super) fn admit(self: &Arc<Self>) -> io::Result<Permit<T>> {
+        self.accepted.fetch_add(1, Ordering::Relaxed);
+        if self.open() >= self.limit {
+            return Err(io::Error::other("`max_connections` are open"));
+        }
+        self.open.fetch_add(1, Ordering::Relaxed);
+        Ok(Permit(self.clone()))
+    }
+}
+
+impl<T: ?Sized> Door<T> {
+    #[inline(always)]
+    pub(crate) fn count_received(&self, _bytes: usize) {
+        #[cfg(feature = "metrics")]
+        self.traffic.add(0, _bytes as u64);
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_sent(&self, _bytes: usize) {
+        #[cfg(feature = "metrics")]
+        self.traffic.add(1, _bytes as u64);
+    }
+
+    pub(crate) fn open(&self) -> usize {
+        self.open.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn accepted(&self) -> u64 {
+        self.accepted.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn refused(&self) -> u64 {
+        self.refused.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn stage(&self) -> Stage {
+        match self.stage.load(Ordering::Relaxed) {
+            0 => Stage::Serving,
+            1 => Stage::Draining,
+            _ => Stage::Cut,
+        }
+    }
+
+    pub(crate) fn set_stage(&self, stage: Stage) {
+        self.stage.store(stage as u8, Ordering::Relaxed);
+    }
+
+    /// Runs `work`, unless the server begins to shut down. Only a connection's task is woken for that.
+    #[cfg(feature = "tls")]
+    pub(crate) async fn while_serving<F: Future + Unpin>(&self, mut work: F) -> Option<F::Output> {
+        poll_fn(|cx| match std::pin::Pin::new(&mut work).poll(cx) {
+            Poll::Pending if self.stage() != Stage::Serving => Poll::Ready(None),
+            polled => polled.map(Some),
+        })
+        .await
+    }
+
+    /// Counts a client that was accepted and will not be served.
+    pub(crate) fn refuse(&self, why: &io::Error) {
+        self.refused.fetch_add(1, Ordering::Relaxed);
+        self.complain("refusing clients", why);
+    }
+
+    pub(super) fn complain(&self, what: &str, error: &io::Error) {
+        let mut last_log = self.last_log.lock();
+        if last_log.is_none_or(|last| last.elapsed() >= LOG_INTERVAL) {
+            *last_log = Some(Instant::now());
+            drop(last_log);
+            Handle::with_current(|runtime| runtime.warn(format!("{what}: {error}")));
+        }
+    }
+
+    /// Waits until no connection is open. One task at a time may wait.
+    pub(crate) async fn drained(&self) {
+        poll_fn(|cx| {
+            *self.drainer.lock() = Some(cx.waker().clone());
+            if self.open() == 0 { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+}
+
+impl<T> Deref for Permit<T> {
+    type Target = Arc<Door<T>>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<Door<T>> {
+        &self.0
+    }
+}
+
+impl<T> Drop for Permit<T> {
+    fn drop(&mut self) {
+        // Release: whoever sees none open also sees all that the connections did.
+        if self.open.fetch_sub(1, Ordering::Release) == 1 {
+            let drainer = self.drainer.lock().take();
+            drainer.into_iter().for_each(Waker::wake);
+        }
+    }
+}
