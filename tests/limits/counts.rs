@@ -1,0 +1,120 @@
+//! As many as are allowed, and one more.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use futures_lite::future::poll_once;
+use overspill::Runtime;
+use overspill::client::{self, Connector};
+use overspill::pool::{IoPool, Pool};
+use overspill::task::TaskPool;
+
+use crate::cap_memory;
+use crate::common::*;
+use crate::http::{Router, Site, get};
+
+#[test]
+fn queued_work() {
+    alone(|| {
+        cap_memory(64);
+        let (gate, runtime) = (Gate::default(), runtime(1));
+        let held = || {
+            let gate = gate.clone();
+            move || gate.wait()
+        };
+        let pool = Pool::builder().capacity(1).build().unwrap();
+        assert_eq!((0..).take_while(|_| pool.try_submit(held()).is_ok()).count(), 1 + 1024);
+        let disk = IoPool::builder().threads(1).build().unwrap();
+        assert_eq!((0..).take_while(|_| disk.try_spawn(held()).is_ok()).count(), 1 + 4096);
+        let tasks = TaskPool::builder().runtime(&runtime).build().unwrap();
+        let pending = std::future::pending::<()>;
+        assert_eq!((0..).take_while(|_| tasks.try_submit(pending()).is_ok()).count(), 1024);
+        gate.open();
+    });
+}
+
+#[test]
+fn blocked_threads() {
+    alone(|| {
+        cap_memory(512);
+        let runtime = Runtime::builder().workers(1).stack_size(256 << 10).build().unwrap();
+        let (closures, tasks) = (Gate::default(), Gate::default());
+        let mut all = Vec::new();
+        for (closure, task) in std::iter::repeat_n((closures.clone(), tasks.clone()), 600) {
+            all.push(runtime.spawn_blocking(move || closure.wait()));
+            all.push(runtime.spawn(async move { task.wait() }));
+        }
+        // One place's habitual blockers get three quarters of the cap, beside its first few stalls.
+        eventually("the caps are reached", || closures.arrived() == 512 && tasks.arrived() > 384);
+        let stats = runtime.stats();
+        assert!(stats.blocking_threads == 512 && stats.temporary_threads < 400, "{stats:?}");
+        assert_eq!(finish(runtime.spawn(async { 7 })).unwrap(), 7);
+        [closures, tasks].iter().for_each(Gate::open);
+        all.into_iter().for_each(|work| finish(work).unwrap());
+    });
+}
+
+#[test]
+fn outgoing_connections_and_those_who_wait_for_one() {
+    struct Nothing;
+    impl Connector for Nothing {
+        type Key = u8;
+        type Conn = ();
+
+        async fn connect(&self, _: &u8) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn is_alive(&self, _: &mut ()) -> bool {
+            true
+        }
+    }
+    alone(|| {
+        cap_memory(128);
+        runtime(1).block_on(async {
+            let pool = client::Pool::builder().wait_timeout(4 * PATIENCE).build(Nothing).unwrap();
+            let mut leases = Vec::new();
+            for key in (0..5).flat_map(|key| [key; 1024]) {
+                leases.push(pool.get(&key).await.unwrap());
+            }
+            let mut waiting = Vec::new();
+            for _ in 0..100_000 {
+                let mut caller = Box::pin(pool.get(&0));
+                overspill::task::yield_now().await;
+                assert!(poll_once(&mut caller).await.is_none());
+                waiting.push(caller);
+            }
+            assert_eq!(pool.get(&0).await.unwrap_err().kind(), io::ErrorKind::WouldBlock);
+            drop(waiting);
+            let last = leases.split_off(4096);
+            leases.into_iter().for_each(client::Lease::release);
+            assert_eq!((pool.stats().idle, pool.stats().evicted), (4096, 0));
+            last.into_iter().for_each(client::Lease::release);
+            assert!(pool.stats().idle <= 4096 && pool.stats().evicted >= 1024);
+        });
+    });
+}
+
+#[test]
+fn http2_streams() {
+    alone(|| {
+        cap_memory(64);
+        let begun = Arc::new(AtomicUsize::new(0));
+        let counted = begun.clone();
+        let never =
+            async move || (counted.fetch_add(1, SeqCst), std::future::pending::<()>().await).1;
+        let site = Site::new(Router::new().route("/", get(never)), |it| it);
+        let mut frames = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0".to_vec();
+        for stream in (1u32..).step_by(2).take(201) {
+            frames.extend([&[0, 0, 3, 1, 5], &stream.to_be_bytes()[..], b"\x82\x84\x86"].concat());
+        }
+        let (mut client, mut head) = (site.send(frames), [0; 9]);
+        while head[3] != 3 {
+            client.read_exact(&mut head).unwrap();
+            client.read_exact(&mut vec![0; head[2].into()]).unwrap();
+        }
+        assert_eq!(head[5..], 401u32.to_be_bytes(), "the stream that is reset");
+        eventually("the others begin", || begun.load(SeqCst) == 200);
+    });
+}
