@@ -1,4 +1,4 @@
-//! A bar per contestant, for a table's first metric.
+//! A table's first metric: as a bar per contestant, or plotted against its second.
 
 use std::error::Error;
 use std::path::Path;
@@ -17,6 +17,38 @@ const OURS: RGBColor = RGBColor(0x1f, 0x6f, 0xd0);
 const THEIRS: RGBColor = RGBColor(0xa8, 0xb0, 0xba);
 
 pub fn draw(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
+    if table.plot { plot(table, path) } else { bars(table, path) }
+}
+
+fn colour(name: &str) -> RGBColor {
+    if name.starts_with("overspill") { OURS } else { THEIRS }
+}
+
+fn plot(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
+    let point = |name| {
+        Some((name, (table.spread(name, 1, None)?.median, table.spread(name, 0, None)?.median)))
+    };
+    let points: Vec<_> = table.rows.iter().filter_map(|row| point(row.name)).collect();
+    let (right, top) =
+        points.iter().fold((0.0, 0.0), |most, (_, at)| (at.0.max(most.0), at.1.max(most.1)));
+    let area = SVGBackend::new(path, (WIDTH as u32, 440)).into_drawing_area();
+    area.fill(&WHITE)?;
+    let mut chart = ChartBuilder::on(&area)
+        .caption(&table.title, ("sans-serif", 18))
+        .margin(10)
+        .set_left_and_bottom_label_area_size(50)
+        .build_cartesian_2d(0.0..right * 1.3, 0.0..top * 1.1)?;
+    let mut axes = chart.configure_mesh();
+    axes.max_light_lines(0).x_desc(table.metrics[1]).y_desc(table.metrics[0]).draw()?;
+    chart.draw_series(points.iter().map(|&(name, at)| {
+        EmptyElement::at(at)
+            + Circle::new((0, 0), 5, colour(name).filled())
+            + Text::new(name, (9, -6), ("sans-serif", 14))
+    }))?;
+    Ok(area.present()?)
+}
+
+fn bars(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
     let value = |name| Some((name, table.spread(name, 0, None)?.median));
     let bars: Vec<_> = table.rows.iter().filter_map(|row| value(row.name)).collect();
     let most = bars.iter().map(|bar| bar.1).fold(f64::MIN_POSITIVE, f64::max);
@@ -31,8 +63,10 @@ pub fn draw(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
     for (top, (name, value)) in (HEAD..).step_by(ROW as usize).zip(bars) {
         let (right, middle) =
             (LEFT + 1 + (value.max(0.0) / most * LONGEST_BAR) as i32, top + ROW / 2);
-        let colour = if name.starts_with("overspill") { OURS } else { THEIRS };
-        area.draw(&Rectangle::new([(LEFT, top + 3), (right, top + ROW - 3)], colour.filled()))?;
+        area.draw(&Rectangle::new(
+            [(LEFT, top + 3), (right, top + ROW - 3)],
+            colour(name).filled(),
+        ))?;
         area.draw_text(name, &font(16, HPos::Right), (LEFT - 8, middle))?;
         area.draw_text(&number(value), &font(16, HPos::Left), (right + 6, middle))?;
     }

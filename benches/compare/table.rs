@@ -7,6 +7,8 @@ pub struct Table {
     /// The first is the one that is charted, and compared with `baseline`'s.
     pub metrics: Vec<&'static str>,
     pub baseline: &'static str,
+    /// Chart the first metric against the second, in place of bars.
+    pub plot: bool,
     pub rows: Vec<Row>,
     pub targets: Vec<Target>,
 }
@@ -41,7 +43,7 @@ pub struct Spread {
 impl Table {
     pub fn new(title: impl Into<String>, metrics: &[&'static str], baseline: &'static str) -> Self {
         let (title, metrics) = (title.into(), metrics.to_vec());
-        Self { title, metrics, baseline, rows: Vec::new(), targets: Vec::new() }
+        Self { title, metrics, baseline, plot: false, rows: Vec::new(), targets: Vec::new() }
     }
 
     /// Measures every contestant once per round, in an order that rotates.

@@ -23,8 +23,15 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario("paced-3k-rps", 3, |rounds| paced(3_000.0, rounds)),
         scenario("paced-10k-rps", 3, |rounds| paced(10_000.0, rounds)),
         scenario("idle", 1, idle),
+        Scenario { long: true, ..scenario("scale-1k", 11, |rounds| scale(1_000, rounds)) },
+        Scenario { long: true, ..scenario("scale-10k", 11, |rounds| scale(10_000, rounds)) },
+        Scenario {
+            long: true,
+            ..scenario("scale-most", 11, |rounds| scale(most_connections(), rounds))
+        },
         scenario("blocking-0.2", 3, |rounds| some_block(0.2, 0.1, rounds)),
         scenario("blocking-1", 3, |rounds| some_block(1.0, 0.01, rounds)),
+        Scenario { long: true, ..scenario("watchdog-ticks", 11, ticks) },
         scenario("all-block-lasting", 5, |rounds| all_block(false, rounds)),
         scenario("all-block-fresh", 5, |rounds| all_block(true, rounds)),
     ]
@@ -83,7 +90,7 @@ fn busy(connections: usize, seconds: f64, rounds: u32) -> io::Result<Table> {
 fn paced(rate: f64, rounds: u32) -> io::Result<Table> {
     let title = format!("10,000 connections share {} requests/s", number(rate));
     let mut table = Table::new(title, &[CPU, P99], MIO);
-    let servers = &[HANDLER, ASYNC, MIO, TOKIO, GO_NET, GNET];
+    let servers = &[HANDLER, ASYNC, UNWATCHED, MIO, TOKIO, GO_NET, GNET];
     let plan = Plan { rate, warm_up: 0.05, seconds: 0.5, ..Plan::default() };
     Setup { servers, connections: 10_000, block_ms: 0, plan }.measure(
         &mut table,
@@ -120,11 +127,39 @@ fn idle(rounds: u32) -> io::Result<Table> {
     Ok(table)
 }
 
-fn some_block(percent: f64, share_of_tokio: f64, rounds: u32) -> io::Result<Table> {
+/// What the descriptor limit allows, and one client address can open to one port.
+fn most_connections() -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.unwrap_or(u64::MAX).min(25_100) as usize - 100
+}
+
+fn scale(connections: usize, rounds: u32) -> io::Result<Table> {
+    let title = format!("{} connections share 10,000 requests/s", number(connections as f64));
+    let mut table = Table::new(title, &["bytes per connection", CPU], TOKIO);
+    let mut contestants = prepare(&[HANDLER, ASYNC, MIO, TOKIO, GO_NET, GNET], |name| {
+        let (server, port) = servers::start(name, 0, &[])?;
+        let _first = Load::connect(&server, port, 10)?;
+        let before = status(server.id(), "RssAnon")?;
+        let load = Load::connect(&server, port, connections)?;
+        let bytes = (status(server.id(), "RssAnon")? - before) * 1024.0 / connections as f64;
+        Ok((load, bytes, server))
+    })?;
+    let plan = Plan { rate: 10_000.0, warm_up: 0.05, seconds: 0.25, ..Plan::default() };
+    table.measure(&mut contestants, rounds, |(load, bytes, _), round| {
+        Ok(vec![*bytes, load.run(plan, round)?.cpu])
+    })?;
+    Ok(table)
+}
+
+fn beside_blockers(
+    percent: f64,
+    servers: &[&'static str],
+    baseline: &'static str,
+    rounds: u32,
+) -> io::Result<Table> {
     let title =
         format!("10,000 requests/s on 1,000 connections; {percent}% block 10 ms unannounced");
-    let mut table = Table::new(title, &["p99 µs of the rest", CPU], TOKIO);
-    let servers = &[HANDLER, ASYNC, THREADS, TOKIO, TOKIO_BLOCKING, GO_NET, GNET];
+    let mut table = Table::new(title, &["p99 µs of the rest", CPU], baseline);
     let plan = Plan {
         rate: 10_000.0,
         blocking: percent / 100.0,
@@ -137,6 +172,18 @@ fn some_block(percent: f64, share_of_tokio: f64, rounds: u32) -> io::Result<Tabl
         rounds,
         |it| vec![it.p99, it.cpu],
     )?;
+    Ok(table)
+}
+
+fn ticks(rounds: u32) -> io::Result<Table> {
+    let servers =
+        Vec::from_iter(TICKS.map(|tick| tick.0).into_iter().chain([GO_NET, TOKIO_BLOCKING]));
+    Ok(Table { plot: true, ..beside_blockers(1.0, &servers, GO_NET, rounds)? })
+}
+
+fn some_block(percent: f64, share_of_tokio: f64, rounds: u32) -> io::Result<Table> {
+    let servers = [HANDLER, ASYNC, THREADS, TOKIO, TOKIO_BLOCKING, GO_NET, GNET];
+    let mut table = beside_blockers(percent, &servers, TOKIO, rounds)?;
     table.target(OURS, 0, AtMost(share_of_tokio), &[TOKIO]);
     table.target(OURS, 0, AtMost(1.5), &[GO_NET]);
     table.target(OURS, 1, AtMost(0.8), &[GO_NET]);

@@ -26,6 +26,14 @@ use crate::process::{self, Core, Process};
 pub const HANDLER: &str = "overspill handler";
 pub const ASYNC: &str = "overspill async";
 pub const THREADS: &str = "overspill threads";
+pub const UNWATCHED: &str = "overspill handler, no watchdog";
+pub const TICKS: [(&str, u64); 5] = [
+    ("overspill, tick 50 µs", 50),
+    ("overspill, tick 100 µs", 100),
+    ("overspill, tick 150 µs", 150),
+    ("overspill, tick 300 µs", 300),
+    ("overspill, tick 600 µs", 600),
+];
 pub const MIO: &str = "bare mio";
 pub const CHANNEL: &str = "reactor + channel";
 pub const WRITABLE: &str = "write when writable";
@@ -99,9 +107,15 @@ pub fn serve(args: &[String]) -> io::Result<()> {
         thread::spawn(move || serve(listener, work).unwrap());
         Ok(Box::new(()) as runtimes::Running)
     };
-    let _running = match args[0].as_str() {
-        HANDLER => runtimes::handler(listener, workers, work, Mode::Reactor),
-        THREADS => runtimes::handler(listener, workers, work, Mode::ThreadPerConnection),
+    let mut ours = overspill::Runtime::builder().workers(workers);
+    let mut name = args[0].as_str();
+    if let Some(&(_, micros)) = TICKS.iter().find(|tick| tick.0 == name) {
+        (ours, name) = (ours.watchdog_tick(Duration::from_micros(micros)), HANDLER);
+    }
+    let _running = match name {
+        HANDLER => runtimes::handler(listener, ours, work, Mode::Reactor),
+        UNWATCHED => runtimes::handler(listener, ours.spill_over(false), work, Mode::Reactor),
+        THREADS => runtimes::handler(listener, ours, work, Mode::ThreadPerConnection),
         ASYNC => runtimes::futures(listener, workers, work),
         TOKIO => runtimes::tokio::<false>(listener, workers, work),
         TOKIO_BLOCKING => runtimes::tokio::<true>(listener, workers, work),

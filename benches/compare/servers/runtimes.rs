@@ -58,11 +58,11 @@ pub fn tokio_each<F: Future<Output = io::Result<()>> + Send + 'static>(
 
 pub fn handler(
     listener: TcpListener,
-    workers: usize,
+    options: overspill::runtime::Builder,
     work: Work,
     mode: Mode,
 ) -> io::Result<Running> {
-    let runtime = overspill::Runtime::builder().workers(workers).build()?;
+    let runtime = options.build()?;
     Server::builder().mode(mode).listener(listener)?.serve(&runtime, move || Echo(work))?;
     Ok(Box::new(runtime))
 }
