@@ -63,8 +63,13 @@ impl<T, L: Launch<T>> Acceptor<T, L> {
 
     /// One past the limit is closed at once.
     fn admit(&mut self, stream: Socket, peer: Option<SocketAddr>) {
-        let launched = self.door.admit().and_then(|permit| (self.launch)(stream, peer, permit));
-        launched.unwrap_or_else(|error| self.door.refuse(&error));
+        match self.door.admit() {
+            Ok(permit) => {
+                (self.launch)(stream, peer, permit).unwrap_or_else(|error| self.door.refuse(&error))
+            }
+            // Counted before the client can see the close.
+            Err(full) => self.door.refuse(&full),
+        }
     }
 }
 
