@@ -136,14 +136,18 @@ fn every_limit_holds_while_callers_race_fail_and_give_up() {
 fn destinations_that_are_no_longer_used_keep_no_memory() {
     alone(|| {
         with_pool(Pool::builder().max_idle(64), Fake::default(), async |pool| {
-            let mut before = 0;
-            for key in 0..20_000 {
-                before = if key == 1_000 { heap_bytes() } else { before };
-                pool.get(&key).await?.release();
-                drop(pool.get(&(key - key % 2)).await?);
-            }
-            assert!(heap_bytes() < before + 64 * 1024);
-            Ok(())
+            // In a task, or each of its dials would wait for two threads to get a CPU.
+            let visit_all = async move {
+                let mut before = 0;
+                for key in 0..20_000 {
+                    before = if key == 1_000 { heap_bytes() } else { before };
+                    pool.get(&key).await?.release();
+                    drop(pool.get(&(key - key % 2)).await?);
+                }
+                assert!(heap_bytes() < before + 64 * 1024);
+                Ok(())
+            };
+            overspill::spawn(visit_all).await?
         });
     });
 }
