@@ -135,7 +135,8 @@ fn every_limit_holds_while_callers_race_fail_and_give_up() {
 #[test]
 fn destinations_that_are_no_longer_used_keep_no_memory() {
     alone(|| {
-        with_pool(Pool::builder().max_idle(64), Fake::default(), async |pool| {
+        // Each shard that a new thread comes to use grows a table, so there are few.
+        with_pool(Pool::builder().max_idle(64).shards(2), Fake::default(), async |pool| {
             // In a task, or each of its dials would wait for two threads to get a CPU.
             let visit_all = async move {
                 let mut before = 0;
@@ -144,7 +145,7 @@ fn destinations_that_are_no_longer_used_keep_no_memory() {
                     pool.get(&key).await?.release();
                     drop(pool.get(&(key - key % 2)).await?);
                 }
-                assert!(heap_bytes() < before + 64 * 1024);
+                assert!(heap_bytes() < before + 64 * 1024, "{before} to {}", heap_bytes());
                 Ok(())
             };
             overspill::spawn(visit_all).await?
