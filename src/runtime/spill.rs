@@ -87,6 +87,9 @@ fn spill(
             site.note(true);
         }
         let report = found.map(|(cause, since)| {
+            // Before the spare is sent for, so that whoever sees the rescue sees the count.
+            counters.stalls.fetch_add(1, Ordering::Relaxed);
+            counters.culprits.add(task.as_ref(), 1, Duration::ZERO);
             (Stall { task, cause, duration: since.elapsed(), over: false }, since)
         });
         Flagged { blocked, report, refused: false }
@@ -99,8 +102,6 @@ fn spill(
         counters.rescues_refused.fetch_add(1, Ordering::Relaxed);
     }
     if let Some((stall, _)) = flagged.report.as_ref().filter(|_| first) {
-        counters.stalls.fetch_add(1, Ordering::Relaxed);
-        counters.culprits.add(stall.task(), 1, Duration::ZERO);
         shared.reporter.send(stall.clone());
     }
     first
