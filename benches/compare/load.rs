@@ -5,16 +5,18 @@ use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use hdrhistogram::Histogram;
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use serde_json::json;
 
 use crate::process::{self, Core, Process};
+use crate::table::Spread;
 
 const MESSAGE: usize = 1024;
 /// A server that answers nothing for this long has failed.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How many consecutive requests give one sample of `Outcome::usual_p99`.
+const BATCH: usize = 1000;
 
 /// One round of load.
 #[derive(Clone, Copy, Default)]
@@ -38,12 +40,15 @@ pub struct Outcome {
     pub cpu: f64,
     /// In microseconds, of the requests that do not block.
     pub p99: f64,
+    /// The median of each batch's p99. One pause of a virtual machine does not decide it.
+    pub usual_p99: f64,
 }
 
 impl Outcome {
     /// From a child's answer.
     pub fn of(answer: Vec<f64>) -> Self {
-        Self { per_second: answer[0], cpu: answer[1], p99: answer[2] }
+        let usual_p99 = answer.get(3).copied().unwrap_or(f64::NAN);
+        Self { per_second: answer[0], cpu: answer[1], p99: answer[2], usual_p99 }
     }
 }
 
@@ -79,11 +84,16 @@ pub fn obey(args: &[String]) -> io::Result<()> {
     for line in io::stdin().lines() {
         let (rate, blocking, fresh, warm_up, seconds, requests, seed) =
             serde_json::from_str(&line?)?;
-        let outcome =
+        let Outcome { per_second, cpu, p99, usual_p99 } =
             generator.run(Plan { rate, blocking, fresh, warm_up, seconds, requests }, seed)?;
-        println!("{} {} {}", outcome.per_second, outcome.cpu, outcome.p99);
+        println!("{per_second} {cpu} {p99} {usual_p99}");
     }
     Ok(())
+}
+
+fn p99(latencies: &mut [Duration]) -> f64 {
+    latencies.sort_unstable();
+    latencies.get(latencies.len() * 99 / 100).map_or(f64::NAN, |it| it.as_secs_f64() * 1e6)
 }
 
 struct Generator {
@@ -139,7 +149,7 @@ impl Generator {
 
     fn run(&mut self, plan: Plan, seed: u64) -> io::Result<Outcome> {
         let (mut rng, mut events) = (fastrand::Rng::with_seed(seed), Events::with_capacity(1024));
-        let mut latencies = Histogram::<u64>::new_with_max(60_000_000_000, 3).unwrap();
+        let mut latencies = Vec::with_capacity((plan.rate * plan.seconds) as usize + 1);
         let start = Instant::now();
         let from = start + Duration::from_secs_f64(plan.warm_up);
         let until = from + Duration::from_secs_f64(plan.seconds);
@@ -172,7 +182,9 @@ impl Generator {
                 return Ok(Outcome {
                     per_second: requests / (last.0 - first.0).as_secs_f64(),
                     cpu: (last.2 - first.2).as_secs_f64() * 1e6 / requests,
-                    p99: latencies.value_at_quantile(0.99) as f64 / 1e3,
+                    usual_p99: Spread::of(latencies.chunks_mut(BATCH).map(p99).collect())
+                        .map_or(f64::NAN, |batches| batches.median),
+                    p99: p99(&mut latencies),
                 });
             }
             if now - last_answer > PATIENCE {
@@ -184,7 +196,7 @@ impl Generator {
                 let Some(request) = self.receive(event.token().0)? else { continue };
                 (answered, last_answer) = (answered + 1, now);
                 if plan.rate > 0.0 && !request.blocks && request.due >= from {
-                    latencies.saturating_record(request.due.elapsed().as_nanos() as u64);
+                    latencies.push(request.due.elapsed());
                 }
             }
         }

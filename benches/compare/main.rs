@@ -58,6 +58,7 @@ fn main() -> ExitCode {
         [role, rest @ ..] if role == "load" => load::obey(rest),
         [role, rest @ ..] if role == "clients" => clients::obey(rest),
         [role, rest @ ..] if role == "pool" => pools::obey(rest),
+        [role] if role == "spin" => process::spin(),
         _ => Err(io::Error::other("unknown role")),
     });
     done.map_or_else(

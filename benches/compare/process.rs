@@ -56,6 +56,24 @@ pub fn go_program(name: &str) -> io::Result<String> {
     Ok(program.display().to_string())
 }
 
+/// Spins on the server's core, giving way to any other work, until dropped. A virtual machine's core
+/// that has halted can take milliseconds to wake, which would drown the latencies being compared.
+pub fn keep_server_core_awake() -> io::Result<Process> {
+    require_program("chrt", "--version")?;
+    let lowest_priority = ["chrt", "--idle", "0"].map(String::from);
+    Process::start(&[&lowest_priority[..], &role("spin")?].concat(), Core::Server)
+}
+
+/// The child's side. It ends with its standard input, so it cannot outlive the parent.
+pub fn spin() -> io::Result<()> {
+    thread::spawn(|| {
+        loop {
+            thread::yield_now()
+        }
+    });
+    io::copy(&mut io::stdin(), &mut io::sink()).map(drop)
+}
+
 impl Process {
     pub fn start(command_line: &[String], core: Core) -> io::Result<Self> {
         let cores = core_affinity::get_core_ids().filter(|cores| cores.len() >= 2);

@@ -40,6 +40,19 @@ pub struct Spread {
     pub high: f64,
 }
 
+impl Spread {
+    pub fn of(mut values: Vec<f64>) -> Option<Self> {
+        values.sort_by(f64::total_cmp);
+        let (last, quarter) = (values.len().checked_sub(1)?, values.len() / 4);
+        let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
+        median.is_finite().then(|| Self {
+            low: values[quarter],
+            median,
+            high: values[last - quarter],
+        })
+    }
+}
+
 impl Table {
     pub fn new(title: impl Into<String>, metrics: &[&'static str], baseline: &'static str) -> Self {
         let (title, metrics) = (title.into(), metrics.to_vec());
@@ -92,19 +105,11 @@ impl Table {
             let row = self.rows.iter().find(|row| row.name == name)?;
             Some(row.rounds.iter().map(move |round| round[metric]))
         };
-        let mut values: Vec<f64> = match peer {
+        Spread::of(match peer {
             None => column(subject)?.collect(),
             Some(peer) => {
                 column(subject)?.zip(column(peer)?).map(|(ours, theirs)| ours / theirs).collect()
             }
-        };
-        values.sort_by(f64::total_cmp);
-        let (last, quarter) = (values.len() - 1, values.len() / 4);
-        let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
-        median.is_finite().then(|| Spread {
-            low: values[quarter],
-            median,
-            high: values[last - quarter],
         })
     }
 }

@@ -5,7 +5,7 @@ use std::{io, thread};
 
 use super::{Scenario, prepare, scenario};
 use crate::load::{Load, Outcome, Plan};
-use crate::process::status;
+use crate::process::{keep_server_core_awake, status};
 use crate::servers::{self, *};
 use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::{Table, number};
@@ -13,7 +13,7 @@ use crate::table::{Table, number};
 pub const OURS: &[&str] = &[HANDLER, ASYNC];
 const CPU: &str = "CPU µs per request";
 const RATE: &str = "requests/s";
-const P99: &str = "p99 µs";
+const WHOLE_P99: &str = "whole round's p99 µs";
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -56,6 +56,7 @@ impl Setup<'_> {
             let (server, port) = servers::start(name, self.block_ms, &[])?;
             Ok((Load::connect(&server, port, self.connections)?, server))
         })?;
+        let _awake = (self.plan.rate > 0.0).then(keep_server_core_awake).transpose()?;
         table.measure(&mut contestants, rounds, |(load, _), round| {
             load.run(self.plan, round).map(pick)
         })
@@ -89,13 +90,13 @@ fn busy(connections: usize, seconds: f64, rounds: u32) -> io::Result<Table> {
 
 fn paced(rate: f64, rounds: u32) -> io::Result<Table> {
     let title = format!("10,000 connections share {} requests/s", number(rate));
-    let mut table = Table::new(title, &[CPU, P99], MIO);
+    let mut table = Table::new(title, &[CPU, "usual p99 µs", WHOLE_P99], MIO);
     let servers = &[HANDLER, ASYNC, UNWATCHED, MIO, TOKIO, GO_NET, GNET];
     let plan = Plan { rate, warm_up: 0.05, seconds: 0.5, ..Plan::default() };
     Setup { servers, connections: 10_000, block_ms: 0, plan }.measure(
         &mut table,
         rounds,
-        |it| vec![it.cpu, it.p99],
+        |it| vec![it.cpu, it.usual_p99, it.p99],
     )?;
     table.target(OURS, 0, AtMost(1.3), &[MIO]);
     if rate == 3_000.0 {
@@ -145,6 +146,7 @@ fn scale(connections: usize, rounds: u32) -> io::Result<Table> {
         Ok((load, bytes, server))
     })?;
     let plan = Plan { rate: 10_000.0, warm_up: 0.05, seconds: 0.25, ..Plan::default() };
+    let _awake = keep_server_core_awake()?;
     table.measure(&mut contestants, rounds, |(load, bytes, _), round| {
         Ok(vec![*bytes, load.run(plan, round)?.cpu])
     })?;
@@ -159,7 +161,7 @@ fn beside_blockers(
 ) -> io::Result<Table> {
     let title =
         format!("10,000 requests/s on 1,000 connections; {percent}% block 10 ms unannounced");
-    let mut table = Table::new(title, &["p99 µs of the rest", CPU], baseline);
+    let mut table = Table::new(title, &["usual p99 µs of the rest", CPU, WHOLE_P99], baseline);
     let plan = Plan {
         rate: 10_000.0,
         blocking: percent / 100.0,
@@ -170,7 +172,7 @@ fn beside_blockers(
     Setup { servers, connections: 1_000, block_ms: 10, plan }.measure(
         &mut table,
         rounds,
-        |it| vec![it.p99, it.cpu],
+        |it| vec![it.usual_p99, it.cpu, it.p99],
     )?;
     Ok(table)
 }

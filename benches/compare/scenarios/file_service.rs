@@ -218,7 +218,7 @@ fn disk_alone(
         threads.into_iter().map(|thread| thread.join().unwrap()).sum::<io::Result<f64>>()
     })?;
     let cpu = (cpu_time(std::process::id()) - cpu).as_secs_f64() * 1e6 / count;
-    Ok(Outcome { per_second: count / start.elapsed().as_secs_f64(), cpu, p99: f64::NAN })
+    Ok(Outcome::of(vec![count / start.elapsed().as_secs_f64(), cpu, f64::NAN]))
 }
 
 fn download(size: usize, rounds: u32) -> io::Result<Table> {
