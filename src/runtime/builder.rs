@@ -40,7 +40,7 @@ impl Builder {
         Self {
             workers: sys::cpu_count(),
             spill_over: true,
-            watchdog_tick: Duration::from_micros(150),
+            watchdog_tick: Duration::from_micros(100),
             max_temporary_threads: 512,
             max_blocking_threads: 512,
             keep_alive: Duration::from_secs(2),
@@ -65,7 +65,7 @@ impl Builder {
     }
 
     /// How often the watchdog looks while stalls go on. A shorter tick lowers the latency beside
-    /// requests that block, and takes more CPU. The default is 150 µs.
+    /// requests that block, and takes more CPU. The default is 100 µs.
     pub fn watchdog_tick(mut self, tick: Duration) -> Self {
         self.watchdog_tick = tick;
         self

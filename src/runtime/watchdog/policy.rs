@@ -151,7 +151,7 @@ mod tests {
     use crate::runtime::seat::Seat;
 
     const MS: Duration = Duration::from_millis(1);
-    const ALERT_TICK: Duration = Duration::from_micros(150);
+    const ALERT_TICK: Duration = Duration::from_micros(100);
 
     /// The verdicts on one run, looked at after each of these times.
     fn verdicts(state: Option<ThreadState>, times: &[Duration]) -> Vec<Verdict> {
