@@ -43,7 +43,7 @@ fn plot(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
     chart.draw_series(points.iter().map(|&(name, at)| {
         EmptyElement::at(at)
             + Circle::new((0, 0), 5, colour(name).filled())
-            + Text::new(name, (9, -6), ("sans-serif", 14))
+            + Text::new(name.trim_start_matches("overspill, "), (9, -6), ("sans-serif", 14))
     }))?;
     Ok(area.present()?)
 }
