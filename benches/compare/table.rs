@@ -59,21 +59,25 @@ impl Table {
         Self { title, metrics, baseline, plot: false, rows: Vec::new(), targets: Vec::new() }
     }
 
-    /// Measures every contestant once per round, in an order that rotates.
+    /// Measures every contestant once per round, in an order that rotates. A further call adds
+    /// rounds to the same rows.
     pub fn measure<C>(
         &mut self,
         contestants: &mut [(&'static str, C)],
         rounds: u32,
         mut measure: impl FnMut(&mut C, u32) -> io::Result<Vec<f64>>,
     ) -> io::Result<()> {
-        self.rows = contestants.iter().map(|&(name, _)| Row { name, rounds: Vec::new() }).collect();
+        if self.rows.is_empty() {
+            self.rows.extend(contestants.iter().map(|&(name, _)| Row { name, rounds: Vec::new() }));
+        }
         for round in 0..rounds {
             for turn in 0..contestants.len() {
-                let index = (turn + round as usize) % contestants.len();
-                let (name, contestant) = &mut contestants[index];
+                let (name, contestant) =
+                    &mut contestants[(turn + round as usize) % contestants.len()];
+                let row = self.rows.iter_mut().find(|row| row.name == *name).unwrap();
                 let named =
                     |error: io::Error| io::Error::new(error.kind(), format!("{name}: {error}"));
-                self.rows[index].rounds.push(measure(contestant, round).map_err(named)?);
+                row.rounds.push(measure(contestant, round).map_err(named)?);
             }
             eprint!(".");
         }

@@ -14,6 +14,7 @@ pub const OURS: &[&str] = &[HANDLER, ASYNC];
 const CPU: &str = "CPU µs per request";
 const RATE: &str = "requests/s";
 const WHOLE_P99: &str = "whole round's p99 µs";
+const ROUNDS_PER_PROCESS: u32 = 5;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -66,7 +67,7 @@ impl Setup<'_> {
 fn busy(connections: usize, seconds: f64, rounds: u32) -> io::Result<Table> {
     let title = format!("{} connections echo 1 KiB flat out", number(connections as f64));
     let mut table = Table::new(title, &[CPU, RATE], MIO);
-    let servers = &[
+    let mut servers = vec![
         HANDLER,
         ASYNC,
         THREADS,
@@ -81,8 +82,15 @@ fn busy(connections: usize, seconds: f64, rounds: u32) -> io::Result<Table> {
         NBIO,
     ];
     let plan = Plan { warm_up: seconds / 3.0, seconds, ..Plan::default() };
-    Setup { servers, connections, block_ms: 0, plan }
-        .measure(&mut table, rounds, |it| vec![it.cpu, it.per_second])?;
+    // Identical processes can differ by a tenth for as long as they live, and the first one started
+    // tends to be slow. So each serves only a few rounds, and the order of starting rotates.
+    for (started, done) in (1..).zip((0..rounds).step_by(ROUNDS_PER_PROCESS as usize)) {
+        let setup = Setup { servers: &servers, connections, block_ms: 0, plan };
+        let rounds = ROUNDS_PER_PROCESS.min(rounds - done);
+        setup.measure(&mut table, rounds, |it| vec![it.cpu, it.per_second])?;
+        servers = table.rows.iter().map(|row| row.name).collect();
+        servers.rotate_left(started % table.rows.len());
+    }
     table.target(OURS, 0, AtMost(1.1), &[MIO]);
     table.target(OURS, 0, AtMost(1.0), &[TOKIO, TOKIO_LOCAL, GNET, NBIO]);
     Ok(table)
