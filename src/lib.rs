@@ -43,14 +43,16 @@ pub mod time;
 #[cfg(feature = "tls")]
 pub mod tls;
 
+mod accept;
+mod counters;
 mod error;
 mod join;
 mod peer;
 #[cfg(any(feature = "config", feature = "files"))]
 mod secret;
+mod socket;
 mod sync;
 mod sys;
-mod tally;
 mod unwind;
 mod wait;
 

@@ -1,7 +1,7 @@
 use std::io;
 use std::time::Duration;
 
-use super::ledger::Limits;
+use super::state::Limits;
 use super::{Connector, Pool};
 use crate::error::require;
 use crate::runtime::Handle;

@@ -17,15 +17,15 @@
 
 mod builder;
 mod connector;
-mod ledger;
 #[cfg(all(test, overspill_loom))]
 mod models;
 mod pool;
 mod shards;
+mod state;
 
 pub use builder::Builder;
 #[cfg(feature = "tls")]
 pub use connector::Tls;
 pub use connector::{Connector, Tcp, Unix};
-pub use ledger::Stats;
 pub use pool::{Lease, Pool};
+pub use state::Stats;

@@ -1,4 +1,4 @@
-//! loom's check of the credits: a return that skips the ledger never leaves a caller waiting.
+//! loom's check of the credits: a return that skips the pool's state never leaves a caller waiting.
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -6,39 +6,39 @@ use std::time::Instant;
 
 use loom::thread;
 
-use super::ledger::{Entered, Ledger, Limits};
 use super::shards::Shards;
+use super::state::{Entered, Limits, State};
 use crate::sync::{Mutex, model};
 
-struct Books {
+struct Fixture {
     shards: Shards<u8, char>,
-    ledger: Mutex<Ledger<u8, char>>,
+    state: Mutex<State<u8, char>>,
 }
 
-impl Books {
+impl Fixture {
     /// With `conns` lent, each having left its credits in the shard of its index.
     fn lend(conns: &[char], idle_each: usize) -> Arc<Self> {
         let limits = Limits { open_each: conns.len(), idle_each, idle: 8, waiting_each: 8 };
-        let (shards, mut ledger) = (Shards::new(2), Ledger::new(limits));
+        let (shards, mut state) = (Shards::new(2), State::new(limits));
         for (home, &conn) in conns.iter().enumerate() {
-            let Entered::Waiting(ticket) = ledger.enter(&shards, &0, None, Waker::noop().clone())
+            let Entered::Waiting(ticket) = state.enter(&shards, &0, None, Waker::noop().clone())
             else {
                 unreachable!("nothing is idle")
             };
-            ledger.collect(&shards, &0, ticket, None);
-            ledger.dialled(&0);
-            ledger.put(&shards, home, &0, conn, Instant::now());
+            state.collect(&shards, &0, ticket, None);
+            state.dialled(&0);
+            state.put(&shards, home, &0, conn, Instant::now());
             assert_eq!(shards.take(home, &0), Some(conn));
         }
-        Arc::new(Self { shards, ledger: Mutex::new(ledger) })
+        Arc::new(Self { shards, state: Mutex::new(state) })
     }
 
     fn release(self: &Arc<Self>, home: usize, conn: char) -> thread::JoinHandle<()> {
-        let books = self.clone();
+        let pool = self.clone();
         thread::spawn(move || {
-            let rested = books.shards.lock(home).put(&0, conn, Instant::now());
-            if let Err(conn) = rested {
-                books.ledger.lock().put(&books.shards, home, &0, conn, Instant::now());
+            let stored = pool.shards.lock(home).put(&0, conn, Instant::now());
+            if let Err(conn) = stored {
+                pool.state.lock().put(&pool.shards, home, &0, conn, Instant::now());
             }
         })
     }
@@ -47,12 +47,12 @@ impl Books {
 #[test]
 fn a_caller_finds_a_returned_connection_or_is_handed_it() {
     model(|| {
-        let books = Books::lend(&['a'], 1);
-        let returning = books.release(0, 'a');
-        let entered = books.ledger.lock().enter(&books.shards, &0, None, Waker::noop().clone());
+        let pool = Fixture::lend(&['a'], 1);
+        let returning = pool.release(0, 'a');
+        let entered = pool.state.lock().enter(&pool.shards, &0, None, Waker::noop().clone());
         returning.join().unwrap();
         if let Entered::Waiting(ticket) = entered {
-            let served = books.ledger.lock().collect(&books.shards, &0, ticket, None);
+            let served = pool.state.lock().collect(&pool.shards, &0, ticket, None);
             assert!(matches!(served, Some(Ok('a'))));
         }
     });
@@ -61,11 +61,11 @@ fn a_caller_finds_a_returned_connection_or_is_handed_it() {
 #[test]
 fn racing_returns_keep_to_the_idle_limit() {
     model(|| {
-        let books = Books::lend(&['a', 'b'], 1);
-        [books.release(0, 'a'), books.release(1, 'b')]
+        let pool = Fixture::lend(&['a', 'b'], 1);
+        [pool.release(0, 'a'), pool.release(1, 'b')]
             .into_iter()
             .for_each(|thread| thread.join().unwrap());
-        let stats = books.ledger.lock().stats(&books.shards);
+        let stats = pool.state.lock().stats(&pool.shards);
         assert_eq!((stats.idle, stats.evicted), (1, 1));
     });
 }

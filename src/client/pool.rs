@@ -1,4 +1,4 @@
-//! The pool: lends connections, and carries out what the ledger decides.
+//! The pool: lends connections, and carries out what its [`State`] decides.
 
 use std::borrow::Borrow;
 use std::future::poll_fn;
@@ -9,14 +9,14 @@ use std::task::{Poll, Waker};
 use std::time::Instant;
 use std::{fmt, io, mem};
 
-use super::ledger::{Entered, Ledger};
 use super::shards::Shards;
+use super::state::{Entered, State};
 use super::{Builder, Connector, Stats, Tcp};
 use crate::runtime::{Handle, budget};
 use crate::sync::Mutex;
-use crate::{tally, time};
+use crate::{counters, time};
 
-/// Looks for expired connections per idle timeout.
+/// How many times per idle timeout the pool searches for expired connections.
 const REAPS: u32 = 8;
 
 /// Keeps connections open between uses. Clones share the pool; dropping the last closes its idle
@@ -33,7 +33,7 @@ struct Owner<C: Connector>(Arc<Shared<C>>);
 struct Shared<C: Connector> {
     connector: C,
     shards: Shards<C::Key, Lease<C>>,
-    ledger: Mutex<Ledger<C::Key, Lease<C>>>,
+    state: Mutex<State<C::Key, Lease<C>>>,
     options: Builder,
     runtime: Handle,
 }
@@ -45,15 +45,15 @@ struct Shared<C: Connector> {
 pub struct Lease<C: Connector>(Box<Open<C>>);
 
 struct Open<C: Connector> {
-    // First, so that it is closed before its place goes to another.
+    // First, so that it is closed before its permit goes to another.
     conn: C::Conn,
     /// In an `Arc` of its own, so that `release` can hold the pool without touching a shared count.
-    place: Arc<Place<C>>,
+    permit: Arc<Permit<C>>,
     reused: bool,
 }
 
-/// One of a destination's open connections, in the ledger's count.
-struct Place<C: Connector> {
+/// Counts one connection as open for its destination, until it is dropped.
+struct Permit<C: Connector> {
     key: C::Key,
     pool: Arc<Shared<C>>,
 }
@@ -67,12 +67,11 @@ impl Pool {
 
 impl<C: Connector> Pool<C> {
     pub(super) fn new(options: Builder, connector: C, runtime: Handle) -> Self {
-        let (shards, ledger) =
-            (Shards::new(options.shards), Mutex::new(Ledger::new(options.limits)));
-        Self(Arc::new(Owner(Arc::new(Shared { connector, shards, ledger, options, runtime }))))
+        let (shards, state) = (Shards::new(options.shards), Mutex::new(State::new(options.limits)));
+        Self(Arc::new(Owner(Arc::new(Shared { connector, shards, state, options, runtime }))))
     }
 
-    /// A connection to `key`. Cancelling loses no connection and no place.
+    /// A connection to `key`. Cancelling loses no connection, and leaves the limits as they were.
     ///
     /// # Errors
     /// A failed dial's; `TimedOut` after the [wait timeout](Builder::wait_timeout); or `WouldBlock`
@@ -86,7 +85,7 @@ impl<C: Connector> Pool<C> {
         budget::cooperate().await;
         while let Some(mut lease) = pool.shards.take(pool.home(), key) {
             lease.0.reused = true;
-            if pool.vet(&mut lease) {
+            if pool.is_usable(&mut lease) {
                 return Ok(lease);
             }
         }
@@ -96,7 +95,7 @@ impl<C: Connector> Pool<C> {
 
     /// The pool's counts.
     pub fn stats(&self) -> Stats {
-        self.0.0.ledger.lock().stats(&self.0.0.shards)
+        self.0.0.state.lock().stats(&self.0.0.shards)
     }
 }
 
@@ -104,24 +103,24 @@ impl<C: Connector> Shared<C> {
     /// This thread's shard.
     #[inline]
     fn home(&self) -> usize {
-        tally::thread_number() % self.shards.len()
+        counters::thread_number() % self.shards.len()
     }
 
     #[inline]
-    fn vet(&self, lease: &mut Lease<C>) -> bool {
+    fn is_usable(&self, lease: &mut Lease<C>) -> bool {
         let alive = !lease.0.reused || self.connector.is_alive(lease);
         if !alive {
-            self.ledger.lock().counts.dead += 1;
+            self.state.lock().counts.dead += 1;
         }
         alive
     }
 
     async fn wait(self: &Arc<Self>, key: C::Key) -> io::Result<Lease<C>> {
         let mut waiter = Waiter { pool: self, key, ticket: None, queued: false };
-        let turn = poll_fn(|cx| waiter.poll(cx.waker()));
+        let served = poll_fn(|cx| waiter.poll(cx.waker()));
         let timeout = self.options.wait_timeout;
-        time::timeout(timeout, turn).await.unwrap_or_else(|_| {
-            self.ledger.lock().counts.timeouts += 1;
+        time::timeout(timeout, served).await.unwrap_or_else(|_| {
+            self.state.lock().counts.timeouts += 1;
             Err(io::Error::new(
                 io::ErrorKind::TimedOut,
                 format!("no connection within {timeout:?}"),
@@ -129,30 +128,30 @@ impl<C: Connector> Shared<C> {
         })
     }
 
-    /// Changes the ledger, and then does what that calls for.
-    fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut Ledger<C::Key, Lease<C>>) -> R) -> R {
-        let mut ledger = self.ledger.lock();
-        let result = change(&mut ledger);
+    /// Changes the state, and then does the work that was deferred until its lock was released.
+    fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut State<C::Key, Lease<C>>) -> R) -> R {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
         while self.runtime.is_closed()
-            && let Some((key, _)) = ledger.chores.dial.pop()
+            && let Some((key, _)) = state.deferred.dial.pop()
         {
-            ledger.dial_failed(
+            state.dial_failed(
                 &self.shards,
                 &key,
                 u64::MAX,
                 io::Error::other("the runtime has shut down"),
             );
         }
-        let chores = mem::take(&mut ledger.chores);
-        drop(ledger);
-        for (key, last_ticket) in chores.dial {
+        let deferred = mem::take(&mut state.deferred);
+        drop(state);
+        for (key, last_ticket) in deferred.dial {
             self.runtime.spawn(Dial { pool: self.clone(), key, last_ticket, outcome: None }.run());
         }
-        if chores.start_reaping {
+        if deferred.start_reaping {
             self.runtime.spawn(Self::reap(self));
         }
-        chores.wake.into_iter().for_each(Waker::wake);
-        drop(chores.close);
+        deferred.wake.into_iter().for_each(Waker::wake);
+        drop(deferred.close);
         result
     }
 
@@ -163,8 +162,7 @@ impl<C: Connector> Shared<C> {
             loop {
                 time::sleep(timeout / REAPS).await;
                 let cutoff = Instant::now().checked_sub(timeout - timeout / REAPS);
-                let reap =
-                    |pool: Arc<Self>| pool.update(|ledger| ledger.reap(&pool.shards, cutoff));
+                let reap = |pool: Arc<Self>| pool.update(|state| state.reap(&pool.shards, cutoff));
                 if !pool.upgrade().is_some_and(reap) {
                     return;
                 }
@@ -173,7 +171,7 @@ impl<C: Connector> Shared<C> {
     }
 }
 
-/// A caller's place in line.
+/// A caller that waits for a connection. Dropping it passes on one that it was given.
 struct Waiter<'a, C: Connector> {
     pool: &'a Arc<Shared<C>>,
     key: C::Key,
@@ -184,7 +182,8 @@ struct Waiter<'a, C: Connector> {
 impl<C: Connector> Waiter<'_, C> {
     fn poll(&mut self, waker: &Waker) -> Poll<io::Result<Lease<C>>> {
         let Self { pool, key, ticket, queued } = self;
-        // Closed only once its finder is back in line, so that the place it frees is not taken.
+        // A dead connection is closed only once this caller is queued again. Otherwise a later caller
+        // could take the permit that it frees.
         let mut _dead = None;
         loop {
             let waker = waker.clone();
@@ -211,7 +210,7 @@ impl<C: Connector> Waiter<'_, C> {
                     }
                 },
             };
-            if pool.vet(&mut lease) {
+            if pool.is_usable(&mut lease) {
                 return Poll::Ready(Ok(lease));
             }
             _dead = Some(lease);
@@ -259,15 +258,15 @@ impl<C: Connector> Drop for Dial<C> {
             || Err(io::Error::other("the connector panicked, or the runtime shut down"));
         match self.outcome.take().unwrap_or_else(cut_short) {
             Ok(conn) => {
-                let place = Arc::new(Place { key: key.clone(), pool: pool.clone() });
-                let lease = Lease(Box::new(Open { conn, place, reused: false }));
-                pool.update(|ledger| {
-                    ledger.dialled(key);
-                    ledger.put(&pool.shards, pool.home(), key, lease, Instant::now());
+                let permit = Arc::new(Permit { key: key.clone(), pool: pool.clone() });
+                let lease = Lease(Box::new(Open { conn, permit, reused: false }));
+                pool.update(|state| {
+                    state.dialled(key);
+                    state.put(&pool.shards, pool.home(), key, lease, Instant::now());
                 });
             }
             Err(error) => {
-                pool.update(|ledger| ledger.dial_failed(&pool.shards, key, self.last_ticket, error))
+                pool.update(|state| state.dial_failed(&pool.shards, key, self.last_ticket, error))
             }
         }
     }
@@ -278,13 +277,13 @@ impl<C: Connector> Lease<C> {
     #[inline]
     pub fn release(mut self) {
         self.0.reused = true;
-        let place = self.0.place.clone();
-        let (Place { key, pool }, now) = (&*place, Instant::now());
-        let rested = pool.shards.lock(pool.home()).put(key, self, now);
-        if let Err(lease) = rested {
-            pool.update(|ledger| {
-                let handed_on = ledger.put(&pool.shards, pool.home(), key, lease, now);
-                ledger.counts.reused += u64::from(handed_on);
+        let permit = self.0.permit.clone();
+        let (Permit { key, pool }, now) = (&*permit, Instant::now());
+        let stored = pool.shards.lock(pool.home()).put(key, self, now);
+        if let Err(lease) = stored {
+            pool.update(|state| {
+                let handed_on = state.put(&pool.shards, pool.home(), key, lease, now);
+                state.counts.reused += u64::from(handed_on);
             });
         }
     }
@@ -296,15 +295,15 @@ impl<C: Connector> Lease<C> {
     }
 }
 
-impl<C: Connector> Drop for Place<C> {
+impl<C: Connector> Drop for Permit<C> {
     fn drop(&mut self) {
-        self.pool.update(|ledger| ledger.closed(&self.pool.shards, &self.key));
+        self.pool.update(|state| state.closed(&self.pool.shards, &self.key));
     }
 }
 
 impl<C: Connector> Drop for Owner<C> {
     fn drop(&mut self) {
-        self.0.update(|ledger| ledger.close(&self.0.shards));
+        self.0.update(|state| state.close(&self.0.shards));
     }
 }
 

@@ -1,8 +1,9 @@
 //! Idle connections, behind a lock for each few threads.
 //!
-//! A connection may rest in a shard only on two *credits*: one of its destination's, and one of the
-//! whole pool's. Taking it leaves both behind for the next. So the limits on idle connections hold
-//! exactly, and a thread that takes and returns touches nothing but its own shard.
+//! A *credit* is the right to keep one connection idle. Storing a connection in a shard takes two: one
+//! from its destination's limit, and one from the whole pool's. Taking the connection leaves both in
+//! the shard for the next return. So the limits on idle connections hold exactly,
+//! and a thread that takes and returns touches nothing but its own shard.
 
 use std::borrow::Borrow;
 use std::collections::{HashMap, VecDeque};
@@ -43,7 +44,7 @@ impl<K: Hash + Eq, T> Shards<K, T> {
         self.0[index].lock()
     }
 
-    /// Locks each in turn, from `first` round.
+    /// Locks each in turn, starting at `first` and wrapping around.
     #[inline]
     pub(super) fn each(&self, first: usize) -> impl Iterator<Item = MutexGuard<'_, Shard<K, T>>> {
         let (before, after) = self.0.split_at(first);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures_io::{AsyncRead, AsyncWrite};
 use hyper::rt::{self, ReadBuf, ReadBufCursor};
 
-use crate::net::buffer::Buffer;
+use crate::socket::buffer::ReadBuffer;
 use crate::time::{self, Sleep};
 
 const READ_SIZE: usize = 64 * 1024;
@@ -93,7 +93,7 @@ impl<S: AsyncRead + Unpin> rt::Read for Io<S> {
     ) -> Poll<io::Result<()>> {
         // hyper offers memory that is not initialised, and safe code can only copy into that.
         let wanted = cursor.remaining().min(READ_SIZE);
-        let buffer = &mut Buffer::take(wanted)[..wanted];
+        let buffer = &mut ReadBuffer::take(wanted)[..wanted];
         let read = Pin::new(&mut self.0).poll_read(cx, buffer);
         read.map_ok(|len| cursor.put_slice(&buffer[..len]))
     }

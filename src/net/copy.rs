@@ -8,12 +8,12 @@ use std::{fmt, io};
 use bytes::{Buf, Bytes};
 use futures_io::{AsyncRead, AsyncWrite};
 
-use super::buffer::Buffer;
+use crate::socket::buffer::ReadBuffer;
 use crate::time::{Sleep, sleep};
 
 const READ_SIZE: usize = 128 * 1024;
 /// Looks per idle timeout, so that moving bytes need only set a flag.
-const LOOKS: u32 = 4;
+const CHECKS: u32 = 4;
 
 /// Copies each stream's input to the other, until both have ended. Gives the bytes copied from `a`
 /// to `b`, and from `b` to `a`.
@@ -51,7 +51,7 @@ struct Flow {
 
 struct Idle {
     pause: Duration,
-    look: Sleep,
+    check: Sleep,
     quiet_looks: u32,
     copied: u64,
 }
@@ -59,8 +59,8 @@ struct Idle {
 impl<A, B> CopyBidirectional<'_, A, B> {
     /// Fails with `TimedOut` once no byte has moved for this long, or up to a quarter longer.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
-        let pause = timeout / LOOKS;
-        self.idle = Some(Idle { pause, look: sleep(pause), quiet_looks: 0, copied: 0 });
+        let pause = timeout / CHECKS;
+        self.idle = Some(Idle { pause, check: sleep(pause), quiet_looks: 0, copied: 0 });
         self
     }
 }
@@ -74,7 +74,7 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { a, b, there, back, back_first, idle } = self.get_mut();
-        let buffer = &mut Buffer::take(READ_SIZE)[..READ_SIZE];
+        let buffer = &mut ReadBuffer::take(READ_SIZE)[..READ_SIZE];
         // They take turns to go first, since a flood one way spends the task's whole budget.
         *back_first = !*back_first;
         let polled = if *back_first {
@@ -155,11 +155,11 @@ impl Flow {
 
 impl Idle {
     fn poll_expired(&mut self, cx: &mut Context<'_>, copied: u64) -> Poll<()> {
-        while self.quiet_looks < LOOKS {
-            ready!(Pin::new(&mut self.look).poll(cx));
+        while self.quiet_looks < CHECKS {
+            ready!(Pin::new(&mut self.check).poll(cx));
             let quiet = std::mem::replace(&mut self.copied, copied) == copied;
             self.quiet_looks = if quiet { self.quiet_looks + 1 } else { 0 };
-            self.look = sleep(self.pause);
+            self.check = sleep(self.pause);
         }
         Poll::Ready(())
     }

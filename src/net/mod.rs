@@ -18,19 +18,18 @@
 //! # std::io::Result::Ok(())
 //! ```
 
-pub(crate) mod acceptor;
-pub(crate) mod addr;
-pub(crate) mod buffer;
+mod addr;
 mod copy;
-pub(crate) mod deadline;
-pub(crate) mod door;
-pub(crate) mod socket;
+pub(crate) mod macros;
 mod split;
-mod stream;
 mod tcp_listener;
 mod tcp_stream;
 mod udp;
-pub(crate) mod unix;
+mod unix;
+
+pub(crate) use addr::resolve;
+pub(crate) use tcp_listener::listen_tcp;
+pub(crate) use unix::listen_unix;
 
 pub use addr::{ToSocketAddrs, lookup_host};
 pub use copy::{CopyBidirectional, copy_bidirectional};

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use socket2::Socket;
 
-use super::socket::{self, impl_async_read, impl_async_write};
+use super::macros::{impl_async_read, impl_async_write};
 use crate::runtime::Source;
+use crate::socket;
 
 /// The reading half of a borrowed stream.
 #[derive(Debug)]

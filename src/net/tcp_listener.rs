@@ -1,11 +1,13 @@
 use std::io;
 use std::net::SocketAddr;
 
-use socket2::Socket;
+use socket2::{Domain, Socket, Type};
 
-use super::socket::{self, impl_as_fd};
+use super::addr::first_that_works;
+use super::macros::impl_as_fd;
 use super::{TcpStream, ToSocketAddrs, lookup_host};
 use crate::runtime::{Handle, Source};
+use crate::socket;
 
 /// A TCP socket that accepts connections.
 #[derive(Debug)]
@@ -17,13 +19,13 @@ impl TcpListener {
     /// Listens on the first of the addresses that can be bound, with `SO_REUSEADDR` and the
     /// longest backlog that the system allows. Port 0 picks a free one.
     pub async fn bind(addr: impl ToSocketAddrs) -> io::Result<Self> {
-        Ok(Self { source: socket::adopt(socket::listen(lookup_host(addr).await?, false)?)? })
+        Ok(Self { source: socket::adopt(listen_tcp(lookup_host(addr).await?, false)?)? })
     }
 
     /// Like [`bind`](Self::bind), with `SO_REUSEPORT`: listeners that all set it share the port, and
     /// Linux spreads clients over them.
     pub async fn bind_reuse_port(addr: impl ToSocketAddrs) -> io::Result<Self> {
-        Ok(Self { source: socket::adopt(socket::listen(lookup_host(addr).await?, true)?)? })
+        Ok(Self { source: socket::adopt(listen_tcp(lookup_host(addr).await?, true)?)? })
     }
 
     /// Registers a listener with the current runtime, and makes it non-blocking.
@@ -59,3 +61,18 @@ impl From<TcpListener> for std::os::fd::OwnedFd {
 }
 
 impl_as_fd!(TcpListener);
+
+/// Listens on the first of `addrs` that can be bound.
+pub(crate) fn listen_tcp(
+    addrs: impl Iterator<Item = SocketAddr>,
+    reuse_port: bool,
+) -> io::Result<Socket> {
+    first_that_works("listen on", addrs, |addr| {
+        let socket = Socket::new(Domain::for_address(addr), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.set_reuse_port(reuse_port)?;
+        socket.bind(&addr.into())?;
+        socket.listen(socket::BACKLOG)?;
+        Ok(socket)
+    })
+}

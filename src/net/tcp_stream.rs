@@ -6,10 +6,11 @@ use rustix::io::Errno;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::addr::no_addresses;
-use super::stream::impl_stream;
-use super::{ToSocketAddrs, lookup_host, socket};
+use super::macros::impl_stream;
+use super::{ToSocketAddrs, lookup_host};
 use crate::error::context;
 use crate::runtime::{Direction, Source};
+use crate::socket;
 
 /// A TCP connection.
 ///

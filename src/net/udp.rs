@@ -2,7 +2,7 @@ use std::io;
 use std::net::{self, SocketAddr};
 
 use super::addr::{first_that_works, no_addresses};
-use super::socket::impl_as_fd;
+use super::macros::impl_as_fd;
 use super::{ToSocketAddrs, lookup_host};
 use crate::runtime::{Direction, Handle, Source};
 

@@ -8,11 +8,10 @@ use std::{fs, io};
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::socket::{self, impl_as_fd};
-use super::stream::impl_stream;
+use super::macros::{impl_as_fd, impl_stream};
 use crate::error::context;
 use crate::runtime::{Handle, Source};
-use crate::time;
+use crate::{socket, time};
 
 /// No event says that a full backlog has room again, so `connect` is retried on a timer, for about
 /// as long as TCP would try.
@@ -35,7 +34,7 @@ impl UnixListener {
     /// Listens at `path`. A socket that nobody listens on any more is replaced; any other file
     /// there is an error. The socket's file stays when the listener is dropped.
     pub fn bind(path: impl AsRef<Path>) -> io::Result<Self> {
-        Self::from_std(listen(path.as_ref())?)
+        Self::from_std(listen_unix(path.as_ref())?)
     }
 
     /// Registers a listener with the current runtime, and makes it non-blocking.
@@ -105,7 +104,7 @@ impl From<UnixListener> for std::os::fd::OwnedFd {
 impl_as_fd!(UnixListener);
 impl_stream!(UnixStream, std::os::unix::net::UnixStream);
 
-pub(crate) fn listen(path: &Path) -> io::Result<net::UnixListener> {
+pub(crate) fn listen_unix(path: &Path) -> io::Result<net::UnixListener> {
     let bind = || {
         let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
         let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;

@@ -12,34 +12,13 @@ use std::time::Duration;
 use socket2::Socket;
 
 use super::launch::Launcher;
+use super::settings::{Mode, Settings};
 use super::{Handler, Server};
+use crate::accept::{Acceptor, ServerState};
 use crate::error::require;
-use crate::net::acceptor::Acceptor;
-use crate::net::door::Door;
-use crate::net::{ToSocketAddrs, addr, socket, unix};
+use crate::net::{self, ToSocketAddrs};
 use crate::runtime::{Handle, Site};
-
-/// What runs a connection's handler. The handler behaves the same under both.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Mode {
-    /// A small task on the runtime's workers: the least CPU and memory.
-    #[default]
-    Reactor,
-    /// A thread that blocks in `read`: for when nearly every request blocks.
-    ThreadPerConnection,
-}
-
-/// The options that each connection consults.
-#[derive(Clone, Debug)]
-pub(super) struct Limits {
-    pub(super) read_size: usize,
-    pub(super) max_input: usize,
-    pub(super) high_water_mark: usize,
-    pub(super) idle_timeout: Option<Duration>,
-    pub(super) write_timeout: Duration,
-    pub(super) close_timeout: Duration,
-}
+use crate::socket;
 
 /// Options for a [`Server`].
 #[derive(Clone, Debug)]
@@ -49,7 +28,7 @@ pub struct Builder {
     max_connections: Option<usize>,
     nodelay: bool,
     reuse_port: bool,
-    limits: Limits,
+    settings: Settings,
     #[cfg(feature = "tls")]
     tls: Option<crate::tls::Acceptor>,
 }
@@ -63,11 +42,18 @@ pub struct Bound<A = SocketAddr> {
     addr: A,
 }
 
+impl Server {
+    /// Options for a server.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+}
+
 impl Builder {
     pub(crate) const READ_SIZE: usize = 64 << 10;
 
-    pub(super) fn new() -> Self {
-        let limits = Limits {
+    fn new() -> Self {
+        let settings = Settings {
             read_size: Self::READ_SIZE,
             max_input: 16 << 20,
             high_water_mark: 64 << 10,
@@ -80,7 +66,7 @@ impl Builder {
             max_connections: None,
             nodelay: true,
             reuse_port: false,
-            limits,
+            settings,
             #[cfg(feature = "tls")]
             tls: None,
         }
@@ -104,7 +90,7 @@ impl Builder {
     /// The most that is read from a connection at a time, into its thread's buffer. The default is
     /// 64 KiB.
     pub fn read_size(mut self, bytes: usize) -> Self {
-        self.limits.read_size = bytes;
+        self.settings.read_size = bytes;
         self
     }
 
@@ -112,34 +98,34 @@ impl Builder {
     ///
     /// It bounds memory, not messages: a longer one gets through if one read completes it.
     pub fn max_input(mut self, bytes: usize) -> Self {
-        self.limits.max_input = bytes;
+        self.settings.max_input = bytes;
         self
     }
 
     /// With more output than this queued, no input is offered. A connection's handles may queue as
     /// much again. The default is 64 KiB.
     pub fn high_water_mark(mut self, bytes: usize) -> Self {
-        self.limits.high_water_mark = bytes;
+        self.settings.high_water_mark = bytes;
         self
     }
 
     /// Closes a connection on which nothing has moved for this long, or up to a third longer.
     /// The default is two hours; `None` is never.
     pub fn idle_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
-        self.limits.idle_timeout = timeout.into();
+        self.settings.idle_timeout = timeout.into();
         self
     }
 
     /// Resets a connection whose peer has taken none of the queued output for this long, or up to
     /// a third longer. The default is 60 s.
     pub fn write_timeout(mut self, timeout: Duration) -> Self {
-        self.limits.write_timeout = timeout;
+        self.settings.write_timeout = timeout;
         self
     }
 
     /// How long a close from this side may take to deliver what is queued. The default is 30 s.
     pub fn close_timeout(mut self, timeout: Duration) -> Self {
-        self.limits.close_timeout = timeout;
+        self.settings.close_timeout = timeout;
         self
     }
 
@@ -168,13 +154,13 @@ impl Builder {
     /// # Errors
     /// If an option is out of range, or no address can be bound.
     pub fn bind(self, addr: impl ToSocketAddrs) -> io::Result<Bound> {
-        let listener = socket::listen(addr::resolve(addr)?, self.reuse_port)?;
+        let listener = net::listen_tcp(net::resolve(addr)?, self.reuse_port)?;
         self.listener(listener)
     }
 
     /// Listens on a Unix socket, as [`UnixListener::bind`](crate::net::UnixListener::bind) does.
     pub fn bind_unix(self, path: impl AsRef<Path>) -> io::Result<Bound<UnixAddr>> {
-        self.unix_listener(unix::listen(path.as_ref())?)
+        self.unix_listener(net::listen_unix(path.as_ref())?)
     }
 
     /// Uses a TCP socket that is already listening: std's, [this crate's](crate::net::TcpListener), or
@@ -194,7 +180,7 @@ impl Builder {
     }
 
     fn check<A>(self, addr: A, listener: Socket) -> io::Result<Bound<A>> {
-        let Limits { read_size, idle_timeout, write_timeout, .. } = self.limits;
+        let Settings { read_size, idle_timeout, write_timeout, .. } = self.settings;
         require(self.max_connections != Some(0), "max_connections", "at least 1")?;
         require((1..=16 << 20).contains(&read_size), "read_size", "from 1 byte to 16 MiB")?;
         require(idle_timeout != Some(Duration::ZERO), "idle_timeout", "above zero, or `None`")?;
@@ -232,10 +218,10 @@ impl<A: Clone> Bound<A> {
         runtime: &Handle,
         factory: impl Fn() -> H + Send + Sync + 'static,
     ) -> io::Result<Server<A>> {
-        let Builder { mode, max_connections, nodelay, limits, .. } = self.options;
+        let Builder { mode, max_connections, nodelay, settings, .. } = self.options;
         let in_reactor = mode == Mode::Reactor;
         let limit = max_connections.unwrap_or(if in_reactor { 2_000_000 } else { 12_000 });
-        let door = Door::new(limit, limits);
+        let server = ServerState::new(limit, settings);
         let site = Site::new(Location::caller(), Some(H::name()));
         let launcher = Arc::new(Launcher {
             runtime: runtime.clone(),
@@ -247,7 +233,7 @@ impl<A: Clone> Bound<A> {
             tls: self.options.tls,
         });
         let launch = move |stream, peer, permit| launcher.launch(stream, peer, permit);
-        let acceptor = Acceptor::new(self.listener, door.clone(), in_reactor, launch, runtime)?;
-        Ok(Server::new(self.addr, runtime, door, site, runtime.spawn(acceptor.run())))
+        let acceptor = Acceptor::new(self.listener, server.clone(), in_reactor, launch, runtime)?;
+        Ok(Server::new(self.addr, runtime, server, site, runtime.spawn(acceptor.run())))
     }
 }

@@ -5,11 +5,11 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 
-use super::builder::Limits;
+use super::conn_handle::{ConnHandle, ConnId, Intent};
 use super::file_range::FileRange;
 use super::output::Output;
-use super::{ConnHandle, ConnId};
-use crate::net::door::Permit;
+use super::settings::Settings;
+use crate::accept::Permit;
 use crate::peer::Peer;
 
 /// A handler's side of its connection.
@@ -24,7 +24,7 @@ pub struct Conn {
     pub(super) awaits_flush: bool,
     /// Made on demand, since most connections need none.
     pub(super) handle: Option<ConnHandle>,
-    pub(super) server: Permit<Limits>,
+    pub(super) server: Permit<Settings>,
     id: ConnId,
     peer: Remote,
 }
@@ -34,17 +34,8 @@ pub(super) type Remote = Peer<crate::tls::Info>;
 #[cfg(not(feature = "tls"))]
 pub(super) type Remote = Peer;
 
-/// What has been asked of the connection. It only ever moves down this list.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Intent {
-    Serve,
-    CloseWhenIdle,
-    Close,
-    Abort,
-}
-
 impl Conn {
-    pub(super) fn new(peer: Remote, server: Permit<Limits>) -> Self {
+    pub(super) fn new(peer: Remote, server: Permit<Settings>) -> Self {
         Self {
             output: Output::default(),
             intent: Intent::Serve,
@@ -78,7 +69,7 @@ impl Conn {
     /// SIGPIPE ignored, as a Rust `main` has it. What the page cache lacks blocks the thread.
     pub fn send_file(&mut self, file: impl AsFd + Send + Sync + 'static, offset: u64, len: usize) {
         if !self.is_closing() && len > 0 {
-            self.output.refer(FileRange { file: Box::new(file), offset, len });
+            self.output.push_file(FileRange { file: Box::new(file), offset, len });
         }
     }
 
@@ -113,8 +104,8 @@ impl Conn {
 
     /// A handle through which any thread can send or close.
     pub fn handle(&mut self) -> ConnHandle {
-        let (id, room) = (self.id, self.server.settings.high_water_mark);
-        self.handle.get_or_insert_with(|| ConnHandle::new(id, room)).clone()
+        let (id, high_water_mark) = (self.id, self.server.settings.high_water_mark);
+        self.handle.get_or_insert_with(|| ConnHandle::new(id, high_water_mark)).clone()
     }
 
     /// Unique in this process, for ever.

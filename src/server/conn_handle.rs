@@ -9,7 +9,6 @@ use std::{fmt, mem};
 
 use bytes::Bytes;
 
-use super::conn::Intent;
 use crate::error::Refused;
 use crate::sync::{Mutex, MutexGuard};
 use crate::unwind;
@@ -35,16 +34,25 @@ impl fmt::Display for ConnId {
     }
 }
 
+/// What the handler or a handle has asked of the connection. A later variant overrides an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Intent {
+    Serve,
+    CloseWhenIdle,
+    Close,
+    Abort,
+}
+
 /// Sends to a connection, or closes it, from any thread. No method blocks.
 ///
 /// Messages go out whole, and each sender's in order. They have no order relative to what the
 /// handler sends in the meantime.
 #[derive(Clone)]
-pub struct ConnHandle(Arc<Link>);
+pub struct ConnHandle(Arc<Shared>);
 
-struct Link {
+struct Shared {
     id: ConnId,
-    room: usize,
+    high_water_mark: usize,
     mailbox: Mutex<Mailbox>,
 }
 
@@ -57,10 +65,10 @@ struct Mailbox {
 }
 
 impl ConnHandle {
-    pub(super) fn new(id: ConnId, room: usize) -> Self {
+    pub(super) fn new(id: ConnId, high_water_mark: usize) -> Self {
         let (messages, size, connection, senders) = Default::default();
         let mailbox = Mailbox { messages, size, intent: Intent::Serve, connection, senders };
-        Self(Arc::new(Link { id, room, mailbox: Mutex::new(mailbox) }))
+        Self(Arc::new(Shared { id, high_water_mark, mailbox: Mutex::new(mailbox) }))
     }
 
     /// The connection's [id](super::Conn::id).
@@ -75,7 +83,7 @@ impl ConnHandle {
     /// Gives the message back if the queue is full or the connection is closing.
     pub fn try_send(&self, message: impl Into<Bytes>) -> Result<(), Refused<Bytes>> {
         let message = message.into();
-        self.post(self.0.mailbox.lock(), message)
+        self.enqueue(self.0.mailbox.lock(), message)
     }
 
     /// Waits for room, and queues a whole message. Cancelling queues nothing.
@@ -87,8 +95,8 @@ impl ConnHandle {
         let mut place = Place::new(|key| self.0.mailbox.lock().senders.leave(key));
         poll_fn(|cx| {
             let mut mailbox = self.0.mailbox.lock();
-            if mailbox.intent >= Intent::Close || mailbox.size <= self.0.room {
-                return Poll::Ready(self.post(mailbox, mem::take(&mut message)));
+            if mailbox.intent >= Intent::Close || mailbox.size <= self.0.high_water_mark {
+                return Poll::Ready(self.enqueue(mailbox, mem::take(&mut message)));
             }
             let replaced = mailbox.senders.enter(&mut place.key, cx.waker().clone());
             drop((mailbox, replaced));
@@ -112,7 +120,7 @@ impl ConnHandle {
         self.0.mailbox.lock().intent >= Intent::Close
     }
 
-    fn post(
+    fn enqueue(
         &self,
         mut mailbox: MutexGuard<'_, Mailbox>,
         message: Bytes,
@@ -120,7 +128,7 @@ impl ConnHandle {
         if mailbox.intent >= Intent::Close {
             return Err(Refused::closed(message));
         }
-        if mailbox.size > self.0.room {
+        if mailbox.size > self.0.high_water_mark {
             return Err(Refused::full(message));
         }
         mailbox.size += message.len() + OVERHEAD;
@@ -135,8 +143,8 @@ impl ConnHandle {
         wake_connection(mailbox);
     }
 
-    /// The connection's side: merges its intent with the handles', and takes the messages if it
-    /// `has_room` for them or is closing. `waker` is woken by the next change.
+    /// Called by the connection. Raises its `intent` and the handles' to the later of the two, and takes
+    /// the messages if it `has_room` for them or is closing. `waker` is woken by the next change.
     pub(super) fn collect(
         &self,
         intent: &mut Intent,

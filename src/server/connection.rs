@@ -8,18 +8,18 @@ use std::time::Duration;
 use rustix::net::RecvFlags;
 use socket2::Socket;
 
-use super::conn::Intent;
-use super::session::{Appetite, Session};
-use super::wire::Wire;
+use super::conn_handle::Intent;
+use super::session::{Demand, Session};
+use super::transport::Transport;
 use super::{CloseReason, Handler};
-use crate::net::deadline::{Deadline, Look, Wait};
-use crate::net::door::Stage;
-use crate::net::socket;
+use crate::accept::Stage;
 use crate::runtime::Source;
+use crate::socket;
+use crate::socket::deadline::{Check, Deadline, Wait};
 use crate::unwind;
 
 /// Where a driver's input comes from.
-pub(super) trait Inlet {
+pub(super) trait ReadInput {
     /// The next input, empty at its end.
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>>;
 
@@ -29,9 +29,9 @@ pub(super) trait Inlet {
     }
 }
 
-pub(super) struct Connection<H, W> {
+pub(super) struct Connection<H, T> {
     session: Session<H>,
-    wire: W,
+    transport: T,
     deadline: Deadline,
     /// Everything has been written, and the write side shut down.
     lingering: bool,
@@ -42,11 +42,11 @@ pub(super) struct Connection<H, W> {
 /// `Ready(Ok)` is an orderly end.
 type Outcome = Poll<Result<(), CloseReason>>;
 
-impl<H: Handler, W: Wire> Connection<H, W> {
-    pub(super) fn new(session: Session<H>, wire: W) -> Self {
+impl<H: Handler, T: Transport> Connection<H, T> {
+    pub(super) fn new(session: Session<H>, transport: T) -> Self {
         Self {
             session,
-            wire,
+            transport,
             deadline: Deadline::default(),
             lingering: false,
             last_read_done: false,
@@ -70,28 +70,28 @@ impl<H: Handler, W: Wire> Connection<H, W> {
         &mut self,
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
-        inlet: &mut impl Inlet,
+        reader: &mut impl ReadInput,
     ) -> Poll<()> {
         let outcome = unwind::catch(|| {
-            self.drive(cx, socket, inlet).map(|result| self.end(socket.get(), result.err()))
+            self.drive(cx, socket, reader).map(|result| self.end(socket.get(), result.err()))
         });
-        self.session.conn.output.settle();
+        self.session.conn.output.release_or_trim();
         outcome.unwrap_or_else(|_| {
             self.end(socket.get(), Some(CloseReason::Panicked));
             Poll::Ready(())
         })
     }
 
-    /// Ends the connection, unless it has ended.
+    /// Calls `on_close`, once, and decides whether closing the socket will reset it.
     pub(super) fn end(&mut self, socket: &Socket, fault: Option<CloseReason>) {
         if self.session.is_over() {
             return;
         }
-        // First, since what a handle has had accepted is output too.
+        // Collected first: messages that a `ConnHandle` has accepted count as unsent output.
         self.session.conn.close();
-        unwind::contain(|| self.session.collect_mail(None));
+        unwind::contain(|| self.session.collect_messages(None));
         if self.session.conn.intent == Intent::Abort || self.has_output() {
-            // A reset, so that the peer cannot take what it got for the whole.
+            // Reset, so that the peer cannot mistake truncated output for complete output.
             let _ = socket.set_linger(Some(Duration::ZERO));
         }
         self.session.end(fault);
@@ -102,38 +102,38 @@ impl<H: Handler, W: Wire> Connection<H, W> {
         &mut self,
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
-        inlet: &mut impl Inlet,
+        reader: &mut impl ReadInput,
     ) -> Outcome {
         self.session.open();
         if self.session.conn.server.stage() == Stage::Draining {
             self.session.tell_of_shutdown();
         }
-        let mut appetite = self.wire.resume(&mut self.session, cx);
+        let mut demand = self.transport.resume(&mut self.session, cx);
         loop {
-            self.session.collect_mail(Some(cx.waker()));
+            self.session.collect_messages(Some(cx.waker()));
             if self.session.conn.server.stage() == Stage::Cut {
                 return Poll::Ready(Err(CloseReason::Shutdown));
             }
             if self.session.conn.intent != Intent::Serve
-                && let Some(outcome) = self.wind_down(cx, socket, inlet, appetite)
+                && let Some(outcome) = self.wind_down(cx, socket, reader, demand)
             {
                 return outcome;
             }
             let unblocked = self.has_output()
                 && self.flush(cx, socket).map_err(CloseReason::Io)?
-                && self.waits_for_room(appetite);
-            if appetite == Appetite::Hungry
-                && let Poll::Ready(input) = inlet.poll_input(cx).map_err(CloseReason::Io)?
+                && self.waits_for_room(demand);
+            if demand == Demand::More
+                && let Poll::Ready(input) = reader.poll_input(cx).map_err(CloseReason::Io)?
             {
                 self.last_read_done = self.session.conn.intent != Intent::Serve;
                 self.session.conn.server.count_received(input.len());
-                // Talking does not excuse a peer from reading.
+                // Input does not postpone the write timeout: a peer that only sends must time out.
                 if !self.deadline.is_in(Wait::Write) {
                     self.deadline.note_progress();
                 }
-                appetite = self.wire.receive(&mut self.session, cx, input);
-            } else if unblocked || self.rest(cx, socket, appetite)? {
-                appetite = self.session.offer_kept(cx, &[]);
+                demand = self.transport.receive(&mut self.session, cx, input);
+            } else if unblocked || self.prepare_to_wait(cx, socket, demand)? {
+                demand = self.session.offer_kept(cx, &[]);
             } else {
                 return Poll::Pending;
             }
@@ -146,47 +146,46 @@ impl<H: Handler, W: Wire> Connection<H, W> {
         &mut self,
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
-        inlet: &mut impl Inlet,
-        appetite: Appetite,
+        reader: &mut impl ReadInput,
+        demand: Demand,
     ) -> Option<Outcome> {
         if self.session.conn.intent == Intent::CloseWhenIdle {
-            // A request that has already arrived is served, but a client cannot go on for ever.
+            // A request that has already arrived is served. Only one more read is allowed for that,
+            // or a busy client could keep the connection open for ever.
             let arrived = || {
                 let peek = RecvFlags::PEEK | RecvFlags::DONTWAIT;
-                matches!(socket::recv(socket.get(), &mut [0], peek), Ok(1)) || inlet.holds_input()
+                matches!(socket::recv(socket.get(), &mut [0], peek), Ok(1)) || reader.holds_input()
             };
-            let unfinished = appetite == Appetite::Hungry && self.wire.holds_input();
-            if unfinished || !self.session.is_idle(appetite) || !self.last_read_done && arrived() {
+            let unfinished = demand == Demand::More && self.transport.holds_input();
+            if unfinished || !self.session.is_idle(demand) || !self.last_read_done && arrived() {
                 return None;
             }
             self.session.conn.close();
-            self.session.collect_mail(Some(cx.waker()));
+            self.session.collect_messages(Some(cx.waker()));
         }
         let aborts = self.session.conn.intent == Intent::Abort;
-        Some(if aborts { Poll::Ready(Ok(())) } else { self.close(cx, socket, inlet) })
+        Some(if aborts { Poll::Ready(Ok(())) } else { self.close(cx, socket, reader) })
     }
 
-    /// Whether output leaving may let the handler, or a handle's messages, go on.
+    /// Whether the handler, or messages from a `ConnHandle`, may be waiting for output to drain.
     #[inline(always)]
-    fn waits_for_room(&mut self, appetite: Appetite) -> bool {
+    fn waits_for_room(&mut self, demand: Demand) -> bool {
         let conn = &mut self.session.conn;
-        std::mem::take(&mut conn.awaits_flush)
-            | (appetite != Appetite::Hungry)
-            | conn.handle.is_some()
+        std::mem::take(&mut conn.awaits_flush) | (demand != Demand::More) | conn.handle.is_some()
     }
 
     #[inline(always)]
     fn has_output(&self) -> bool {
-        !self.session.conn.output.is_empty() || self.wire.holds_output()
+        !self.session.conn.output.is_empty() || self.transport.holds_output()
     }
 
-    /// Writes until the output is empty or the socket full. Says whether anything left.
+    /// Writes until the output is empty or the socket full. Says whether anything was written.
     #[inline(always)]
     fn flush(&mut self, cx: &mut Context<'_>, socket: &Source<Socket>) -> io::Result<bool> {
         let mut progress = false;
         while self.has_output()
             && let Poll::Ready(sent) =
-                self.wire.poll_send(cx, socket, &mut self.session.conn.output)?
+                self.transport.poll_send(cx, socket, &mut self.session.conn.output)?
         {
             self.session.conn.server.count_sent(sent);
             self.deadline.note_progress();
@@ -195,50 +194,53 @@ impl<H: Handler, W: Wire> Connection<H, W> {
         Ok(progress)
     }
 
-    /// Sets up the waits of an open connection. Says whether it must be driven again at once.
+    /// Makes sure that the right timeout is running, before the task sleeps. True if the connection has
+    /// begun to close, and so must be driven again at once.
     #[inline(always)]
-    fn rest(
+    fn prepare_to_wait(
         &mut self,
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
-        appetite: Appetite,
+        demand: Demand,
     ) -> Result<bool, CloseReason> {
         let wait = match self.session.conn.server.settings.idle_timeout {
             _ if self.has_output() => Wait::Write,
             Some(_) => Wait::Idle,
             None => Wait::Nothing,
         };
-        if appetite == Appetite::Hungry && self.deadline.is_waiting(wait) {
+        if demand == Demand::More && self.deadline.is_waiting(wait) {
             return Ok(false);
         }
-        self.change_waits(cx, socket, appetite, wait)
+        self.update_waits(cx, socket, demand, wait)
     }
 
+    /// The slow path of [`prepare_to_wait`](Self::prepare_to_wait).
     #[inline(never)]
-    fn change_waits(
+    fn update_waits(
         &mut self,
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
-        appetite: Appetite,
+        demand: Demand,
         wait: Wait,
     ) -> Result<bool, CloseReason> {
-        if appetite != Appetite::Hungry && wait != Wait::Write {
+        if demand != Demand::More && wait != Wait::Write {
             // No read or write is waiting, so nothing else would notice a reset.
             while socket.poll_failed(cx).is_ready() {
                 let error = socket.get().take_error().unwrap_or_else(Some);
                 error.map_or(Ok(()), |error| Err(CloseReason::Io(error)))?;
             }
         }
-        let limits = &self.session.conn.server.settings;
+        let settings = &self.session.conn.server.settings;
         let limit =
-            limits.idle_timeout.filter(|_| wait == Wait::Idle).unwrap_or(limits.write_timeout);
-        // A handler's pause is not the peer's idleness, before this look or after it.
-        let excused = appetite == Appetite::Paused && wait == Wait::Idle;
-        let look = self.look(cx, socket, wait, limit, excused)?;
-        match (look, wait) {
-            (Look::Expired, Wait::Write) => return Err(CloseReason::WriteTimeout),
-            (Look::Expired, _) => self.session.fail(CloseReason::IdleTimeout),
-            _ if excused => self.deadline.note_progress(),
+            settings.idle_timeout.filter(|_| wait == Wait::Idle).unwrap_or(settings.write_timeout);
+        // The peer is not idle while the handler is paused. So a pause counts as progress, both for
+        // this check and for the next.
+        let paused = demand == Demand::Paused && wait == Wait::Idle;
+        let check = self.check(cx, socket, wait, limit, paused)?;
+        match (check, wait) {
+            (Check::Expired, Wait::Write) => return Err(CloseReason::WriteTimeout),
+            (Check::Expired, _) => self.session.fail(CloseReason::IdleTimeout),
+            _ if paused => self.deadline.note_progress(),
             _ => {}
         }
         Ok(self.session.conn.is_closing())
@@ -250,11 +252,11 @@ impl<H: Handler, W: Wire> Connection<H, W> {
         &mut self,
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
-        inlet: &mut impl Inlet,
+        reader: &mut impl ReadInput,
     ) -> Outcome {
         self.flush(cx, socket).map_err(CloseReason::Io)?;
         if self.session.conn.output.is_empty() {
-            self.wire.finish();
+            self.transport.finish();
             // The peer has had every reply, and may be gone.
             if self.flush(cx, socket).is_err() {
                 return Poll::Ready(Ok(()));
@@ -266,7 +268,7 @@ impl<H: Handler, W: Wire> Connection<H, W> {
             socket::shut_write(socket.get()).map_err(CloseReason::Io)?;
         }
         while !self.session.input_has_ended() {
-            match inlet.poll_input(cx) {
+            match reader.poll_input(cx) {
                 Poll::Pending => break,
                 Poll::Ready(Ok([])) => self.session.end_input(),
                 Poll::Ready(Ok(_)) => self.deadline.note_progress(),
@@ -278,37 +280,37 @@ impl<H: Handler, W: Wire> Connection<H, W> {
             return Poll::Ready(Ok(()));
         }
         // A peer that half-closed is owed its replies for as long as it keeps reading them.
-        let limits = &self.session.conn.server.settings;
+        let settings = &self.session.conn.server.settings;
         let (wait, limit, expiry) = if self.session.peer_closed_first() {
-            (Wait::Write, limits.write_timeout, CloseReason::WriteTimeout)
+            (Wait::Write, settings.write_timeout, CloseReason::WriteTimeout)
         } else {
-            (Wait::Close, limits.close_timeout, CloseReason::CloseTimeout)
+            (Wait::Close, settings.close_timeout, CloseReason::CloseTimeout)
         };
-        match (self.look(cx, socket, wait, limit, false)?, sent && self.deadline.is_delivered()) {
-            (Look::Quiet | Look::Expired, true) => Poll::Ready(Ok(())),
-            (Look::Expired, false) => Poll::Ready(Err(expiry)),
+        match (self.check(cx, socket, wait, limit, false)?, sent && self.deadline.is_delivered()) {
+            (Check::Quiet | Check::Expired, true) => Poll::Ready(Ok(())),
+            (Check::Expired, false) => Poll::Ready(Err(expiry)),
             _ => Poll::Pending,
         }
     }
 
-    /// Takes the deadline's look, if one is due.
-    fn look(
+    /// Checks the deadline, if a check is due.
+    fn check(
         &mut self,
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
         wait: Wait,
         limit: Duration,
-        excused: bool,
-    ) -> Result<Look, CloseReason> {
+        paused: bool,
+    ) -> Result<Check, CloseReason> {
         if self.deadline.is_waiting(wait) {
-            return Ok(Look::Busy);
+            return Ok(Check::Busy);
         }
         if socket.is_orphaned() {
             return Err(CloseReason::Shutdown);
         }
-        if excused {
+        if paused {
             self.deadline.note_progress();
         }
-        Ok(self.deadline.watch(socket.get(), wait, limit, cx.waker()))
+        Ok(self.deadline.poll_check(socket.get(), wait, limit, cx.waker()))
     }
 }

@@ -28,18 +28,19 @@ impl FileRange {
     ) -> Poll<io::Result<usize>> {
         let send = |socket: &Socket| {
             sys::send_file(socket, self.file.as_fd(), self.offset, self.len.min(STEP))
-                .and_then(some)
+                .and_then(nonzero)
         };
-        // A length of 0, since a short call may mean the file's end and not a full socket.
+        // A short `sendfile` may mean that the file ended, not that the socket is full. Passing a length
+        // of 0 keeps the socket marked as writable.
         socket.poll_transfer(cx, Direction::Write, 0, send)
     }
 
-    /// Takes the start of it into memory.
+    /// Reads the start of it into memory, and drops that from the range.
     pub(super) fn read(&mut self) -> io::Result<Bytes> {
         let mut bytes = Vec::with_capacity(self.len.min(STEP));
         let (file, offset) = (self.file.as_fd(), self.offset);
         let read = || rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), offset);
-        let len = some(rustix::io::retry_on_intr(read)?)?.min(self.len);
+        let len = nonzero(rustix::io::retry_on_intr(read)?)?.min(self.len);
         bytes.truncate(len);
         self.advance(len);
         Ok(bytes.into())
@@ -50,7 +51,7 @@ impl FileRange {
     }
 }
 
-fn some(count: usize) -> io::Result<usize> {
+fn nonzero(count: usize) -> io::Result<usize> {
     let short =
         || io::Error::new(io::ErrorKind::UnexpectedEof, "a file ended inside a queued range");
     if count > 0 { Ok(count) } else { Err(short()) }

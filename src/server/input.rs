@@ -30,7 +30,8 @@ impl Input {
         }
     }
 
-    /// Moves the rest only once it is the smaller part, so the time spent stays linear.
+    /// Drops `count` bytes. The rest is moved to the front only once it is the smaller part, so the
+    /// total copying is linear.
     pub(super) fn consume(&mut self, count: usize) {
         let Some(kept) = &mut self.0 else { return };
         kept.used += count;

@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use socket2::Socket;
 
-use super::builder::Limits;
 use super::conn::Remote;
 use super::connection::Connection;
 use super::session::{Factory, Session};
-use super::wire::{Plain, Wire};
+use super::settings::Settings;
+use super::transport::{Plain, Transport};
 use super::{Conn, Handler, Mode, reactor, threaded};
-use crate::net::door::Permit;
-use crate::net::socket;
+use crate::accept::Permit;
 use crate::runtime::{Handle, Site, Source};
+use crate::socket;
 
 pub(super) struct Launcher<H> {
     pub(super) runtime: Handle,
@@ -32,14 +32,14 @@ impl<H: Handler> Launcher<H> {
         self: &Arc<Self>,
         stream: Socket,
         peer: Option<SocketAddr>,
-        permit: Permit<Limits>,
+        permit: Permit<Settings>,
     ) -> io::Result<()> {
         if self.nodelay && peer.is_some() {
             stream.set_tcp_nodelay(true)?;
         }
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
-            return self.clone().shake_hands(tls, stream, peer, permit);
+            return self.clone().spawn_handshake(tls, stream, peer, permit);
         }
         self.drive(
             stream,
@@ -48,39 +48,39 @@ impl<H: Handler> Launcher<H> {
         )
     }
 
-    /// A task of its own, so that a client which never finishes gets no handler and no thread.
+    /// The handshake has a task of its own, so that a client which never finishes gets no handler and no thread.
     #[cfg(feature = "tls")]
-    fn shake_hands(
+    fn spawn_handshake(
         self: Arc<Self>,
         tls: &crate::tls::Acceptor,
         stream: Socket,
         peer: Option<SocketAddr>,
-        permit: Permit<Limits>,
+        permit: Permit<Settings>,
     ) -> io::Result<()> {
-        use super::tls_wire::{Handshaking, Tls};
+        use super::tls::{Handshaking, Tls};
 
         stream.set_nonblocking(true)?;
         let handshake =
             tls.handshake(Handshaking::new(socket::register(stream, peer, &self.runtime)?));
         let (runtime, site) = (self.runtime.clone(), self.site.clone());
         runtime.spawn_connection(&site, peer, async move {
-            let door = Arc::clone(&permit);
-            let Some(shaken) = door.while_serving(handshake).await else { return };
-            let launched = shaken.and_then(|stream| {
+            let server = Arc::clone(&permit);
+            let Some(handshake) = server.while_serving(handshake).await else { return };
+            let launched = handshake.and_then(|stream| {
                 let (Handshaking { source, records }, connection) = stream.into_inner();
                 let stream = source.into_inner();
                 stream.set_nonblocking(self.mode == Mode::Reactor)?;
                 let peer = Remote::new(peer, Some(crate::tls::Info::of_server(&connection)));
                 self.drive(stream, Tls::new(connection, records), Conn::new(peer, permit))
             });
-            launched.unwrap_or_else(|error| door.refuse(&error));
+            launched.unwrap_or_else(|error| server.refuse(&error));
         });
         Ok(())
     }
 
-    fn drive(&self, stream: Socket, wire: impl Wire, conn: Conn) -> io::Result<()> {
+    fn drive(&self, stream: Socket, transport: impl Transport, conn: Conn) -> io::Result<()> {
         let (runtime, peer) = (&self.runtime, conn.peer_addr());
-        let connection = Connection::new(Session::new(self.factory.clone(), conn), wire);
+        let connection = Connection::new(Session::new(self.factory.clone(), conn), transport);
         if self.mode == Mode::Reactor {
             let task = reactor::drive(socket::register(stream, peer, runtime)?, connection);
             runtime.spawn_connection(&self.site, peer, task);

@@ -26,6 +26,7 @@ mod builder;
 mod conn;
 mod conn_handle;
 mod connection;
+mod drive_lock;
 mod file_range;
 pub mod framing;
 mod handler;
@@ -35,15 +36,16 @@ mod output;
 mod reactor;
 mod running;
 mod session;
+mod settings;
 mod threaded;
 #[cfg(feature = "tls")]
-mod tls_wire;
-mod turns;
-mod wire;
+mod tls;
+mod transport;
 
-pub use builder::{Bound, Builder, Mode};
+pub use builder::{Bound, Builder};
 pub use bytes::Bytes;
 pub use conn::Conn;
 pub use conn_handle::{ConnHandle, ConnId};
 pub use handler::{CloseReason, Handler};
 pub use running::{Server, Stats};
+pub use settings::Mode;

@@ -24,7 +24,7 @@ thread_local! {
 #[derive(Default)]
 pub(super) struct Output(Option<Box<Queue>>);
 
-/// The `chunks`, and then the `tail`.
+/// The output is the `chunks`, and then the `tail`, to which small sends are appended.
 #[derive(Default)]
 struct Queue {
     chunks: VecDeque<Chunk>,
@@ -62,7 +62,7 @@ impl Output {
         self.push(bytes.len(), Chunk::Memory(bytes));
     }
 
-    pub(super) fn refer(&mut self, range: FileRange) {
+    pub(super) fn push_file(&mut self, range: FileRange) {
         self.push(range.len, Chunk::File(Box::new(range)));
     }
 
@@ -73,12 +73,12 @@ impl Output {
         queue.chunks.push_back(chunk);
     }
 
-    /// The front, if that is part of a file.
+    /// The first chunk, if it is part of a file.
     pub(super) fn file(&self) -> Option<&FileRange> {
         if let Chunk::File(range) = self.0.as_ref()?.chunks.front()? { Some(range) } else { None }
     }
 
-    /// If the front is part of a file, puts some of that in memory.
+    /// If the first chunk is part of a file, reads the start of it into memory.
     pub(super) fn read_file(&mut self) -> io::Result<()> {
         if let Some(queue) = &mut self.0
             && let Some(Chunk::File(range)) = queue.chunks.front_mut()
@@ -137,7 +137,7 @@ impl Output {
 
     /// Gives an empty queue to the thread, and trims one that has to stay.
     #[inline(always)]
-    pub(super) fn settle(&mut self) {
+    pub(super) fn release_or_trim(&mut self) {
         if let Some(queue) = self.0.take_if(|queue| queue.len == 0) {
             if queue.tail.capacity() <= LARGEST_SPARE
                 && let Some(other) = SPARE.replace(Some(queue))
@@ -174,7 +174,8 @@ impl Queue {
         self.chunks.shrink_to(4);
     }
 
-    /// The tail, in a buffer that it fills a fair part of. A large one is not copied again.
+    /// Takes the tail's bytes. If they fill under a quarter of its buffer they are copied, so that a
+    /// few unsent bytes do not keep a large buffer alive.
     fn take_tail(&mut self) -> Vec<u8> {
         let fits = self.tail.len() * 4 >= self.tail.capacity();
         if fits { mem::take(&mut self.tail) } else { self.tail.drain(..).collect() }
@@ -213,7 +214,7 @@ mod tests {
             let sent = [0, rng.usize(..=front.len()), front.len()][rng.usize(..3)];
             output.consume(sent);
             model.drain(..sent);
-            output.settle();
+            output.release_or_trim();
 
             assert_eq!((output.len(), output.is_empty()), (model.len(), model.is_empty()));
             assert!(!model.is_empty() || output.0.is_none());

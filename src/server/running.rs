@@ -5,24 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::Builder;
+use crate::accept::{ServerState, Stage};
 use crate::join::JoinHandle;
-use crate::net::door::{Door, Stage};
 use crate::runtime::{self, Handle, Site};
 use crate::{time, wait};
 
-/// Time for connections to go once they are cut. Only a blocked handler takes longer.
+/// Time for connections to end once they are cut. Only a blocked handler takes longer.
 const CUT_GRACE: Duration = Duration::from_millis(50);
 
 /// A server that is accepting connections.
 ///
 /// Dropping it leaves it serving until its runtime ends, as dropping a `JoinHandle` leaves a task.
 ///
-/// `A` is the type of its address, which differs for a [Unix socket](Builder::bind_unix).
+/// `A` is the type of its address, which differs for a [Unix socket](super::Builder::bind_unix).
 pub struct Server<A = SocketAddr> {
     addr: A,
     runtime: Handle,
-    door: Arc<Door<dyn Send + Sync>>,
+    server: Arc<ServerState<dyn Send + Sync>>,
     site: Arc<Site>,
     accepting: JoinHandle<()>,
 }
@@ -46,13 +45,13 @@ pub struct Stats {
 }
 
 impl Stats {
-    fn of(door: &Door<dyn Send + Sync>) -> Self {
+    fn of(server: &ServerState<dyn Send + Sync>) -> Self {
         #[cfg(feature = "metrics")]
-        let [received_bytes, sent_bytes] = door.traffic.sums();
+        let [received_bytes, sent_bytes] = server.traffic.sums();
         Self {
-            connections: door.open(),
-            accepted: door.accepted(),
-            refused: door.refused(),
+            connections: server.open(),
+            accepted: server.accepted(),
+            refused: server.refused(),
             #[cfg(feature = "metrics")]
             received_bytes,
             #[cfg(feature = "metrics")]
@@ -65,24 +64,17 @@ impl<A> Server<A> {
     pub(crate) fn new(
         addr: A,
         runtime: &Handle,
-        door: Arc<Door<dyn Send + Sync>>,
+        server: Arc<ServerState<dyn Send + Sync>>,
         site: Arc<Site>,
         accepting: JoinHandle<()>,
     ) -> Self {
-        Self { addr, runtime: runtime.clone(), door, site, accepting }
+        Self { addr, runtime: runtime.clone(), server, site, accepting }
     }
 
     #[cfg(feature = "metrics")]
     pub(crate) fn stats_reader(&self) -> Box<dyn Fn() -> Stats + Send + Sync> {
-        let door = self.door.clone();
-        Box::new(move || Stats::of(&door))
-    }
-}
-
-impl Server {
-    /// Options for a server.
-    pub fn builder() -> Builder {
-        Builder::new()
+        let server = self.server.clone();
+        Box::new(move || Stats::of(&server))
     }
 }
 
@@ -94,7 +86,7 @@ impl<A: Clone> Server<A> {
 
     /// The server's counters.
     pub fn stats(&self) -> Stats {
-        Stats::of(&self.door)
+        Stats::of(&self.server)
     }
 
     /// Stops accepting, calls each handler's [`on_shutdown`](super::Handler::on_shutdown), and
@@ -104,11 +96,11 @@ impl<A: Clone> Server<A> {
     /// `TimedOut` if connections were still open after `timeout`. They have been cut.
     pub fn shutdown(self, timeout: Duration) -> io::Result<()> {
         runtime::give_worker_away();
-        let door = self.door.clone();
-        // The drain keeps its own time, unless every worker is stuck.
+        let server = self.server.clone();
+        // The draining task enforces `timeout`. This is for when every worker is stuck, and it cannot run.
         let backstop = wait::deadline_in(timeout.saturating_add(2 * CUT_GRACE));
         wait::block_until(Some(backstop), self.shutdown_async(timeout))
-            .unwrap_or_else(|| Err(cut(door.open())))
+            .unwrap_or_else(|| Err(cut(server.open())))
     }
 
     /// Like [`shutdown`](Self::shutdown). It begins at once, and goes on if the future is dropped.
@@ -116,21 +108,21 @@ impl<A: Clone> Server<A> {
         self,
         timeout: Duration,
     ) -> impl Future<Output = io::Result<()>> + Send + use<A> {
-        let Self { runtime, door, site, accepting, .. } = self;
+        let Self { runtime, server, site, accepting, .. } = self;
         let deadline = wait::deadline_in(timeout);
-        door.set_stage(Stage::Draining);
+        server.set_stage(Stage::Draining);
         accepting.abort();
         let draining = runtime.clone().spawn(async move {
             runtime.wake_connections(&site);
             // With the listener closed, the count can only fall.
             let _ = time::timeout_at(deadline + CUT_GRACE, accepting).await;
-            if time::timeout_at(deadline, door.drained()).await.is_ok() {
+            if time::timeout_at(deadline, server.drained()).await.is_ok() {
                 return Ok(());
             }
-            let open = door.open();
-            door.set_stage(Stage::Cut);
+            let open = server.open();
+            server.set_stage(Stage::Cut);
             runtime.wake_connections(&site);
-            let _ = time::timeout(CUT_GRACE, door.drained()).await;
+            let _ = time::timeout(CUT_GRACE, server.drained()).await;
             Err(cut(open))
         });
         // Cancelled only if the runtime has shut down, and taken the connections with it.

@@ -6,42 +6,45 @@ use std::task::{Context, Poll, Waker};
 
 use super::input::Input;
 use super::{CloseReason, Conn, Handler};
-use crate::net::door::Stage;
+use crate::accept::Stage;
 use crate::unwind;
 
 /// Boxed inside the `Arc` so that a connection holds a thin pointer.
 pub(super) type Factory<H> = Arc<Box<dyn Fn() -> H + Send + Sync>>;
 
 pub(super) struct Session<H> {
-    life: Life<H>,
+    lifecycle: Lifecycle<H>,
     pub(super) conn: Conn,
     input: Input,
     /// The handler has seen all of `input`, and asked for more.
-    starved: bool,
+    needs_more: bool,
     end_of_input: EndOfInput,
     told_of_shutdown: bool,
     /// The first thing to go wrong, if anything has.
     fault: Option<Box<CloseReason>>,
 }
 
-enum Life<H> {
+enum Lifecycle<H> {
     /// The factory is user code, so it runs in the connection's task and not in the acceptor.
-    Unborn(Factory<H>),
+    New(Factory<H>),
     Open(H),
-    Over,
+    Closed,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum EndOfInput {
     NotYet,
+    /// A read has found it.
     Seen,
+    /// `on_eof` has been called.
     Told,
 }
 
-/// What a session can take next.
+/// Whether a session wants input, and if not, why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Appetite {
-    Hungry,
+pub(super) enum Demand {
+    /// It wants input.
+    More,
     /// `poll_ready` is pending.
     Paused,
     /// The output is above the high-water mark.
@@ -53,10 +56,10 @@ pub(super) enum Appetite {
 impl<H: Handler> Session<H> {
     pub(super) fn new(factory: Factory<H>, conn: Conn) -> Self {
         Self {
-            life: Life::Unborn(factory),
+            lifecycle: Lifecycle::New(factory),
             conn,
             input: Input::default(),
-            starved: false,
+            needs_more: false,
             end_of_input: EndOfInput::NotYet,
             told_of_shutdown: false,
             fault: None,
@@ -65,17 +68,17 @@ impl<H: Handler> Session<H> {
 
     #[inline(always)]
     pub(super) fn is_new(&self) -> bool {
-        matches!(self.life, Life::Unborn(_))
+        matches!(self.lifecycle, Lifecycle::New(_))
     }
 
     pub(super) fn is_over(&self) -> bool {
-        matches!(self.life, Life::Over)
+        matches!(self.lifecycle, Lifecycle::Closed)
     }
 
     #[inline(always)]
     pub(super) fn open(&mut self) {
-        if let Life::Unborn(factory) = &self.life {
-            self.life = Life::Open(factory());
+        if let Lifecycle::New(factory) = &self.lifecycle {
+            self.lifecycle = Lifecycle::Open(factory());
             self.call(H::on_open);
         }
     }
@@ -100,24 +103,23 @@ impl<H: Handler> Session<H> {
     }
 
     /// Whether the handler is between requests.
-    pub(super) fn is_idle(&self, appetite: Appetite) -> bool {
-        let busy = matches!(&self.life, Life::Open(handler) if handler.is_busy());
-        self.input.is_empty()
-            && (appetite == Appetite::Done || appetite == Appetite::Hungry && !busy)
+    pub(super) fn is_idle(&self, demand: Demand) -> bool {
+        let busy = matches!(&self.lifecycle, Lifecycle::Open(handler) if handler.is_busy());
+        self.input.is_empty() && (demand == Demand::Done || demand == Demand::More && !busy)
     }
 
     /// Offers the kept input and then `fresh`, which is copied only if the handler leaves some.
     #[inline(always)]
-    pub(super) fn offer(&mut self, cx: &mut Context<'_>, mut fresh: &[u8]) -> Appetite {
-        let (Life::Open(handler), true) = (&mut self.life, self.input.is_empty()) else {
+    pub(super) fn offer(&mut self, cx: &mut Context<'_>, mut fresh: &[u8]) -> Demand {
+        let (Lifecycle::Open(handler), true) = (&mut self.lifecycle, self.input.is_empty()) else {
             return self.offer_kept(cx, fresh);
         };
-        // With nothing kept, what the handler thought of earlier input is of no account.
-        let mut starved = false;
-        match feed(handler, &mut self.conn, cx, &mut fresh, &mut starved) {
-            Ok(Appetite::Hungry) if fresh.is_empty() && !self.input_has_ended() => Appetite::Hungry,
+        // No input is kept, so it does not matter whether the handler asked for more last time.
+        let mut needs_more = false;
+        match feed(handler, &mut self.conn, cx, &mut fresh, &mut needs_more) {
+            Ok(Demand::More) if fresh.is_empty() && !self.input_has_ended() => Demand::More,
             fed => {
-                self.starved = starved;
+                self.needs_more = needs_more;
                 self.input.append(fresh);
                 self.after_feeding(cx, fed)
             }
@@ -126,43 +128,43 @@ impl<H: Handler> Session<H> {
 
     /// The general case of `offer`, kept out of line: `fresh` joins the kept input first.
     #[inline(never)]
-    pub(super) fn offer_kept(&mut self, cx: &mut Context<'_>, fresh: &[u8]) -> Appetite {
-        let Life::Open(handler) = &mut self.life else { return Appetite::Done };
-        self.starved &= fresh.is_empty();
+    pub(super) fn offer_kept(&mut self, cx: &mut Context<'_>, fresh: &[u8]) -> Demand {
+        let Lifecycle::Open(handler) = &mut self.lifecycle else { return Demand::Done };
+        self.needs_more &= fresh.is_empty();
         self.input.append(fresh);
         let mut rest = self.input.bytes();
-        let fed = feed(handler, &mut self.conn, cx, &mut rest, &mut self.starved);
+        let fed = feed(handler, &mut self.conn, cx, &mut rest, &mut self.needs_more);
         self.input.consume(self.input.bytes().len() - rest.len());
         self.after_feeding(cx, fed)
     }
 
     #[inline(never)]
-    fn after_feeding(&mut self, cx: &mut Context<'_>, fed: io::Result<Appetite>) -> Appetite {
+    fn after_feeding(&mut self, cx: &mut Context<'_>, fed: io::Result<Demand>) -> Demand {
         match (fed, self.end_of_input) {
             (Err(error), _) => self.fail(CloseReason::Handler(error)),
-            (Ok(Appetite::Hungry), EndOfInput::NotYet) => {
+            (Ok(Demand::More), EndOfInput::NotYet) => {
                 if self.input.bytes().len() <= self.conn.server.settings.max_input {
-                    return Appetite::Hungry;
+                    return Demand::More;
                 }
                 self.fail(CloseReason::InputLimit);
             }
-            (Ok(Appetite::Hungry), EndOfInput::Seen) => {
+            (Ok(Demand::More), EndOfInput::Seen) => {
                 self.end_of_input = EndOfInput::Told;
                 let unused = std::mem::take(&mut self.input);
                 self.call(|handler, conn| handler.on_eof(conn, unused.bytes()));
                 // `on_eof` may have started something for `poll_ready` to wait on.
                 return self.offer_kept(cx, &[]);
             }
-            (Ok(Appetite::Hungry | Appetite::Done), _) => {}
+            (Ok(Demand::More | Demand::Done), _) => {}
             (Ok(waiting), _) => return waiting,
         }
         self.input = Input::default();
-        Appetite::Done
+        Demand::Done
     }
 
-    /// Moves messages and requests from the connection's handles, if it has any.
+    /// Queues the messages from the connection's handles, and notes a request to close from one.
     #[inline(always)]
-    pub(super) fn collect_mail(&mut self, waker: Option<&Waker>) {
+    pub(super) fn collect_messages(&mut self, waker: Option<&Waker>) {
         let conn = &mut self.conn;
         if let Some(handle) = &conn.handle {
             let has_room = !conn.is_full();
@@ -186,14 +188,16 @@ impl<H: Handler> Session<H> {
                 _ if self.told_of_shutdown => CloseReason::Shutdown,
                 _ => CloseReason::Closed,
             });
-        if let Life::Open(mut handler) = std::mem::replace(&mut self.life, Life::Over) {
+        if let Lifecycle::Open(mut handler) =
+            std::mem::replace(&mut self.lifecycle, Lifecycle::Closed)
+        {
             unwind::contain(|| handler.on_close(&self.conn, reason));
             unwind::contain(|| drop(handler));
         }
     }
 
     fn call(&mut self, callback: impl FnOnce(&mut H, &mut Conn) -> io::Result<()>) {
-        if let Life::Open(handler) = &mut self.life
+        if let Lifecycle::Open(handler) = &mut self.lifecycle
             && !self.conn.is_closing()
             && let Err(error) = callback(handler, &mut self.conn)
         {
@@ -209,8 +213,8 @@ fn feed<H: Handler>(
     conn: &mut Conn,
     cx: &mut Context<'_>,
     data: &mut &[u8],
-    starved: &mut bool,
-) -> io::Result<Appetite> {
+    needs_more: &mut bool,
+) -> io::Result<Demand> {
     while !conn.is_closing() {
         let ready = handler.poll_ready(conn, cx)?;
         if conn.is_closing() {
@@ -218,26 +222,26 @@ fn feed<H: Handler>(
         }
         if ready == Poll::Pending {
             // It may have declined the input because it was about to pause.
-            *starved = false;
-            return Ok(Appetite::Paused);
+            *needs_more = false;
+            return Ok(Demand::Paused);
         }
         if conn.is_full() {
-            return Ok(Appetite::Full);
+            return Ok(Demand::Full);
         }
-        if data.is_empty() || *starved {
-            return Ok(Appetite::Hungry);
+        if data.is_empty() || *needs_more {
+            return Ok(Demand::More);
         }
         if conn.server.stage() == Stage::Cut {
             break;
         }
         let used = handler.on_data(conn, data)?;
-        *data = data.get(used..).ok_or_else(|| overdrawn(used, data.len()))?;
-        *starved = used == 0;
+        *data = data.get(used..).ok_or_else(|| used_too_much(used, data.len()))?;
+        *needs_more = used == 0;
     }
-    Ok(Appetite::Done)
+    Ok(Demand::Done)
 }
 
 #[cold]
-fn overdrawn(used: usize, offered: usize) -> io::Error {
+fn used_too_much(used: usize, offered: usize) -> io::Error {
     io::Error::other(format!("`on_data` claims to have used {used} bytes of {offered}"))
 }

@@ -12,28 +12,29 @@ use std::task::{Context, Poll};
 use rustix::net::RecvFlags;
 use socket2::Socket;
 
-use super::connection::{Connection, Inlet};
+use super::connection::{Connection, ReadInput};
+use super::drive_lock::DriveLock;
 use super::output::Output;
-use super::turns::Turns;
-use super::wire::Wire;
+use super::transport::Transport;
 use super::{CloseReason, Handler};
-use crate::net::socket;
 use crate::runtime::{Handle, Source, budget};
+use crate::socket;
 use crate::sync::atomic::{AtomicBool, Ordering};
 
 /// The size of a waiting thread's buffers. It has larger ones only while input keeps coming.
 const IDLE_READ_SIZE: usize = 4096;
 
-struct Pair<H, W> {
+/// What the thread and the companion task share.
+struct Shared<H, T> {
     /// Blocking, for the thread's reads. Writes say that they must not wait.
     socket: Source<Socket>,
-    turns: Turns<Box<Connection<H, W>>>,
+    lock: DriveLock<Box<Connection<H, T>>>,
     /// The thread has a read that the connection has not taken. Only a hint, for closing when idle.
     unclaimed: AtomicBool,
 }
 
-/// The input that the thread has read, if the driver is the thread.
-struct Delivery<'a> {
+/// Hands the connection what the thread has read. When the task drives, there is no `reader`.
+struct ThreadInput<'a> {
     reader: Option<&'a mut Reader>,
     unclaimed: &'a AtomicBool,
     wants_input: bool,
@@ -46,38 +47,39 @@ struct Reader {
     result: Option<io::Result<usize>>,
 }
 
-/// The task's hold on the pair. Dropping it ends the connection and releases the thread.
-struct Companion<H: Handler, W: Wire>(Arc<Pair<H, W>>);
+/// The companion task's state. Dropping it ends the connection and releases the thread.
+struct Companion<H: Handler, T: Transport>(Arc<Shared<H, T>>);
 
 /// Starts the connection's thread, and returns its companion.
-pub(super) fn drive<H: Handler, W: Wire>(
+pub(super) fn drive<H: Handler, T: Transport>(
     runtime: &Handle,
     socket: Source<Socket>,
-    connection: Connection<H, W>,
-) -> io::Result<impl Future<Output = ()> + use<H, W>> {
-    let turns = Turns::new(Box::new(connection));
-    let pair = Arc::new(Pair { socket, turns, unclaimed: AtomicBool::new(false) });
-    let companion = Companion(pair.clone());
-    runtime.start_thread(move || pair.serve())?;
+    connection: Connection<H, T>,
+) -> io::Result<impl Future<Output = ()> + use<H, T>> {
+    let lock = DriveLock::new(Box::new(connection));
+    let shared = Arc::new(Shared { socket, lock, unclaimed: AtomicBool::new(false) });
+    let companion = Companion(shared.clone());
+    runtime.start_thread(move || shared.serve())?;
     Ok(poll_fn(move |cx| companion.poll(cx)))
 }
 
-impl<H: Handler, W: Wire> Pair<H, W> {
+impl<H: Handler, T: Transport> Shared<H, T> {
     fn serve(&self) {
-        let Some((connection, task)) = self.turns.first() else { return };
+        let Some((connection, task)) = self.lock.first() else { return };
         let read_size = connection.read_size();
         let (cx, mut reader) = (&mut Context::from_waker(&task), Reader::default());
-        self.take_turn(cx, connection, Some(&mut reader));
+        self.drive(cx, connection, Some(&mut reader));
         loop {
-            if reader.result.is_none() && self.turns.await_hunger() {
+            if reader.result.is_none() && self.lock.await_demand() {
                 reader.read(self.socket.get(), read_size);
                 self.unclaimed.store(true, Ordering::Relaxed);
             }
-            match self.turns.take_for_thread(matches!(reader.result, Some(Err(_)))) {
-                Some((connection, true)) => self.take_turn(cx, connection, Some(&mut reader)),
-                // The handler paused during the read, which then used up the socket's error.
+            match self.lock.take_for_thread(matches!(reader.result, Some(Err(_)))) {
+                Some((connection, true)) => self.drive(cx, connection, Some(&mut reader)),
+                // The read failed after the handler had paused. A socket reports its error only once,
+                // so the connection would never find it: end it here.
                 Some((mut connection, false)) => {
-                    self.turns.cancel();
+                    self.lock.cancel();
                     let error = reader.result.take().and_then(Result::err);
                     connection.end(self.socket.get(), error.map(CloseReason::Io));
                 }
@@ -87,48 +89,48 @@ impl<H: Handler, W: Wire> Pair<H, W> {
         task.wake_by_ref();
     }
 
-    fn take_turn(
+    fn drive(
         &self,
         cx: &mut Context<'_>,
-        connection: Box<Connection<H, W>>,
+        connection: Box<Connection<H, T>>,
         reader: Option<&mut Reader>,
     ) {
-        let mut delivery = Delivery { reader, unclaimed: &self.unclaimed, wants_input: false };
-        self.end(self.turns.drive(connection, |connection| {
-            if delivery.reader.is_some() {
+        let mut input = ThreadInput { reader, unclaimed: &self.unclaimed, wants_input: false };
+        self.end(self.lock.drive(connection, |connection| {
+            if input.reader.is_some() {
                 budget::renew();
             }
-            delivery.wants_input = false;
-            let open = connection.poll(cx, &self.socket, &mut delivery).is_pending();
-            open.then_some(delivery.wants_input)
+            input.wants_input = false;
+            let open = connection.poll(cx, &self.socket, &mut input).is_pending();
+            open.then_some(input.wants_input)
         }));
     }
 
-    /// Ends a connection that has come back, unless it has ended by itself.
-    fn end(&self, connection: Option<Box<Connection<H, W>>>) {
+    /// Finishes a connection that the lock has returned. It does nothing if that has already ended.
+    fn end(&self, connection: Option<Box<Connection<H, T>>>) {
         if let Some(mut connection) = connection {
             connection.end(self.socket.get(), Some(CloseReason::Shutdown));
         }
     }
 }
 
-impl<H: Handler, W: Wire> Companion<H, W> {
+impl<H: Handler, T: Transport> Companion<H, T> {
     fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let pair = &self.0;
-        if let Some(connection) = pair.turns.take_for_task(cx.waker()) {
-            pair.take_turn(cx, connection, None);
-            pair.turns.notify();
+        let shared = &self.0;
+        if let Some(connection) = shared.lock.take_for_task(cx.waker()) {
+            shared.drive(cx, connection, None);
+            shared.lock.notify();
         }
-        if pair.turns.is_over() { Poll::Ready(()) } else { Poll::Pending }
+        if shared.lock.is_over() { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 
-impl<H: Handler, W: Wire> Drop for Companion<H, W> {
+impl<H: Handler, T: Transport> Drop for Companion<H, T> {
     fn drop(&mut self) {
-        let pair = &self.0;
-        pair.end(pair.turns.cancel());
+        let shared = &self.0;
+        shared.end(shared.lock.cancel());
         // Ends the thread's `recv`, and sends the peer nothing.
-        let _ = pair.socket.get().shutdown(Shutdown::Read);
+        let _ = shared.socket.get().shutdown(Shutdown::Read);
     }
 }
 
@@ -159,7 +161,7 @@ impl Reader {
     }
 }
 
-impl Inlet for Delivery<'_> {
+impl ReadInput for ThreadInput<'_> {
     fn poll_input(&mut self, _: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         if let Some(reader) = &mut self.reader
             && let Some(result) = reader.result.take()

@@ -107,7 +107,7 @@ impl Connection {
     }
 
     fn record(&self, conn: &Conn, response: &Response) {
-        let add = |count: Count, amount| self.service.tally.add(count as usize, amount);
+        let add = |count: Count, amount| self.service.counters.add(count as usize, amount);
         let (status, subject) = (response.status(), Subject(conn, self));
         add(Count::Requests, 1);
         match (status, self.operation) {

@@ -12,11 +12,11 @@ use std::{fmt, io};
 use self::handler::Connection;
 use super::store::Store;
 use super::{Disk, Token};
+use crate::counters::Counters;
 use crate::error::{context, require};
 use crate::pool::IoPool;
 use crate::runtime::Handle;
 use crate::server::{Bound, Server};
-use crate::tally::Tally;
 
 /// A folder, ready to be served. Clones share it.
 #[derive(Clone)]
@@ -26,7 +26,7 @@ struct Shared {
     store: Arc<Store>,
     disk: Disk,
     options: ServiceBuilder,
-    tally: Tally<{ Count::SentBytes as usize + 1 }>,
+    counters: Counters<{ Count::SentBytes as usize + 1 }>,
 }
 
 /// Options for a [`Service`].
@@ -137,7 +137,7 @@ impl ServiceBuilder {
             store: store.into(),
             disk,
             options: self,
-            tally: Tally::new(),
+            counters: Counters::new(),
         })))
     }
 }
@@ -195,7 +195,7 @@ impl Service {
             deletes,
             uploaded_bytes,
             downloaded_bytes,
-        ] = self.0.tally.sums();
+        ] = self.0.counters.sums();
         Stats {
             requests,
             refused,

@@ -1,4 +1,4 @@
-//! A connection's life: the handshake, hyper under a watch, perhaps an upgrade, and the close.
+//! A connection's life: the handshake, hyper under a supervisor, perhaps an upgrade, and the close.
 
 use std::future::poll_fn;
 use std::io;
@@ -13,15 +13,15 @@ use rustix::net::RecvFlags;
 use socket2::Socket;
 use tower_service::Service;
 
-use super::exchange::{Adapter, Streams};
-use super::transport::{Activity, Transport};
-use super::watch::{Protocol, Watch};
-use super::{Peer, Settings};
+use super::activity::{Activity, TrackedSocket};
+use super::exchange::{Adapter, StreamExecutor};
+use super::settings::{Peer, Settings};
+use super::supervisor::{Protocol, Supervisor};
+use crate::accept::Permit;
 use crate::http::rt::{Io, Timer};
 use crate::http::{Body, BoxError};
-use crate::net::door::Permit;
-use crate::net::socket;
 use crate::runtime::Direction;
+use crate::socket;
 
 const LONGEST_HEAD: usize = 64 * 1024;
 const MOST_STREAMS: u32 = 200;
@@ -52,7 +52,7 @@ where
 }
 
 pin_project_lite::pin_project! {
-    /// hyper's connection types have no trait in common.
+    /// One of hyper's connections with its `graceful_shutdown`, for which they have no common trait.
     struct Hyper<C> {
         #[pin]
         connection: C,
@@ -64,78 +64,83 @@ pub(super) fn serve<S: App>(
     socket: Socket,
     permit: Permit<Settings>,
     service: S,
-    streams: Streams,
+    executor: StreamExecutor,
 ) -> io::Result<impl Future<Output = ()> + Send> {
-    if streams.peer.is_some() {
+    if executor.peer.is_some() {
         socket.set_tcp_nodelay(true)?;
     }
     let activity = Activity::new(
-        socket::register(socket, streams.peer, &streams.runtime)?,
+        socket::register(socket, executor.peer, &executor.runtime)?,
         Arc::clone(&permit),
     );
-    let watch = Watch::new(activity);
+    let supervisor = Supervisor::new(activity);
     Ok(async move {
-        // In this order, the socket closes before the connection is counted out.
-        let (_permit, mut watch) = (permit, watch);
-        // Each stage is boxed, so that an upgraded connection keeps room for none of them.
-        let Some(mut protocol) = Box::pin(open(&mut watch, service, streams)).await else { return };
-        let served = poll_fn(|cx| watch.poll_serve(cx, protocol.as_mut())).await;
+        // In this order, the socket closes before the permit is released.
+        let (_permit, mut supervisor) = (permit, supervisor);
+        // Each phase is boxed, so that an upgraded connection keeps room for none of them.
+        let Some(mut protocol) = Box::pin(open(&mut supervisor, service, executor)).await else {
+            return;
+        };
+        let served = poll_fn(|cx| supervisor.poll_serve(cx, protocol.as_mut())).await;
         drop(protocol);
-        watch.restart();
-        if served.is_ok() && poll_fn(|cx| watch.poll_upgraded(cx)).await.is_ok() {
-            let _ = socket::shut_write(watch.activity.socket.get());
-            poll_fn(|cx| watch.poll_linger(cx)).await;
+        supervisor.reset_deadline();
+        if served.is_ok() && poll_fn(|cx| supervisor.poll_upgraded(cx)).await.is_ok() {
+            let _ = socket::shut_write(supervisor.activity.socket.get());
+            poll_fn(|cx| supervisor.poll_linger(cx)).await;
         }
     })
 }
 
+/// Does the TLS handshake, if any, and finds out which HTTP the client speaks.
 async fn open<S: App>(
-    watch: &mut Watch,
+    supervisor: &mut Supervisor,
     service: S,
-    streams: Streams,
+    executor: StreamExecutor,
 ) -> Option<Pin<Box<dyn Protocol>>> {
-    let activity = watch.activity.clone();
+    let activity = supervisor.activity.clone();
     let owner = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let transport = Transport { activity: activity.clone(), owner };
+    let socket = TrackedSocket { activity: activity.clone(), owner };
     let peer = Peer {
-        addr: streams.peer,
+        addr: executor.peer,
         #[cfg(feature = "tls")]
         tls: None,
     };
     #[cfg(feature = "tls")]
-    if let Some(tls) = &activity.door.settings.tls {
-        let stream = watch.within_limits(tls.accept(transport)).await?;
-        let stream = stream.inspect_err(|error| activity.door.refuse(error)).ok()?;
+    if let Some(tls) = &activity.server.settings.tls {
+        let stream = supervisor.within_limits(tls.accept(socket)).await?;
+        let stream = stream.inspect_err(|error| activity.server.refuse(error)).ok()?;
         let info = stream.info();
-        watch.http1 = info.alpn_protocol() != Some(b"h2");
+        supervisor.http1 = info.alpn_protocol() != Some(b"h2");
         let peer = Peer { tls: Some(Arc::new(info)), ..peer };
         return Some(protocol(
-            watch,
+            supervisor,
             stream,
             Adapter { service, peer, activity: activity.clone() },
-            streams,
+            executor,
         ));
     }
-    watch.http1 =
-        !watch.within_limits(activity.socket.call(Direction::Read, begins_http2)).await?.ok()?;
-    Some(protocol(watch, transport, Adapter { service, peer, activity }, streams))
+    supervisor.http1 = !supervisor
+        .within_limits(activity.socket.call(Direction::Read, begins_http2))
+        .await?
+        .ok()?;
+    Some(protocol(supervisor, socket, Adapter { service, peer, activity }, executor))
 }
 
 fn protocol<S: App>(
-    watch: &Watch,
+    supervisor: &Supervisor,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     adapter: Adapter<S>,
-    streams: Streams,
+    executor: StreamExecutor,
 ) -> Pin<Box<dyn Protocol>> {
-    if watch.http1 {
+    if supervisor.http1 {
         let mut options = http1::Builder::new();
-        // The watch keeps the time, with no timer operation for each request.
+        // The supervisor enforces this timeout, with no timer operation for each request.
         options.header_read_timeout(None).max_header_size(LONGEST_HEAD);
-        options.half_close(watch.activity.door.settings.half_close);
+        options.half_close(supervisor.activity.server.settings.half_close);
         let connection = options.serve_connection(Io::new(stream), adapter).with_upgrades();
         return Box::pin(Hyper { connection, wind_down: |it| it.graceful_shutdown() });
     }
-    let mut options = http2::Builder::new(streams);
+    let mut options = http2::Builder::new(executor);
     options.timer(Timer::new()).max_concurrent_streams(MOST_STREAMS);
     options.max_header_list_size(LONGEST_HEAD as u32);
     let connection = options.serve_connection(Io::new(stream), adapter);

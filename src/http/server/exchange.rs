@@ -11,10 +11,10 @@ use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{Request, Response, StatusCode, Version};
 use tower_service::Service;
 
-use super::Peer;
-use super::transport::Activity;
+use super::activity::Activity;
+use super::settings::Peer;
+use crate::accept::Stage;
 use crate::http::Body;
-use crate::net::door::Stage;
 use crate::runtime::{Handle, Site};
 
 /// A tower service as hyper wants it.
@@ -24,18 +24,18 @@ pub(super) struct Adapter<S> {
     pub(super) activity: Arc<Activity>,
 }
 
-/// Spawns HTTP/2's streams as their server's own, so that reports and habits know whose they are.
+/// Spawns HTTP/2's streams as tasks of their server, so that a stall in one is charged to that server.
 #[derive(Clone)]
-pub(super) struct Streams {
+pub(super) struct StreamExecutor {
     pub(super) runtime: Handle,
     pub(super) site: Arc<Site>,
     pub(super) peer: Option<SocketAddr>,
 }
 
-/// Counts as a request under way for as long as it lives.
-struct UnderWay {
+/// Counts a request as in flight for as long as it lives.
+struct InFlight {
     activity: Arc<Activity>,
-    held_up: bool,
+    flow_blocked: bool,
     http1: bool,
 }
 
@@ -45,7 +45,7 @@ pin_project_lite::pin_project! {
     pub(super) struct Exchange<S: Service<Request<Body>>> {
         #[pin]
         progress: Progress<S, S::Future>,
-        under_way: Option<UnderWay>,
+        in_flight: Option<InFlight>,
     }
 }
 
@@ -58,14 +58,15 @@ pin_project_lite::pin_project! {
 }
 
 pin_project_lite::pin_project! {
+    /// A response's body, which keeps its request in flight.
     pub(super) struct Outgoing<B> {
         #[pin]
         body: B,
-        under_way: UnderWay,
+        in_flight: InFlight,
     }
 }
 
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams {
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
         self.runtime.spawn_connection(&self.site, self.peer, stream);
     }
@@ -81,17 +82,19 @@ where
 
     #[inline]
     fn call(&self, request: Request<Incoming>) -> Exchange<S> {
-        let (settings, http1) = (&self.activity.door.settings, request.version() < Version::HTTP_2);
+        let (settings, http1) =
+            (&self.activity.server.settings, request.version() < Version::HTTP_2);
         self.activity.requested.set(true);
         let mut request = request.map(|incoming| Body::new(incoming, settings.body_timeout));
         if http1 && !request.body().is_end_stream() {
-            // Its bytes may outlast the response, and must not be taken for the next head's.
-            let receiving = UnderWay::new(&self.activity, http1);
+            // The body may still be arriving after the response has ended. It stays in flight until
+            // then, or its bytes would start the header timeout of a next request.
+            let receiving = InFlight::new(&self.activity, http1);
             request.body_mut().at_end(|| drop(receiving));
         }
         settings.peer_extensions.iter().for_each(|add| add(&self.peer, request.extensions_mut()));
         let progress = Progress::Waiting { service: self.service.clone(), request: Some(request) };
-        Exchange { progress, under_way: Some(UnderWay::new(&self.activity, http1)) }
+        Exchange { progress, in_flight: Some(InFlight::new(&self.activity, http1)) }
     }
 }
 
@@ -111,12 +114,12 @@ impl<S: Service<Request<Body>, Response = Response<B>>, B> Future for Exchange<S
                 Projected::Called { response } => break ready!(response.poll(cx))?,
             }
         };
-        let under_way = this.under_way.take().expect("it is not polled after its end");
-        let draining = under_way.activity.door.stage() != Stage::Serving;
-        if draining && under_way.http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        let in_flight = this.in_flight.take().expect("it is not polled after its end");
+        let draining = in_flight.activity.server.stage() != Stage::Serving;
+        if draining && in_flight.http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Poll::Ready(Ok(response.map(|body| Outgoing { body, under_way })))
+        Poll::Ready(Ok(response.map(|body| Outgoing { body, in_flight })))
     }
 }
 
@@ -131,9 +134,9 @@ impl<B: hyper::body::Body> hyper::body::Body for Outgoing<B> {
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let this = self.project();
         let frame = this.body.poll_frame(cx);
-        if !this.under_way.http1 {
-            this.under_way.activity.fed.set(true);
-            this.under_way.set_held_up(matches!(frame, Poll::Ready(Some(_))));
+        if !this.in_flight.http1 {
+            this.in_flight.activity.body_polled.set(true);
+            this.in_flight.set_flow_blocked(matches!(frame, Poll::Ready(Some(_))));
         }
         frame
     }
@@ -149,27 +152,27 @@ impl<B: hyper::body::Body> hyper::body::Body for Outgoing<B> {
     }
 }
 
-impl UnderWay {
+impl InFlight {
     #[inline]
     fn new(activity: &Arc<Activity>, http1: bool) -> Self {
-        activity.under_way.fetch_add(1, Relaxed);
-        Self { activity: activity.clone(), held_up: false, http1 }
+        activity.in_flight.fetch_add(1, Relaxed);
+        Self { activity: activity.clone(), flow_blocked: false, http1 }
     }
 
     #[inline]
-    fn set_held_up(&mut self, held_up: bool) {
-        match (std::mem::replace(&mut self.held_up, held_up), held_up) {
-            (false, true) => _ = self.activity.held_up.fetch_add(1, Relaxed),
-            (true, false) => _ = self.activity.held_up.fetch_sub(1, Relaxed),
+    fn set_flow_blocked(&mut self, flow_blocked: bool) {
+        match (std::mem::replace(&mut self.flow_blocked, flow_blocked), flow_blocked) {
+            (false, true) => _ = self.activity.flow_blocked.fetch_add(1, Relaxed),
+            (true, false) => _ = self.activity.flow_blocked.fetch_sub(1, Relaxed),
             _ => {}
         }
     }
 }
 
-impl Drop for UnderWay {
+impl Drop for InFlight {
     #[inline]
     fn drop(&mut self) {
-        self.set_held_up(false);
-        self.activity.under_way.fetch_sub(1, Relaxed);
+        self.set_flow_blocked(false);
+        self.activity.in_flight.fetch_sub(1, Relaxed);
     }
 }

@@ -39,8 +39,8 @@ pub struct RouteLabel<S> {
 
 /// A server's service, with the layer added if it is a `Router`.
 ///
-/// Any layer costs a tenth of a small request. A path that spells a known route needs none to find
-/// its label, so it goes to the router as that was.
+/// Any layer costs a tenth of a small request. When a request's path is exactly a route that was seen
+/// recently, its label is known without the layer, so it goes to a copy of the router that has none.
 #[derive(Clone)]
 pub(super) struct Labelled<S> {
     service: S,
@@ -104,7 +104,7 @@ impl<S: Service<Request<B>>, B> Service<Request<B>> for Labelled<S> {
     type Error = S::Error;
     type Future = S::Future;
 
-    /// A `Router` is always ready, so this speaks for both.
+    /// A `Router` is always ready, so the unlayered copy need not be asked.
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.service.poll_ready(cx)

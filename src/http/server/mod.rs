@@ -1,10 +1,11 @@
 //! The server's options, and its start.
 
+mod activity;
 mod connection;
 mod exchange;
 mod label;
-mod transport;
-mod watch;
+mod settings;
+mod supervisor;
 
 use std::net::SocketAddr;
 use std::panic::Location;
@@ -18,10 +19,11 @@ use hyper::{Request, Response};
 use tower_service::Service;
 
 pub use self::label::{RouteLabel, RouteLabelLayer};
+pub use self::settings::Peer;
+use self::settings::Settings;
 use super::{Body, BoxError};
+use crate::accept::{Acceptor, Permit, ServerState};
 use crate::error::require;
-use crate::net::acceptor::Acceptor;
-use crate::net::door::{Door, Permit};
 use crate::net::{TcpListener, UnixListener};
 use crate::runtime::{Handle, Site};
 use crate::server::Server;
@@ -63,29 +65,6 @@ pub struct Serve<L, S> {
     location: &'static Location<'static>,
 }
 
-/// What each connection consults.
-struct Settings {
-    header_timeout: Duration,
-    idle_timeout: Option<Duration>,
-    body_timeout: Option<Duration>,
-    write_timeout: Duration,
-    half_close: bool,
-    upgraded_idle_timeout: Option<Duration>,
-    peer_extensions: Vec<Box<AddPeer>>,
-    #[cfg(feature = "tls")]
-    tls: Option<crate::tls::Acceptor>,
-}
-
-type AddPeer = dyn Fn(&Peer, &mut Extensions) + Send + Sync;
-
-/// The other end of a request's connection. See [`Serve::peer_as`].
-#[derive(Clone, Debug)]
-pub struct Peer {
-    addr: Option<SocketAddr>,
-    #[cfg(feature = "tls")]
-    tls: Option<Arc<crate::tls::Info>>,
-}
-
 /// A [`TcpListener`] or a [`UnixListener`]. The trait is sealed.
 pub trait Listener: Send + 'static + sealed::Sealed<Self::Addr> {
     /// The type of its address.
@@ -113,19 +92,6 @@ macro_rules! listeners {
 }
 
 listeners!(TcpListener => SocketAddr, UnixListener => std::os::unix::net::SocketAddr);
-
-impl Peer {
-    /// Its address. `None` on a Unix socket.
-    pub fn addr(&self) -> Option<SocketAddr> {
-        self.addr
-    }
-
-    /// What the TLS handshake settled. `None` on a plain connection.
-    #[cfg(feature = "tls")]
-    pub fn tls(&self) -> Option<&crate::tls::Info> {
-        self.tls.as_deref()
-    }
-}
 
 impl<L, S> Serve<L, S> {
     /// The most connections at once, upgraded ones included; a client past it is disconnected at
@@ -264,18 +230,20 @@ where
             "above zero, or `None`",
         )?;
         let service = label::Labelled::new(service);
-        let ((addr, socket), door) = (listener.open()?, Door::new(max_connections, settings));
+        let ((addr, socket), server) =
+            (listener.open()?, ServerState::new(max_connections, settings));
         let (host, site) = (runtime.clone(), Site::new(location, Some("HTTP connection")));
-        let streams = exchange::Streams { runtime: host.clone(), site: site.clone(), peer: None };
+        let executor =
+            exchange::StreamExecutor { runtime: host.clone(), site: site.clone(), peer: None };
         let launch = move |stream, peer, permit: Permit<Settings>| {
-            let streams = exchange::Streams { peer, ..streams.clone() };
-            let task = connection::serve(stream, permit, service.clone(), streams.clone())?;
-            host.spawn_connection(&streams.site, peer, task);
+            let executor = exchange::StreamExecutor { peer, ..executor.clone() };
+            let task = connection::serve(stream, permit, service.clone(), executor.clone())?;
+            host.spawn_connection(&executor.site, peer, task);
             Ok(())
         };
         let accepting =
-            runtime.spawn(Acceptor::new(socket, Arc::clone(&door), true, launch, runtime)?.run());
-        Ok(Server::new(addr, runtime, door, site, accepting))
+            runtime.spawn(Acceptor::new(socket, Arc::clone(&server), true, launch, runtime)?.run());
+        Ok(Server::new(addr, runtime, server, site, accepting))
     }
 }
 

@@ -1,4 +1,4 @@
-//! What stands between a session's bytes and its socket: nothing, or TLS.
+//! How a session's bytes travel on its socket: as they are, or in TLS records.
 
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll, ready};
@@ -7,30 +7,30 @@ use socket2::Socket;
 
 use super::Handler;
 use super::output::Output;
-use super::session::{Appetite, Session};
-use crate::net::socket;
+use super::session::{Demand, Session};
 use crate::runtime::Source;
+use crate::socket;
 use crate::sys;
 
 /// Pieces of output per vectored write.
 pub(super) const SLICES: usize = 64;
 
-pub(super) trait Wire: Send + 'static {
+pub(super) trait Transport: Send + 'static {
     /// Lets the session go on, with no new input from the socket.
     #[inline(always)]
-    fn resume<H: Handler>(&mut self, session: &mut Session<H>, cx: &mut Context<'_>) -> Appetite {
+    fn resume<H: Handler>(&mut self, session: &mut Session<H>, cx: &mut Context<'_>) -> Demand {
         session.offer(cx, &[])
     }
 
-    /// Offers what a read carried. An empty one is the end.
+    /// Offers the session what was read from the socket. Empty `input` means the end of input.
     fn receive<H: Handler>(
         &mut self,
         session: &mut Session<H>,
         cx: &mut Context<'_>,
         input: &[u8],
-    ) -> Appetite;
+    ) -> Demand;
 
-    /// Moves some output toward the socket, and says how much that took.
+    /// Moves some output toward the socket, and says how many bytes the socket took.
     fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
@@ -49,12 +49,12 @@ pub(super) trait Wire: Send + 'static {
         false
     }
 
-    /// The session will send no more. It may be told more than once.
+    /// Notes that the session will send no more. It may be called more than once.
     fn finish(&mut self) {}
 }
 
 pub(super) struct Plain {
-    /// The socket blocks, and `sendfile` cannot be told not to.
+    /// The socket is in blocking mode. That rules out `sendfile`, which has no flag to return early.
     pub(super) blocks: bool,
 }
 
@@ -76,14 +76,14 @@ impl Plain {
     }
 }
 
-impl Wire for Plain {
+impl Transport for Plain {
     #[inline(always)]
     fn receive<H: Handler>(
         &mut self,
         session: &mut Session<H>,
         cx: &mut Context<'_>,
         input: &[u8],
-    ) -> Appetite {
+    ) -> Demand {
         if input.is_empty() {
             session.end_input();
         }

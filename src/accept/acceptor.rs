@@ -1,4 +1,4 @@
-//! The loop that every kind of server accepts in, with patience when descriptors run out.
+//! The accept loop. When descriptors run out it keeps trying, and clients wait in the backlog.
 
 use std::io;
 use std::net::SocketAddr;
@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use socket2::Socket;
 
-use super::door::{Door, Permit, Stage};
-use super::socket;
+use super::state::{Permit, ServerState, Stage};
 use crate::runtime::{Handle, Source};
-use crate::{sys, task, time};
+use crate::{socket, sys, task, time};
 
 /// The pause after an `accept` error that has no known remedy.
 const ERROR_PAUSE: Duration = Duration::from_millis(100);
@@ -27,56 +26,56 @@ impl<T, F: FnMut(Socket, Option<SocketAddr>, Permit<T>) -> io::Result<()>> Launc
 
 pub(crate) struct Acceptor<T, L: Launch<T>> {
     listener: Source<Socket>,
-    door: Arc<Door<T>>,
+    server: Arc<ServerState<T>>,
     nonblocking: bool,
     launch: L,
 }
 
 impl<T, L: Launch<T>> Acceptor<T, L> {
-    /// `launch` gets sockets that are `nonblocking`, or not.
+    /// `nonblocking` is the mode of the sockets that `launch` gets.
     pub(crate) fn new(
         listener: Socket,
-        door: Arc<Door<T>>,
+        server: Arc<ServerState<T>>,
         nonblocking: bool,
         launch: L,
         runtime: &Handle,
     ) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
-        Ok(Self { listener: Source::new(listener, runtime)?, door, nonblocking, launch })
+        Ok(Self { listener: Source::new(listener, runtime)?, server, nonblocking, launch })
     }
 
     /// Accepts until it is dropped.
     pub(crate) async fn run(mut self) {
         task::set_label("accept loop");
-        let door = self.door.clone();
+        let server = self.server.clone();
         loop {
-            let on_shortage = |error: &io::Error| door.complain("clients must wait", error);
+            let on_shortage = |error: &io::Error| server.warn("clients must wait", error);
             match socket::accept(&self.listener, self.nonblocking, on_shortage).await {
                 Ok((stream, peer)) => self.admit(stream, peer.as_socket()),
                 Err(error) => {
-                    door.complain("cannot accept", &error);
+                    server.warn("cannot accept", &error);
                     time::sleep(ERROR_PAUSE).await;
                 }
             }
         }
     }
 
-    /// One past the limit is closed at once.
+    /// Launches the connection, or closes it if the server is at its limit.
     fn admit(&mut self, stream: Socket, peer: Option<SocketAddr>) {
-        match self.door.admit() {
-            Ok(permit) => {
-                (self.launch)(stream, peer, permit).unwrap_or_else(|error| self.door.refuse(&error))
-            }
+        match self.server.admit() {
+            Ok(permit) => (self.launch)(stream, peer, permit)
+                .unwrap_or_else(|error| self.server.refuse(&error)),
             // Counted before the client can see the close.
-            Err(full) => self.door.refuse(&full),
+            Err(full) => self.server.refuse(&full),
         }
     }
 }
 
-/// Closing a listener resets the clients in its backlog, who may have sent their requests.
+/// Closing a listener resets the clients in its backlog, who may have sent their requests. So a
+/// graceful shutdown accepts them first.
 impl<T, L: Launch<T>> Drop for Acceptor<T, L> {
     fn drop(&mut self) {
-        if self.door.stage() != Stage::Draining {
+        if self.server.stage() != Stage::Draining {
             return;
         }
         for _ in 0..LAST_CLIENTS {

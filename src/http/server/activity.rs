@@ -1,4 +1,4 @@
-//! A connection's socket as hyper holds it, and what the connection's task learns from that.
+//! What a connection's socket and requests are doing, recorded for its supervisor.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -9,41 +9,46 @@ use std::task::{Context, Poll, Waker};
 use futures_io::{AsyncRead, AsyncWrite};
 use socket2::Socket;
 
-use super::Settings;
-use crate::net::door::Door;
-use crate::net::socket;
+use super::settings::Settings;
+use crate::accept::ServerState;
 use crate::runtime::Source;
+use crate::socket;
 
-/// Beneath TLS, if there is any. After an upgrade it belongs to the application.
-pub(super) struct Transport {
+/// The socket as hyper, or TLS beneath hyper, holds it. It records each read and write. After an
+/// upgrade it belongs to the application.
+pub(super) struct TrackedSocket {
     pub(super) activity: Arc<Activity>,
     /// The connection's task, which outlives this.
     pub(super) owner: Waker,
 }
 
-/// All but `released` only feed timeouts, which look again before they end, so those are relaxed.
+/// The atomics are relaxed. All but `released` only feed timeouts, which check several times before
+/// they expire.
 pub(super) struct Activity {
     pub(super) socket: Source<Socket>,
-    pub(super) door: Arc<Door<Settings>>,
-    /// Bytes since the last look.
+    pub(super) server: Arc<ServerState<Settings>>,
+    /// Bytes read, and written, since the supervisor last checked.
     pub(super) read: Count,
     pub(super) wrote: Count,
+    /// The last write found the socket full.
     pub(super) write_blocked: Flag,
-    /// A request has begun, or its body has been asked for more.
+    /// A request has begun since the last check.
     pub(super) requested: Flag,
-    pub(super) fed: Flag,
+    /// hyper has asked an HTTP/2 response's body for more since the last check.
+    pub(super) body_polled: Flag,
     /// Requests whose responses have not ended, and in HTTP/1 those whose own bodies have not.
-    pub(super) under_way: AtomicU32,
-    /// Bodies that have given a frame, and have not been asked for the next: HTTP/2's window is shut.
-    pub(super) held_up: AtomicU32,
-    /// The transport is gone. The wake-up that follows publishes it.
+    pub(super) in_flight: AtomicU32,
+    /// HTTP/2 responses that wait for flow control: each body has given a frame, and has not been
+    /// asked for the next.
+    pub(super) flow_blocked: AtomicU32,
+    /// The [`TrackedSocket`] has been dropped. The wake-up that follows makes this visible.
     pub(super) released: Flag,
 }
 
 #[derive(Default)]
 pub(super) struct Flag(AtomicBool);
 
-/// Only the transport's holder adds to it, so that needs no read-modify-write.
+/// Only whoever holds the [`TrackedSocket`] adds to it, so a load and a store are enough.
 #[derive(Default)]
 pub(super) struct Count(AtomicU32);
 
@@ -78,19 +83,19 @@ impl Flag {
 }
 
 impl Activity {
-    pub(super) fn new(socket: Source<Socket>, door: Arc<Door<Settings>>) -> Arc<Self> {
-        let (read, wrote, write_blocked, requested, fed, under_way, held_up, released) =
+    pub(super) fn new(socket: Source<Socket>, server: Arc<ServerState<Settings>>) -> Arc<Self> {
+        let (read, wrote, write_blocked, requested, body_polled, in_flight, flow_blocked, released) =
             Default::default();
         Arc::new(Self {
             socket,
-            door,
+            server,
             read,
             wrote,
             write_blocked,
             requested,
-            fed,
-            under_way,
-            held_up,
+            body_polled,
+            in_flight,
+            flow_blocked,
             released,
         })
     }
@@ -100,13 +105,13 @@ impl Activity {
         self.write_blocked.set(written.is_pending());
         written.map_ok(|len| {
             self.wrote.add(len);
-            self.door.count_sent(len);
+            self.server.count_sent(len);
             len
         })
     }
 }
 
-impl AsyncRead for Transport {
+impl AsyncRead for TrackedSocket {
     #[inline]
     fn poll_read(
         self: Pin<&mut Self>,
@@ -115,13 +120,13 @@ impl AsyncRead for Transport {
     ) -> Poll<io::Result<usize>> {
         socket::poll_read(&self.activity.socket, cx, buf).map_ok(|len| {
             self.activity.read.add(len);
-            self.activity.door.count_received(len);
+            self.activity.server.count_received(len);
             len
         })
     }
 }
 
-impl AsyncWrite for Transport {
+impl AsyncWrite for TrackedSocket {
     #[inline]
     fn poll_write(
         self: Pin<&mut Self>,
@@ -154,7 +159,7 @@ impl AsyncWrite for Transport {
     }
 }
 
-impl Drop for Transport {
+impl Drop for TrackedSocket {
     fn drop(&mut self) {
         self.activity.released.set(true);
         self.owner.wake_by_ref();

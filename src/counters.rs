@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use crate::sync::Padded;
 
-/// Threads that collide on one only take turns with its cache line.
+/// Threads that share a stripe are slower, and still correct.
 const STRIPES: usize = 64;
 
 /// Threads are numbered as they first ask, so consecutive ones fall on different shards.
@@ -20,10 +20,10 @@ pub(crate) fn thread_number() -> usize {
     NUMBER.get()
 }
 
-/// `N` counters.
-pub(crate) struct Tally<const N: usize>(Box<[Padded<[AtomicU64; N]>; STRIPES]>);
+/// `N` counters, each the sum of its stripes.
+pub(crate) struct Counters<const N: usize>(Box<[Padded<[AtomicU64; N]>; STRIPES]>);
 
-impl<const N: usize> Tally<N> {
+impl<const N: usize> Counters<N> {
     pub(crate) fn new() -> Self {
         let stripe = |_| Padded(std::array::from_fn(|_| AtomicU64::new(0)));
         Self(Box::new(std::array::from_fn(stripe)))
@@ -41,7 +41,7 @@ impl<const N: usize> Tally<N> {
     }
 }
 
-impl<const N: usize> std::fmt::Debug for Tally<N> {
+impl<const N: usize> std::fmt::Debug for Counters<N> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.sums().fmt(f)
     }

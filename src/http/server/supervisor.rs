@@ -1,4 +1,4 @@
-//! Keeps each stage of a connection within its timeout, and ends it at shutdown.
+//! Keeps each phase of a connection within its timeout, and ends it at shutdown.
 
 use std::future::poll_fn;
 use std::net::Shutdown;
@@ -8,14 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::transport::Activity;
-use crate::net::deadline::{Deadline, Look, Wait};
-use crate::net::door::Stage;
-use crate::net::socket;
+use super::activity::Activity;
+use crate::accept::Stage;
+use crate::socket;
+use crate::socket::deadline::{Check, Deadline, Wait};
 use crate::time::{Sleep, sleep};
 
 /// At shutdown, an idle HTTP/1 connection gets this long for a request that is already on its way.
-const LAST_CALL: Duration = Duration::from_millis(100);
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(100);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// hyper's side of a connection.
@@ -23,36 +23,40 @@ pub(super) trait Protocol: Future<Output = hyper::Result<()>> + Send {
     fn wind_down(self: Pin<&mut Self>);
 }
 
-pub(super) struct Watch {
+pub(super) struct Supervisor {
     pub(super) activity: Arc<Activity>,
     deadline: Deadline,
     pub(super) http1: bool,
     /// There has been no request yet, or in HTTP/1 bytes have come that have not yet made one.
     in_head: bool,
-    /// Set at shutdown, and polled until the protocol has been told.
-    last_call: Option<Box<Sleep>>,
-    told: bool,
+    /// Times [`SHUTDOWN_GRACE`].
+    grace: Option<Box<Sleep>>,
+    /// hyper has been told of the shutdown.
+    winding_down: bool,
 }
 
-/// The connection is to be dropped with no further word.
+/// The connection must be dropped at once, with nothing more sent.
 pub(super) struct Cut;
 
-impl Watch {
+impl Supervisor {
     pub(super) fn new(activity: Arc<Activity>) -> Self {
-        let (deadline, last_call) = Default::default();
-        Self { activity, deadline, http1: true, in_head: true, last_call, told: false }
+        let (deadline, grace) = Default::default();
+        Self { activity, deadline, http1: true, in_head: true, grace, winding_down: false }
     }
 
-    /// For a stage whose wait is of the same kind as the last one's, with another limit.
-    pub(super) fn restart(&mut self) {
+    /// Call between phases. A wait of the same kind would otherwise go on, under the old limit.
+    pub(super) fn reset_deadline(&mut self) {
         self.deadline = Deadline::default();
     }
 
-    /// For what comes before the protocol. `None` if its time runs out.
+    /// Runs a step that comes before hyper, such as the handshake. `None` at the header timeout, or at
+    /// shutdown.
     pub(super) async fn within_limits<T>(&mut self, step: impl Future<Output = T>) -> Option<T> {
         let mut step = pin!(step);
         poll_fn(|cx| match step.as_mut().poll(cx) {
-            Poll::Pending if self.must_wind_down(cx) || self.look(cx).is_err() => Poll::Ready(None),
+            Poll::Pending if self.must_wind_down(cx) || self.check(cx).is_err() => {
+                Poll::Ready(None)
+            }
             polled => polled.map(Some),
         })
         .await
@@ -69,7 +73,7 @@ impl Watch {
             if protocol.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(Ok(()));
             }
-            self.look(cx)?;
+            self.check(cx)?;
             if !self.must_wind_down(cx) {
                 return Poll::Pending;
             }
@@ -77,39 +81,43 @@ impl Watch {
         }
     }
 
-    /// True once, at shutdown. HTTP/2 says goodbye with no race, and so needs no last call.
+    /// True once, when hyper should be told of a shutdown. HTTP/2 needs no grace period: its GOAWAY
+    /// tells the client which requests were taken.
     #[inline]
     fn must_wind_down(&mut self, cx: &mut Context<'_>) -> bool {
-        if self.told || self.activity.door.stage() == Stage::Serving {
+        if self.winding_down || self.activity.server.stage() == Stage::Serving {
             return false;
         }
-        let last_call = self.last_call.get_or_insert_with(|| Box::new(sleep(LAST_CALL)));
-        self.told = !self.http1 || Pin::new(last_call).poll(cx).is_ready();
-        self.told
+        let grace = self.grace.get_or_insert_with(|| Box::new(sleep(SHUTDOWN_GRACE)));
+        self.winding_down = !self.http1 || Pin::new(grace).poll(cx).is_ready();
+        self.winding_down
     }
 
-    /// Keeps the one timer on whichever wait the connection is in.
+    /// Works out what the connection is waiting for, and applies that wait's timeout.
     #[inline]
-    fn look(&mut self, cx: &mut Context<'_>) -> Result<(), Cut> {
+    fn check(&mut self, cx: &mut Context<'_>) -> Result<(), Cut> {
         let Self { activity, deadline, .. } = self;
-        let (settings, requested) = (&activity.door.settings, activity.requested.take());
-        let busy = activity.under_way.load(Relaxed) > 0;
+        let (settings, requested) = (&activity.server.settings, activity.requested.take());
+        let busy = activity.in_flight.load(Relaxed) > 0;
+        // A head is complete, so the next one must get a timeout of its own.
         if requested && deadline.is_in(Wait::Head) {
-            deadline.look(Wait::Nothing, Duration::MAX, cx.waker());
+            deadline.check(Wait::Nothing, Duration::MAX, cx.waker());
         }
-        let (read, wrote, fed) = (activity.read.take(), activity.wrote.take(), activity.fed.take());
+        let (read, wrote, body_polled) =
+            (activity.read.take(), activity.wrote.take(), activity.body_polled.take());
         self.in_head =
             !busy && !requested && (self.in_head || self.http1 && read > 0 && wrote == 0);
-        // The answer to an HTTP/2 ping is no longer than the ping, and is no progress.
+        // Answering HTTP/2 pings is not progress. An answer is no longer than its ping, so only writing
+        // more than was read counts.
         let sent = if self.http1 { wrote > 0 } else { wrote > read };
         let (wait, limit, moved) = match settings.idle_timeout {
             _ if activity.write_blocked.get() => (Wait::Write, settings.write_timeout, wrote > 0),
-            _ if activity.held_up.load(Relaxed) > 0 => {
-                (Wait::Write, settings.write_timeout, fed || sent)
+            _ if activity.flow_blocked.load(Relaxed) > 0 => {
+                (Wait::Write, settings.write_timeout, body_polled || sent)
             }
             _ if self.in_head => (Wait::Head, settings.header_timeout, false),
-            Some(limit) => (Wait::Idle, limit, busy || requested || fed || sent),
-            // A stream's task does not say when it is held up, so the looks go on.
+            Some(limit) => (Wait::Idle, limit, busy || requested || body_polled || sent),
+            // Nothing wakes this task when a stream starts to wait for flow control, so keep checking.
             None if busy => (Wait::Idle, settings.write_timeout, true),
             None => (Wait::Nothing, Duration::MAX, false),
         };
@@ -117,18 +125,18 @@ impl Watch {
             deadline.note_progress();
         }
         let expired =
-            deadline.watch(activity.socket.get(), wait, limit, cx.waker()) == Look::Expired;
-        if !expired && activity.door.stage() != Stage::Cut {
+            deadline.poll_check(activity.socket.get(), wait, limit, cx.waker()) == Check::Expired;
+        if !expired && activity.server.stage() != Stage::Cut {
             return Ok(());
         }
         if busy || wait == Wait::Write {
-            // A reset, so that the client cannot take what it got for the whole.
+            // Reset, so that the client cannot mistake a truncated response for a complete one.
             let _ = activity.socket.get().set_linger(Some(Duration::ZERO));
         }
         Err(Cut)
     }
 
-    /// An upgraded connection keeps its place among the server's until the application drops it.
+    /// Waits until the application drops an upgraded connection, which counts as open until then.
     pub(super) fn poll_upgraded(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cut>> {
         if self.activity.released.get() {
             return Poll::Ready(Ok(()));
@@ -138,12 +146,12 @@ impl Watch {
         if wrote > 0 || read > 0 && !activity.write_blocked.get() {
             deadline.note_progress();
         }
-        let limit = activity.door.settings.upgraded_idle_timeout;
+        let limit = activity.server.settings.upgraded_idle_timeout;
         let (wait, limit) =
             limit.map_or((Wait::Nothing, Duration::MAX), |limit| (Wait::Idle, limit));
         let expired =
-            deadline.watch(activity.socket.get(), wait, limit, cx.waker()) == Look::Expired;
-        if expired || activity.door.stage() == Stage::Cut {
+            deadline.poll_check(activity.socket.get(), wait, limit, cx.waker()) == Check::Expired;
+        if expired || activity.server.stage() == Stage::Cut {
             Poll::Ready(Err(Cut))
         } else {
             Poll::Pending
@@ -160,22 +168,22 @@ impl Watch {
             }
             self.deadline.note_progress();
         }
-        match self.deadline.watch(
+        match self.deadline.poll_check(
             self.activity.socket.get(),
             Wait::Close,
             CLOSE_TIMEOUT,
             cx.waker(),
         ) {
-            Look::Quiet if self.deadline.is_delivered() => Poll::Ready(()),
-            Look::Expired => Poll::Ready(()),
-            _ if self.activity.door.stage() == Stage::Cut => Poll::Ready(()),
+            Check::Quiet if self.deadline.is_delivered() => Poll::Ready(()),
+            Check::Expired => Poll::Ready(()),
+            _ if self.activity.server.stage() == Stage::Cut => Poll::Ready(()),
             _ => Poll::Pending,
         }
     }
 }
 
 /// A handler that is stuck, or an upgraded connection's owner, may still hold the socket open.
-impl Drop for Watch {
+impl Drop for Supervisor {
     fn drop(&mut self) {
         if Arc::strong_count(&self.activity) > 1 {
             let _ = self.activity.socket.get().shutdown(Shutdown::Both);

@@ -11,15 +11,15 @@ use rustls::ServerConnection;
 use socket2::Socket;
 
 use super::output::Output;
-use super::session::{Appetite, Session};
-use super::wire::{SLICES, Wire};
+use super::session::{Demand, Session};
+use super::transport::{SLICES, Transport};
 use super::{CloseReason, Handler};
-use crate::net::socket;
 use crate::runtime::Source;
+use crate::socket;
 
 pub(super) struct Tls {
     connection: ServerConnection,
-    /// The handshake's last read may have brought more than the handshake.
+    /// Whether application data that came with the handshake's last read has been offered.
     drained: bool,
     records: Records,
 }
@@ -30,10 +30,11 @@ pub(super) struct Records {
     /// How much of the next header has been seen. Its last two bytes are the record's length.
     header: u8,
     len: u16,
+    /// The bytes of the current record's body that are still to come.
     unseen: usize,
 }
 
-/// The socket during the handshake.
+/// The socket during the handshake, when the records' bounds must already be followed.
 pub(super) struct Handshaking {
     pub(super) source: Source<Socket>,
     pub(super) records: Records,
@@ -70,7 +71,7 @@ impl futures_io::AsyncRead for Handshaking {
     }
 }
 
-socket::impl_async_write!(Handshaking);
+crate::net::macros::impl_async_write!(Handshaking);
 
 impl Tls {
     pub(super) fn new(connection: ServerConnection, records: Records) -> Self {
@@ -82,18 +83,18 @@ impl Tls {
         &mut self,
         session: &mut Session<H>,
         cx: &mut Context<'_>,
-    ) -> Option<Appetite> {
-        let (mut reader, mut appetite) = (self.connection.reader(), None);
+    ) -> Option<Demand> {
+        let (mut reader, mut demand) = (self.connection.reader(), None);
         while !session.input_has_ended() {
             let Ok(plain) = reader.fill_buf() else { break };
             if plain.is_empty() {
                 session.end_input();
             }
             let len = plain.len();
-            appetite = Some(session.offer(cx, plain));
+            demand = Some(session.offer(cx, plain));
             reader.consume(len);
         }
-        appetite
+        demand
     }
 
     fn decrypt(&mut self, input: &mut &[u8]) -> io::Result<()> {
@@ -107,12 +108,12 @@ impl Tls {
     }
 }
 
-impl Wire for Tls {
+impl Transport for Tls {
     #[inline]
-    fn resume<H: Handler>(&mut self, session: &mut Session<H>, cx: &mut Context<'_>) -> Appetite {
+    fn resume<H: Handler>(&mut self, session: &mut Session<H>, cx: &mut Context<'_>) -> Demand {
         let drained = std::mem::replace(&mut self.drained, true);
-        let appetite = if drained { None } else { self.drain(session, cx) };
-        appetite.unwrap_or_else(|| session.offer(cx, &[]))
+        let demand = if drained { None } else { self.drain(session, cx) };
+        demand.unwrap_or_else(|| session.offer(cx, &[]))
     }
 
     fn receive<H: Handler>(
@@ -120,22 +121,22 @@ impl Wire for Tls {
         session: &mut Session<H>,
         cx: &mut Context<'_>,
         mut input: &[u8],
-    ) -> Appetite {
-        let (mut appetite, ended) = (Appetite::Hungry, input.is_empty());
+    ) -> Demand {
+        let (mut demand, ended) = (Demand::More, input.is_empty());
         self.records.pass(input);
         loop {
             let decrypted = self.decrypt(&mut input);
-            appetite = self.drain(session, cx).unwrap_or(appetite);
+            demand = self.drain(session, cx).unwrap_or(demand);
             if let Err(error) = decrypted {
                 // Not `on_eof`: whoever cut the connection may have cut a request short.
                 session.fail(CloseReason::Io(error));
                 if ended {
                     session.end_input();
                 }
-                return Appetite::Done;
+                return Demand::Done;
             }
             if input.is_empty() || session.input_has_ended() {
-                return appetite;
+                return demand;
             }
         }
     }
@@ -178,7 +179,7 @@ impl Wire for Tls {
     }
 }
 
-/// The socket as rustls wants it.
+/// The socket as an `io::Write` for rustls: `Pending` becomes `WouldBlock`.
 struct Sink<'a, 'b> {
     socket: &'a Source<Socket>,
     cx: &'a mut Context<'b>,

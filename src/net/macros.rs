@@ -1,4 +1,75 @@
-//! What TCP and Unix streams have in common.
+//! The methods and traits that several socket types have in common.
+
+/// Implements `AsyncRead` for types whose `source` field leads to a stream.
+macro_rules! impl_async_read {
+    ($($type:ty),+) => {$(
+        impl futures_io::AsyncRead for $type {
+            #[inline]
+            fn poll_read(
+                self: std::pin::Pin<&mut Self>,
+                cx: &mut std::task::Context<'_>,
+                buf: &mut [u8],
+            ) -> std::task::Poll<std::io::Result<usize>> {
+                $crate::socket::poll_read(&self.source, cx, buf)
+            }
+        }
+    )+};
+}
+
+/// Implements `AsyncWrite` likewise. Nothing is buffered, and closing shuts the write side down.
+macro_rules! impl_async_write {
+    ($($type:ty),+) => {$(
+        impl futures_io::AsyncWrite for $type {
+            #[inline]
+            fn poll_write(
+                self: std::pin::Pin<&mut Self>,
+                cx: &mut std::task::Context<'_>,
+                buf: &[u8],
+            ) -> std::task::Poll<std::io::Result<usize>> {
+                $crate::socket::poll_write(&self.source, cx, buf)
+            }
+
+            fn poll_write_vectored(
+                self: std::pin::Pin<&mut Self>,
+                cx: &mut std::task::Context<'_>,
+                bufs: &[std::io::IoSlice<'_>],
+            ) -> std::task::Poll<std::io::Result<usize>> {
+                $crate::socket::poll_write_vectored(&self.source, cx, bufs, false)
+            }
+
+            fn poll_flush(
+                self: std::pin::Pin<&mut Self>,
+                _: &mut std::task::Context<'_>,
+            ) -> std::task::Poll<std::io::Result<()>> {
+                std::task::Poll::Ready(Ok(()))
+            }
+
+            fn poll_close(
+                self: std::pin::Pin<&mut Self>,
+                _: &mut std::task::Context<'_>,
+            ) -> std::task::Poll<std::io::Result<()>> {
+                std::task::Poll::Ready($crate::socket::shut_write(self.source.get()))
+            }
+        }
+    )+};
+}
+
+/// Implements `AsFd` and `AsRawFd`, through which socket2 reaches every other option.
+macro_rules! impl_as_fd {
+    ($type:ty) => {
+        impl std::os::fd::AsFd for $type {
+            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+                self.source.get().as_fd()
+            }
+        }
+
+        impl std::os::fd::AsRawFd for $type {
+            fn as_raw_fd(&self) -> std::os::fd::RawFd {
+                self.source.get().as_raw_fd()
+            }
+        }
+    };
+}
 
 /// Implements the common methods and traits, for a type whose `source` field is a stream socket.
 macro_rules! impl_stream {
@@ -7,8 +78,9 @@ macro_rules! impl_stream {
             use std::io;
 
             use rustix::net::RecvFlags;
-            use $crate::net::{OwnedReadHalf, OwnedWriteHalf, ReadHalf, WriteHalf, socket, split};
+            use $crate::net::{OwnedReadHalf, OwnedWriteHalf, ReadHalf, WriteHalf, macros, split};
             use $crate::runtime::Direction;
+            use $crate::socket;
 
             impl $type {
                 /// Registers a stream with the current runtime, and makes it non-blocking.
@@ -66,11 +138,11 @@ macro_rules! impl_stream {
                 }
             }
 
-            socket::impl_as_fd!($type);
-            socket::impl_async_read!($type);
-            socket::impl_async_write!($type);
+            macros::impl_as_fd!($type);
+            macros::impl_async_read!($type);
+            macros::impl_async_write!($type);
         };
     };
 }
 
-pub(super) use impl_stream;
+pub(crate) use {impl_as_fd, impl_async_read, impl_async_write, impl_stream};

@@ -11,9 +11,9 @@ use crate::runtime::Timer;
 use crate::{sys, wait};
 
 /// Looks per timeout. A wait ends after this many quiet looks, and so up to one look late.
-const LOOKS: u16 = 4;
+const CHECKS: u16 = 4;
 /// While closing, the pause between looks doubles from the first of these to the second.
-const CLOSING_LOOKS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
+const CLOSING_PAUSES: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Wait {
@@ -31,7 +31,7 @@ pub(crate) enum Wait {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Look {
+pub(crate) enum Check {
     Busy,
     /// Nothing has moved since the last look.
     Quiet,
@@ -44,7 +44,7 @@ pub(crate) struct Deadline {
     wait: Wait,
     moved: bool,
     /// Quiet looks in a row; while closing, all looks.
-    looks: u16,
+    checks: u16,
     /// The socket's unacknowledged bytes at the last look.
     unacknowledged: u32,
 }
@@ -73,15 +73,15 @@ impl Deadline {
 
     /// Makes sure that the timer runs for `wait`, and takes a look if one is due.
     #[inline]
-    pub(crate) fn watch(
+    pub(crate) fn poll_check(
         &mut self,
         socket: impl AsFd,
         wait: Wait,
         limit: Duration,
         waker: &Waker,
-    ) -> Look {
+    ) -> Check {
         if self.is_waiting(wait) {
-            return Look::Busy;
+            return Check::Busy;
         }
         // A slow reader may drain the socket's buffer for minutes before it becomes writable.
         if self.is_in(wait) {
@@ -89,51 +89,51 @@ impl Deadline {
             self.moved |=
                 std::mem::replace(&mut self.unacknowledged, now) > now && wait != Wait::Close;
         }
-        self.look(wait, limit, waker)
+        self.check(wait, limit, waker)
     }
 
     /// Begins `wait`, or takes the look that is due in it. `waker` must be the same every time.
-    pub(crate) fn look(&mut self, wait: Wait, limit: Duration, waker: &Waker) -> Look {
-        let (look, pause) = self.advance(wait, limit);
+    pub(crate) fn check(&mut self, wait: Wait, limit: Duration, waker: &Waker) -> Check {
+        let (check, pause) = self.advance(wait, limit);
         // Long waits are rounded, so that many connections share one bucket of timers.
         let set = |pause| Timer::set(wait::deadline_in(pause), pause / 16, waker);
         self.timer = pause.and_then(set);
         if pause.is_some() && self.timer.is_none() {
-            return self.look(wait, limit, waker);
+            return self.check(wait, limit, waker);
         }
-        look
+        check
     }
 
     /// What this look finds, and the pause before the next.
-    fn advance(&mut self, wait: Wait, limit: Duration) -> (Look, Option<Duration>) {
+    fn advance(&mut self, wait: Wait, limit: Duration) -> (Check, Option<Duration>) {
         let begins = std::mem::replace(&mut self.wait, wait) != wait;
         let moved = std::mem::take(&mut self.moved) || begins;
-        self.looks =
-            if begins || moved && wait != Wait::Close { 0 } else { self.looks.saturating_add(1) };
+        self.checks =
+            if begins || moved && wait != Wait::Close { 0 } else { self.checks.saturating_add(1) };
         let pause = match wait {
-            Wait::Nothing => return (Look::Busy, None),
-            Wait::Idle | Wait::Write => (self.looks < LOOKS).then(|| limit / u32::from(LOOKS)),
+            Wait::Nothing => return (Check::Busy, None),
+            Wait::Idle | Wait::Write => (self.checks < CHECKS).then(|| limit / u32::from(CHECKS)),
             #[cfg(feature = "http")]
             Wait::Head => begins.then_some(limit),
             Wait::Close => {
-                let looks = u32::from(self.looks);
-                let left = limit.saturating_sub(closing_time(looks));
-                let pause = closing_time(looks + 1) - closing_time(looks);
+                let checks = u32::from(self.checks);
+                let left = limit.saturating_sub(closing_time(checks));
+                let pause = closing_time(checks + 1) - closing_time(checks);
                 (!left.is_zero()).then(|| pause.min(left))
             }
         };
         match pause {
-            None => (Look::Expired, None),
-            Some(_) => (if moved { Look::Busy } else { Look::Quiet }, pause),
+            None => (Check::Expired, None),
+            Some(_) => (if moved { Check::Busy } else { Check::Quiet }, pause),
         }
     }
 }
 
 /// The time from the start of a close to this look.
-fn closing_time(looks: u32) -> Duration {
-    let (first, longest) = CLOSING_LOOKS;
-    let doublings = looks.min(5);
-    first * ((1 << doublings) - 1) + longest * (looks - doublings)
+fn closing_time(checks: u32) -> Duration {
+    let (first, longest) = CLOSING_PAUSES;
+    let doublings = checks.min(5);
+    first * ((1 << doublings) - 1) + longest * (checks - doublings)
 }
 
 #[cfg(test)]
@@ -143,8 +143,8 @@ mod tests {
     /// The time until `wait` expires, if something moves before each of the first `busy` looks.
     fn time_to_expiry(wait: Wait, limit: Duration, busy: usize) -> Duration {
         let mut deadline = Deadline::default();
-        let pauses = (0..).map_while(|look| {
-            deadline.moved = look <= busy;
+        let pauses = (0..).map_while(|check| {
+            deadline.moved = check <= busy;
             deadline.advance(wait, limit).1
         });
         pauses.sum()

@@ -13,9 +13,9 @@ thread_local! {
 }
 
 /// The thread's buffer, until this is dropped.
-pub(crate) struct Buffer(Box<[u8]>);
+pub(crate) struct ReadBuffer(Box<[u8]>);
 
-impl Buffer {
+impl ReadBuffer {
     /// With at least `len` bytes.
     #[inline(always)]
     pub(crate) fn take(len: usize) -> Self {
@@ -29,7 +29,7 @@ fn another(len: usize) -> Box<[u8]> {
     SECOND.take().filter(|bytes| bytes.len() >= len).unwrap_or_else(|| vec![0; len].into())
 }
 
-impl Drop for Buffer {
+impl Drop for ReadBuffer {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(inner) = SPARE.replace(Some(std::mem::take(&mut self.0))) {
@@ -38,7 +38,7 @@ impl Drop for Buffer {
     }
 }
 
-impl Deref for Buffer {
+impl Deref for ReadBuffer {
     type Target = [u8];
 
     #[inline(always)]
@@ -47,7 +47,7 @@ impl Deref for Buffer {
     }
 }
 
-impl DerefMut for Buffer {
+impl DerefMut for ReadBuffer {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.0

@@ -1,41 +1,44 @@
-//! How a connection's thread and its companion task take turns with it.
+//! Lets either a connection's thread or its companion task drive it, and never both.
 //!
-//! Whoever drives takes the connection out of the slot, so no lock is held around the handler. The
-//! thread waits for its turn; the task never does, and leaves word to drive again instead.
+//! Whoever drives takes the connection out of a slot, so no mutex is held around the handler. If the
+//! slot is empty the thread waits. The task must not block, so it sets `drive_again` instead, and
+//! the thread repeats its step on the task's behalf.
 
 use std::mem;
 use std::task::Waker;
 
 use crate::sync::{Condvar, Mutex};
 
-pub(super) struct Turns<C> {
+pub(super) struct DriveLock<C> {
     slot: Mutex<Slot<C>>,
     /// Signalled for the thread, when the task has done something.
     changed: Condvar,
 }
 
 struct Slot<C> {
-    /// Out while it is being driven, and after its end.
+    /// `None` while it is being driven, and after it has ended.
     connection: Option<C>,
-    /// Left by the task's first poll, for the thread to drive with.
+    /// The task's waker, stored by its first poll. The thread polls the connection with it too.
     task: Option<Waker>,
-    /// The thread takes the first turn, so that the handler is made and opened there.
+    /// The thread has had the connection. It goes first, so that the handler is made and opened there.
     opened: bool,
     wants_input: bool,
-    /// The task was woken while the connection was out.
-    again: bool,
+    /// The task was woken while the thread was driving.
+    drive_again: bool,
     /// The connection has ended, or its task has been cancelled.
     over: bool,
 }
 
-impl<C> Turns<C> {
+impl<C> DriveLock<C> {
     pub(super) fn new(connection: C) -> Self {
-        let (task, opened, wants_input, again, over) = Default::default();
-        let slot = Slot { connection: Some(connection), task, opened, wants_input, again, over };
+        let (task, opened, wants_input, drive_again, over) = Default::default();
+        let slot =
+            Slot { connection: Some(connection), task, opened, wants_input, drive_again, over };
         Self { slot: Mutex::new(slot), changed: Condvar::default() }
     }
 
-    /// The thread's first turn, once the task has run. `None` if that was cancelled first.
+    /// Takes the connection for the thread's first drive, once the task has been polled. `None` if the
+    /// task was cancelled first.
     pub(super) fn first(&self) -> Option<(C, Waker)> {
         let started = |slot: &Slot<C>| slot.over || slot.task.is_some();
         let mut slot = self.changed.wait_until(self.slot.lock(), None, started);
@@ -44,13 +47,13 @@ impl<C> Turns<C> {
     }
 
     /// Waits until the connection is in the slot and wants input. False if it is over.
-    pub(super) fn await_hunger(&self) -> bool {
-        let hungry = |slot: &Slot<C>| slot.over || slot.connection.is_some() && slot.wants_input;
-        !self.changed.wait_until(self.slot.lock(), None, hungry).over
+    pub(super) fn await_demand(&self) -> bool {
+        let wanted = |slot: &Slot<C>| slot.over || slot.connection.is_some() && slot.wants_input;
+        !self.changed.wait_until(self.slot.lock(), None, wanted).over
     }
 
-    /// The thread's turn, once the connection wants input or, if `urgent`, is merely in the slot.
-    /// Also says which. `None` if it is over.
+    /// Waits until the connection is in the slot and wants input, and takes it. With `urgent`, it need
+    /// not want input, and the flag that is returned says whether it does. `None` if it is over.
     pub(super) fn take_for_thread(&self, urgent: bool) -> Option<(C, bool)> {
         let free =
             |slot: &Slot<C>| slot.over || slot.connection.is_some() && (slot.wants_input || urgent);
@@ -58,7 +61,7 @@ impl<C> Turns<C> {
         Some((slot.connection.take()?, slot.wants_input))
     }
 
-    /// The task's turn, if it can have one now. Follow that with [`notify`](Self::notify).
+    /// Takes the connection for the task, if it is free. Call [`notify`](Self::notify) after driving it.
     pub(super) fn take_for_task(&self, task: &Waker) -> Option<C> {
         let mut slot = self.slot.lock();
         if !slot.opened {
@@ -66,7 +69,7 @@ impl<C> Turns<C> {
             self.notify();
             return None;
         }
-        slot.again = slot.connection.is_none();
+        slot.drive_again = slot.connection.is_none();
         slot.connection.take()
     }
 
@@ -74,8 +77,10 @@ impl<C> Turns<C> {
         self.changed.notify_all();
     }
 
-    /// Calls `step` until nobody has asked for more, and puts the connection back. `step` says whether
-    /// it wants input, or `None` at its end. If it is over, it comes back for the caller to end.
+    /// Calls `step`, again whenever the task was woken meanwhile, and puts the connection back.
+    ///
+    /// `step` returns whether the connection wants input, or `None` if it has ended. A connection that
+    /// has ended or been cancelled is returned, for the caller to finish.
     pub(super) fn drive(
         &self,
         mut connection: C,
@@ -88,14 +93,14 @@ impl<C> Turns<C> {
             if slot.over {
                 return Some(connection);
             }
-            if !mem::take(&mut slot.again) {
+            if !mem::take(&mut slot.drive_again) {
                 (slot.connection, slot.wants_input) = (Some(connection), wants_input == Some(true));
                 return None;
             }
         }
     }
 
-    /// Ends the turns. If the connection is out, whoever has it gets it back from `drive`.
+    /// Stops all driving, and returns the connection. If it is being driven, `drive` returns it instead.
     pub(super) fn cancel(&self) -> Option<C> {
         let mut slot = self.slot.lock();
         (slot.over, slot.task) = (true, None);
@@ -119,13 +124,13 @@ mod models {
     use crate::sync::model;
 
     #[test]
-    fn a_wake_during_the_threads_turn_is_acted_on_and_the_thread_goes_on() {
+    fn a_wake_while_the_thread_drives_is_acted_on_and_the_thread_goes_on() {
         model(|| {
             // The connection is paused until it sees the news.
-            let (turns, news) = (Arc::new(Turns::new(())), Arc::new(AtomicBool::new(false)));
-            turns.take_for_task(Waker::noop());
-            let (connection, _) = turns.first().unwrap();
-            let (shared, sent) = (turns.clone(), news.clone());
+            let (lock, news) = (Arc::new(DriveLock::new(())), Arc::new(AtomicBool::new(false)));
+            lock.take_for_task(Waker::noop());
+            let (connection, _) = lock.first().unwrap();
+            let (shared, sent) = (lock.clone(), news.clone());
             thread::spawn(move || {
                 sent.store(true, Relaxed);
                 if let Some(connection) = shared.take_for_task(Waker::noop()) {
@@ -133,24 +138,24 @@ mod models {
                     shared.notify();
                 }
             });
-            turns.drive(connection, |()| Some(news.load(Relaxed)));
-            assert!(turns.await_hunger());
+            lock.drive(connection, |()| Some(news.load(Relaxed)));
+            assert!(lock.await_demand());
         });
     }
 
     #[test]
     fn a_cancelled_connection_is_ended_once_and_its_thread_released() {
         model(|| {
-            let turns = Arc::new(Turns::new(()));
-            let shared = turns.clone();
+            let lock = Arc::new(DriveLock::new(()));
+            let shared = lock.clone();
             let thread = thread::spawn(move || {
                 let (connection, _) = shared.first()?;
                 let ended = shared.drive(connection, |()| Some(false));
-                assert!(!shared.await_hunger());
+                assert!(!shared.await_demand());
                 ended
             });
-            turns.take_for_task(Waker::noop());
-            assert!(turns.cancel().xor(thread.join().unwrap()).is_some());
+            lock.take_for_task(Waker::noop());
+            assert!(lock.cancel().xor(thread.join().unwrap()).is_some());
         });
     }
 }

@@ -1,4 +1,4 @@
-//! A server's count of its connections: their limit, and a way to drain them.
+//! The state that a server shares with its acceptor and its connections.
 
 use std::future::poll_fn;
 use std::io;
@@ -23,31 +23,32 @@ pub(crate) enum Stage {
     Cut,
 }
 
-/// A server's count of its connections, with the `settings` that they share.
+/// Counts a server's connections, limits them, and tells them of a shutdown. `T` holds the options
+/// that they need.
 #[derive(Debug)]
-pub(crate) struct Door<T: ?Sized> {
+pub(crate) struct ServerState<T: ?Sized> {
     limit: usize,
     open: AtomicUsize,
     accepted: AtomicU64,
     refused: AtomicU64,
     /// Relaxed: whoever changes it wakes the connections afterwards.
     stage: AtomicU8,
-    /// Woken by the last connection out.
-    drainer: Mutex<Option<Waker>>,
+    /// Woken when the last connection closes.
+    drain_waiter: Mutex<Option<Waker>>,
     last_log: Mutex<Option<Instant>>,
     /// Bytes received and sent.
     #[cfg(feature = "metrics")]
-    pub(crate) traffic: crate::tally::Tally<2>,
+    pub(crate) traffic: crate::counters::Counters<2>,
     pub(crate) settings: T,
 }
 
-/// One connection's place among a door's.
+/// Counts one connection as open, until it is dropped.
 #[derive(Debug)]
-pub(crate) struct Permit<T>(Arc<Door<T>>);
+pub(crate) struct Permit<T>(Arc<ServerState<T>>);
 
-impl<T> Door<T> {
+impl<T> ServerState<T> {
     pub(crate) fn new(limit: usize, settings: T) -> Arc<Self> {
-        let (open, accepted, refused, stage, drainer, last_log) = Default::default();
+        let (open, accepted, refused, stage, drain_waiter, last_log) = Default::default();
         Arc::new(Self {
             settings,
             limit,
@@ -55,14 +56,14 @@ impl<T> Door<T> {
             accepted,
             refused,
             stage,
-            drainer,
+            drain_waiter,
             last_log,
             #[cfg(feature = "metrics")]
-            traffic: crate::tally::Tally::new(),
+            traffic: crate::counters::Counters::new(),
         })
     }
 
-    /// Counts a client in, unless it is past the limit. One task at a time may call this.
+    /// Counts a new connection, unless that would pass the limit. One task at a time may call this.
     pub(super) fn admit(self: &Arc<Self>) -> io::Result<Permit<T>> {
         self.accepted.fetch_add(1, Ordering::Relaxed);
         if self.open() >= self.limit {
@@ -73,7 +74,7 @@ impl<T> Door<T> {
     }
 }
 
-impl<T: ?Sized> Door<T> {
+impl<T: ?Sized> ServerState<T> {
     #[inline(always)]
     pub(crate) fn count_received(&self, _bytes: usize) {
         #[cfg(feature = "metrics")]
@@ -111,7 +112,8 @@ impl<T: ?Sized> Door<T> {
         self.stage.store(stage as u8, Ordering::Relaxed);
     }
 
-    /// Runs `work`, unless the server begins to shut down. Only a connection's task is woken for that.
+    /// Runs `work`, and gives up when the server begins to shut down. Await it in a connection's task:
+    /// a shutdown wakes no other.
     #[cfg(feature = "tls")]
     pub(crate) async fn while_serving<F: Future + Unpin>(&self, mut work: F) -> Option<F::Output> {
         poll_fn(|cx| match std::pin::Pin::new(&mut work).poll(cx) {
@@ -124,10 +126,11 @@ impl<T: ?Sized> Door<T> {
     /// Counts a client that was accepted and will not be served.
     pub(crate) fn refuse(&self, why: &io::Error) {
         self.refused.fetch_add(1, Ordering::Relaxed);
-        self.complain("refusing clients", why);
+        self.warn("refusing clients", why);
     }
 
-    pub(super) fn complain(&self, what: &str, error: &io::Error) {
+    /// Logs a warning, unless one was logged in the last [`LOG_INTERVAL`].
+    pub(super) fn warn(&self, what: &str, error: &io::Error) {
         let mut last_log = self.last_log.lock();
         if last_log.is_none_or(|last| last.elapsed() >= LOG_INTERVAL) {
             *last_log = Some(Instant::now());
@@ -139,7 +142,7 @@ impl<T: ?Sized> Door<T> {
     /// Waits until no connection is open. One task at a time may wait.
     pub(crate) async fn drained(&self) {
         poll_fn(|cx| {
-            *self.drainer.lock() = Some(cx.waker().clone());
+            *self.drain_waiter.lock() = Some(cx.waker().clone());
             if self.open() == 0 { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
@@ -147,10 +150,10 @@ impl<T: ?Sized> Door<T> {
 }
 
 impl<T> Deref for Permit<T> {
-    type Target = Arc<Door<T>>;
+    type Target = Arc<ServerState<T>>;
 
     #[inline]
-    fn deref(&self) -> &Arc<Door<T>> {
+    fn deref(&self) -> &Arc<ServerState<T>> {
         &self.0
     }
 }
@@ -159,8 +162,8 @@ impl<T> Drop for Permit<T> {
     fn drop(&mut self) {
         // Release: whoever sees none open also sees all that the connections did.
         if self.open.fetch_sub(1, Ordering::Release) == 1 {
-            let drainer = self.drainer.lock().take();
-            drainer.into_iter().for_each(Waker::wake);
+            let drain_waiter = self.drain_waiter.lock().take();
+            drain_waiter.into_iter().for_each(Waker::wake);
         }
     }
 }

@@ -1,4 +1,8 @@
-//! The calls that the async types and the server both make on a socket.
+//! What [`net`](crate::net) and the servers are both built from: the system calls on a registered
+//! socket, the thread's read buffer, and a connection's timeouts.
+
+pub(crate) mod buffer;
+pub(crate) mod deadline;
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -7,37 +11,22 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendAncillaryBuffer};
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{SockAddr, Socket};
 
-use super::addr::first_that_works;
 use crate::runtime::{Direction, Handle, Source};
 use crate::{sys, time};
 
 /// As long as the kernel allows (`net.core.somaxconn`), so that a burst of clients is not dropped.
-pub(super) const BACKLOG: i32 = 65_535;
+pub(crate) const BACKLOG: i32 = 65_535;
 /// No event says that descriptors are free again, so `accept` is retried on a timer.
 const SHORTAGE_RETRY: Duration = Duration::from_millis(25);
-/// POSIX refuses a longer vector.
+/// A vectored write with more slices than this fails (`IOV_MAX`).
 const MOST_SLICES: usize = 1024;
 /// Up to this, joining the slices is cheaper than the kernel's handling of a vector.
 const LONGEST_JOINED: usize = 256;
 
-/// Listens on the first of `addrs` that can be bound.
-pub(crate) fn listen(
-    addrs: impl Iterator<Item = SocketAddr>,
-    reuse_port: bool,
-) -> io::Result<Socket> {
-    first_that_works("listen on", addrs, |addr| {
-        let socket = Socket::new(Domain::for_address(addr), Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
-        socket.set_reuse_port(reuse_port)?;
-        socket.bind(&addr.into())?;
-        socket.listen(BACKLOG)?;
-        Ok(socket)
-    })
-}
-
-/// Accepts a connection, passing over those that died in the queue and waiting out a shortage.
+/// Accepts a connection, skipping those that died in the backlog. While descriptors or memory
+/// are short, it calls `on_shortage` and tries again.
 pub(crate) async fn accept(
     listener: &Source<Socket>,
     nonblocking: bool,
@@ -77,7 +66,7 @@ pub(crate) fn recv(socket: &Socket, buf: &mut [u8], flags: RecvFlags) -> io::Res
     Ok(rustix::net::recv(socket, buf, flags)?.0)
 }
 
-/// Replaces the contents of `buf`, up to its capacity, without touching the memory first.
+/// Replaces the contents of `buf`, up to its capacity, without zeroing the memory first.
 #[inline]
 pub(crate) fn recv_into(socket: &Socket, buf: &mut Vec<u8>, flags: RecvFlags) -> io::Result<usize> {
     buf.clear();
@@ -137,60 +126,6 @@ pub(crate) fn poll_write_vectored(
     })
 }
 
-/// Implements `AsyncRead` for types whose `source` field leads to a stream.
-macro_rules! impl_async_read {
-    ($($type:ty),+) => {$(
-        impl futures_io::AsyncRead for $type {
-            #[inline]
-            fn poll_read(
-                self: std::pin::Pin<&mut Self>,
-                cx: &mut std::task::Context<'_>,
-                buf: &mut [u8],
-            ) -> std::task::Poll<std::io::Result<usize>> {
-                $crate::net::socket::poll_read(&self.source, cx, buf)
-            }
-        }
-    )+};
-}
-
-/// Implements `AsyncWrite` likewise. Nothing is buffered, and closing shuts the write side down.
-macro_rules! impl_async_write {
-    ($($type:ty),+) => {$(
-        impl futures_io::AsyncWrite for $type {
-            #[inline]
-            fn poll_write(
-                self: std::pin::Pin<&mut Self>,
-                cx: &mut std::task::Context<'_>,
-                buf: &[u8],
-            ) -> std::task::Poll<std::io::Result<usize>> {
-                $crate::net::socket::poll_write(&self.source, cx, buf)
-            }
-
-            fn poll_write_vectored(
-                self: std::pin::Pin<&mut Self>,
-                cx: &mut std::task::Context<'_>,
-                bufs: &[std::io::IoSlice<'_>],
-            ) -> std::task::Poll<std::io::Result<usize>> {
-                $crate::net::socket::poll_write_vectored(&self.source, cx, bufs, false)
-            }
-
-            fn poll_flush(
-                self: std::pin::Pin<&mut Self>,
-                _: &mut std::task::Context<'_>,
-            ) -> std::task::Poll<std::io::Result<()>> {
-                std::task::Poll::Ready(Ok(()))
-            }
-
-            fn poll_close(
-                self: std::pin::Pin<&mut Self>,
-                _: &mut std::task::Context<'_>,
-            ) -> std::task::Poll<std::io::Result<()>> {
-                std::task::Poll::Ready($crate::net::socket::shut_write(self.source.get()))
-            }
-        }
-    )+};
-}
-
 /// Sends the end of output. It is no error if the connection has already ended both ways.
 pub(crate) fn shut_write(socket: &Socket) -> io::Result<()> {
     match socket.shutdown(std::net::Shutdown::Write) {
@@ -199,7 +134,8 @@ pub(crate) fn shut_write(socket: &Socket) -> io::Result<()> {
     }
 }
 
-/// Registers a connection that does not block. `addr` is either end's: a Unix stream has none.
+/// Registers a non-blocking stream. `addr` is the IP address of either end, and `None` marks a Unix
+/// stream.
 pub(crate) fn register(
     stream: Socket,
     addr: Option<SocketAddr>,
@@ -213,34 +149,15 @@ pub(crate) fn register(
 }
 
 /// Registers a socket with the current runtime.
-pub(super) fn adopt(socket: Socket) -> io::Result<Source<Socket>> {
+pub(crate) fn adopt(socket: Socket) -> io::Result<Source<Socket>> {
     socket.set_nonblocking(true)?;
     let addr = socket.local_addr()?.as_socket();
     register(socket, addr, &Handle::try_current()?)
 }
 
 /// Takes a socket out of its runtime, and makes it blocking, as std's are.
-pub(super) fn release(source: Source<Socket>) -> io::Result<Socket> {
+pub(crate) fn release(source: Source<Socket>) -> io::Result<Socket> {
     let socket = source.into_inner();
     socket.set_nonblocking(false)?;
     Ok(socket)
 }
-
-/// Implements `AsFd` and `AsRawFd`, through which socket2 reaches every other option.
-macro_rules! impl_as_fd {
-    ($type:ty) => {
-        impl std::os::fd::AsFd for $type {
-            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-                self.source.get().as_fd()
-            }
-        }
-
-        impl std::os::fd::AsRawFd for $type {
-            fn as_raw_fd(&self) -> std::os::fd::RawFd {
-                self.source.get().as_raw_fd()
-            }
-        }
-    };
-}
-
-pub(crate) use {impl_as_fd, impl_async_read, impl_async_write};

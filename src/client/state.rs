@@ -1,8 +1,8 @@
 //! The pool's slow path: who is open, dialling and waiting, and where the credits are. No IO.
 //!
 //! A caller that is about to wait first takes its destination's credits out of every shard, under
-//! the ledger's lock. A connection returned before that is found by the sweep; one returned after it
-//! has no credit, and so comes here and finds the caller. The ledger is locked before a shard.
+//! the state's lock. A connection returned before that is found by the sweep; one returned after it
+//! has no credit, and so comes here and finds the caller. The state is locked before a shard.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::Hash;
@@ -44,7 +44,7 @@ pub struct Stats {
     pub timeouts: u64,
 }
 
-pub(super) struct Ledger<K, T> {
+pub(super) struct State<K, T> {
     limits: Limits,
     destinations: HashMap<K, Destination>,
     /// The pool's credits that no shard has.
@@ -55,7 +55,7 @@ pub(super) struct Ledger<K, T> {
     reaping: bool,
     closed: bool,
     pub(super) counts: Stats,
-    pub(super) chores: Chores<K, T>,
+    pub(super) deferred: Deferred<K, T>,
 }
 
 struct Destination {
@@ -68,11 +68,11 @@ struct Destination {
 }
 
 /// What must be done once the lock is released, since it may run user code.
-pub(super) struct Chores<K, T> {
+pub(super) struct Deferred<K, T> {
     pub(super) wake: Vec<Waker>,
     pub(super) discard: Vec<Waker>,
     pub(super) close: Vec<T>,
-    /// With the last ticket given out by then.
+    /// Each with a ticket that is later than those of all who waited when the dial began.
     pub(super) dial: Vec<(K, u64)>,
     pub(super) start_reaping: bool,
 }
@@ -83,22 +83,32 @@ pub(super) enum Entered<T> {
     TooMany,
 }
 
-impl<K, T> Default for Chores<K, T> {
+impl<K, T> Default for Deferred<K, T> {
     fn default() -> Self {
         let (wake, discard, close, dial, start_reaping) = Default::default();
         Self { wake, discard, close, dial, start_reaping }
     }
 }
 
-impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
+impl<K: Hash + Eq + Clone, T> State<K, T> {
     pub(super) fn new(limits: Limits) -> Self {
-        let (destinations, served, next_ticket, reaping, closed, counts, chores) =
+        let (destinations, served, next_ticket, reaping, closed, counts, deferred) =
             Default::default();
         let credits = limits.idle;
-        Self { limits, destinations, credits, served, next_ticket, reaping, closed, counts, chores }
+        Self {
+            limits,
+            destinations,
+            credits,
+            served,
+            next_ticket,
+            reaping,
+            closed,
+            counts,
+            deferred,
+        }
     }
 
-    /// Joins the queue. A caller that was handed a dead connection keeps its `ticket`, and its turn.
+    /// Joins the queue. A caller that was handed a dead connection keeps its `ticket`, and so its position.
     pub(super) fn enter(
         &mut self,
         shards: &Shards<K, T>,
@@ -113,19 +123,19 @@ impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
         let unswept = if destination.waiters.is_empty() { shards.len() } else { 0 };
         for mut shard in shards.each(0).take(unswept) {
             if let Some(conn) = shard.take(key) {
-                self.chores.discard.push(waker);
+                self.deferred.discard.push(waker);
                 return Entered::Found(conn);
             }
             destination.credits += shard.yield_credits(key);
         }
         if ticket.is_none() && destination.waiters.len() >= self.limits.waiting_each {
-            self.chores.discard.push(waker);
+            self.deferred.discard.push(waker);
             return Entered::TooMany;
         }
         self.next_ticket += 1;
         let ticket = ticket.unwrap_or(self.next_ticket);
         destination.waiters.insert(ticket, waker);
-        self.settle(shards, key);
+        self.dial_or_forget(shards, key);
         Entered::Waiting(ticket)
     }
 
@@ -139,12 +149,12 @@ impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
     ) -> Option<io::Result<T>> {
         let served = self.served.remove(&ticket);
         let waiters = self.destinations.get_mut(key).map(|destination| &mut destination.waiters);
-        self.chores.discard.extend(match (waiters.filter(|_| served.is_none()), waker) {
+        self.deferred.discard.extend(match (waiters.filter(|_| served.is_none()), waker) {
             (Some(waiters), Some(waker)) => waiters.insert(ticket, waker),
             (Some(waiters), None) => waiters.remove(&ticket),
             (None, waker) => waker,
         });
-        self.settle(shards, key);
+        self.dial_or_forget(shards, key);
         served
     }
 
@@ -153,8 +163,8 @@ impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
         self.destination(key).dialling -= 1;
     }
 
-    /// The first in line gets the error, unless other dials are enough for all who wait, or it came
-    /// after this one began: the server may have recovered since.
+    /// Gives the error to the first waiter. It is dropped instead if other dials are enough for all who
+    /// wait, or if that waiter came after the dial began: the server may have recovered since.
     pub(super) fn dial_failed(
         &mut self,
         shards: &Shards<K, T>,
@@ -169,15 +179,15 @@ impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
         if destination.waiters.len() > destination.dialling && first <= Some(&last_ticket) {
             self.serve(key, Err(error));
         }
-        self.settle(shards, key);
+        self.dial_or_forget(shards, key);
     }
 
     pub(super) fn closed(&mut self, shards: &Shards<K, T>, key: &K) {
         self.destination(key).open -= 1;
-        self.settle(shards, key);
+        self.dial_or_forget(shards, key);
     }
 
-    /// Gives a connection to the first in line, or lets it rest in `home`. True if it went to a caller.
+    /// Gives a connection to the first in line, or stores it as idle in the shard `home`. True if it went to a caller.
     pub(super) fn put(
         &mut self,
         shards: &Shards<K, T>,
@@ -192,7 +202,7 @@ impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
         }
         if self.closed || self.limits.idle == 0 || !self.find_credits(shards, key) {
             self.counts.evicted += 1;
-            self.chores.close.push(conn);
+            self.deferred.close.push(conn);
             return false;
         }
         self.credits -= 1;
@@ -205,7 +215,7 @@ impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
             .or_insert_with(fresh)
             .idle
             .push_back((now, conn));
-        self.chores.start_reaping |= !mem::replace(&mut self.reaping, true);
+        self.deferred.start_reaping |= !mem::replace(&mut self.reaping, true);
         false
     }
 
@@ -243,16 +253,16 @@ impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
     fn serve(&mut self, key: &K, result: io::Result<T>) {
         let (ticket, waker) = self.destination(key).waiters.pop_first().expect("someone waits");
         self.served.insert(ticket, result);
-        self.chores.wake.push(waker);
+        self.deferred.wake.push(waker);
     }
 
-    /// Dials for the waiters that no dial is meant for, and forgets a destination that is unused.
-    fn settle(&mut self, shards: &Shards<K, T>, key: &K) {
+    /// Dials until there is one dial for each waiter, within the limit, and forgets a destination that is unused.
+    fn dial_or_forget(&mut self, shards: &Shards<K, T>, key: &K) {
         let Some(it) = self.destinations.get_mut(key) else { return };
         while it.dialling < it.waiters.len() && it.open < self.limits.open_each {
             (it.dialling, it.open) = (it.dialling + 1, it.open + 1);
             self.counts.dials += 1;
-            self.chores.dial.push((key.clone(), self.next_ticket));
+            self.deferred.dial.push((key.clone(), self.next_ticket));
         }
         if it.open == 0 {
             shards.each(0).for_each(|mut shard| _ = shard.yield_credits(key));
@@ -260,7 +270,7 @@ impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
         }
     }
 
-    /// Gets one credit of each kind into the ledger: from shards that are not using them, or else
+    /// Gets one credit of each kind into the state: from shards that are not using them, or else
     /// by closing what has been idle longest.
     fn find_credits(&mut self, shards: &Shards<K, T>, key: &K) -> bool {
         if self.destination(key).credits == 0 {
@@ -274,7 +284,7 @@ impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
             self.credits = shards.each(0).map(|mut shard| mem::take(&mut shard.spare)).sum();
         }
         if self.credits == 0 {
-            // A batch at a time, so that the search costs little for each.
+            // Finding the oldest takes a pass over all, so the oldest 32nd are closed together.
             let mut times = Vec::new();
             for shard in shards.each(0) {
                 times.extend(shard.lists.values().flat_map(|list| &list.idle).map(|idle| idle.0));
@@ -293,7 +303,7 @@ impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
         if let Some((_, conn)) = evicted {
             self.destination(key).credits += 1;
             (self.credits, self.counts.evicted) = (self.credits + 1, self.counts.evicted + 1);
-            self.chores.close.push(conn);
+            self.deferred.close.push(conn);
         }
     }
 
@@ -303,7 +313,7 @@ impl<K: Hash + Eq + Clone, T> Ledger<K, T> {
             self.credits += mem::take(&mut shard.spare);
             shard.lists.retain(|key, list| {
                 let count = list.idle.iter().take_while(|idle| due(idle.0)).count();
-                self.chores.close.extend(list.idle.drain(..count).map(|idle| idle.1));
+                self.deferred.close.extend(list.idle.drain(..count).map(|idle| idle.1));
                 self.destination(key).credits += count + mem::take(&mut list.spare);
                 self.credits += count;
                 self.counts.evicted += count as u64;

@@ -1,0 +1,43 @@
+//! The options that a server's connections need, once it runs.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hyper::http::Extensions;
+
+/// [`Serve`](super::Serve) documents each of these.
+pub(super) struct Settings {
+    pub(super) header_timeout: Duration,
+    pub(super) idle_timeout: Option<Duration>,
+    pub(super) body_timeout: Option<Duration>,
+    pub(super) write_timeout: Duration,
+    pub(super) half_close: bool,
+    pub(super) upgraded_idle_timeout: Option<Duration>,
+    pub(super) peer_extensions: Vec<Box<AddPeer>>,
+    #[cfg(feature = "tls")]
+    pub(super) tls: Option<crate::tls::Acceptor>,
+}
+
+/// Adds what the application wants to know of the peer to a request's extensions.
+type AddPeer = dyn Fn(&Peer, &mut Extensions) + Send + Sync;
+
+/// The other end of a request's connection. See [`Serve::peer_as`](super::Serve::peer_as).
+#[derive(Clone, Debug)]
+pub struct Peer {
+    pub(super) addr: Option<SocketAddr>,
+    #[cfg(feature = "tls")]
+    pub(super) tls: Option<std::sync::Arc<crate::tls::Info>>,
+}
+
+impl Peer {
+    /// Its address. `None` on a Unix socket.
+    pub fn addr(&self) -> Option<SocketAddr> {
+        self.addr
+    }
+
+    /// What the TLS handshake settled. `None` on a plain connection.
+    #[cfg(feature = "tls")]
+    pub fn tls(&self) -> Option<&crate::tls::Info> {
+        self.tls.as_deref()
+    }
+}
