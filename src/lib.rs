@@ -67,7 +67,3 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/clients.md")]
 struct Clients;
-
-#[cfg(all(doctest, feature = "http"))]
-#[doc = include_str!("../docs/from-tokio.md")]
-struct FromTokio;

@@ -1,5 +1,4 @@
 //! Config files as people save them.
-#![cfg(feature = "config")]
 
 use overspill::config::Config;
 use overspill::server::Mode;

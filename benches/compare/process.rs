@@ -41,7 +41,7 @@ pub fn require_program(program: &str, probe: &str) -> io::Result<()> {
 pub fn go_program(name: &str) -> io::Result<String> {
     require_program("go", "version")?;
     let (program, mut build) = (scratch(&format!("go-{name}")), Command::new("go"));
-    build.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/go"));
+    build.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/go"));
     let built = build
         .args(["build", "-buildvcs=false", "-o"])
         .arg(&program)

@@ -12,7 +12,7 @@ pub fn publish(name: &str, table: &Table, save: bool) -> io::Result<()> {
     let text =
         format!("{}. Rounds: {rounds}.\n\n{}{}", table.title, results(table), targets(table));
     println!("{text}");
-    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
+    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
     let charts = if save { docs.join("charts") } else { process::scratch("charts") };
     fs::create_dir_all(&charts)?;
     chart::draw(table, &charts.join(format!("{name}.svg")))

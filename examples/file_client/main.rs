@@ -7,7 +7,7 @@ mod load;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use clap::{Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -131,7 +131,12 @@ fn bar() -> impl FnMut(u64, u64) + Send {
 }
 
 fn show(name: &str, is_dir: bool, size: u64, modified: SystemTime) -> io::Result<()> {
-    let time = jiff::Timestamp::try_from(modified).map_or("?".into(), |time| format!("{time:.0}"));
+    let year_10000 = SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_800);
+    let time = if (SystemTime::UNIX_EPOCH..year_10000).contains(&modified) {
+        humantime::format_rfc3339_seconds(modified).to_string()
+    } else {
+        "?".into()
+    };
     // A name is someone else's text, and must not drive this terminal.
     let plain =
         |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };

@@ -200,7 +200,8 @@ fn one_config_gives_both_sides_tls_and_the_client_verifies() {
 #[test]
 #[ignore = "needs protoc, and Python's protobuf"]
 fn a_python_client_speaks_both_encodings() {
-    let (site, root) = (Site::new(r#"{"Token": "t"}"#), Path::new(env!("CARGO_MANIFEST_DIR")));
+    let (site, root) =
+        (Site::new(r#"{"Token": "t"}"#), Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     let server = site.start();
     output_of(
         Command::new("protoc")

@@ -173,7 +173,7 @@ fn behind_haproxy_two_processes_restart_in_turn_and_no_request_fails() {
     };
     let mut haproxy = Command::new("/usr/sbin/haproxy");
     haproxy.env("ADMIN", folder.path().join("admin"));
-    haproxy.args(["-q", "-db", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/ops/haproxy.cfg")]);
+    haproxy.args(["-q", "-db", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/../ops/haproxy.cfg")]);
     let _haproxy = Balancer(
         haproxy.envs([("FRONT", &front), ("APP_1", &one), ("APP_2", &two)]).spawn().unwrap(),
     );

@@ -19,7 +19,7 @@ pub fn example(name: &str) -> Command {
 /// A script in `tests/python`, under `$PYTHON` or else Debian's own, which sees Debian's packages.
 pub fn python(script: &str) -> Command {
     let mut command = Command::new(env::var_os("PYTHON").unwrap_or("/usr/bin/python3".into()));
-    command.arg("-B").arg(format!("{}/tests/python/{script}", env!("CARGO_MANIFEST_DIR")));
+    command.arg("-B").arg(format!("{}/python/{script}", env!("CARGO_MANIFEST_DIR")));
     command
 }
 

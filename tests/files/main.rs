@@ -5,7 +5,6 @@ mod common;
 
 mod client;
 mod faults;
-mod generated;
 mod names;
 mod protocol;
 mod support;

@@ -4,9 +4,7 @@
 mod common;
 
 mod client;
-mod grpc;
 mod limits;
 mod serving;
 mod stalls;
 mod support;
-mod with_tokio;

@@ -7,7 +7,8 @@ use prost::Message;
 
 #[test]
 fn the_generated_code_is_current() {
-    let (root, scratch) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
+    let (root, scratch) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), tempfile::tempdir().unwrap());
     let files = protox::compile(["files.proto"], [root.join("proto")]).unwrap();
     let descriptors = files.encode_to_vec();
     let made = |suffix| {
