@@ -14,6 +14,7 @@ use super::state::{Entered, State};
 use super::{Builder, Connector, Stats, Tcp};
 use crate::runtime::{Handle, budget};
 use crate::sync::Mutex;
+use crate::wait::Ticket;
 use crate::{counters, time};
 
 /// How many times per idle timeout the pool searches for expired connections.
@@ -138,14 +139,14 @@ impl<C: Connector> Shared<C> {
             state.dial_failed(
                 &self.shards,
                 &key,
-                u64::MAX,
+                Ticket::next(),
                 io::Error::other("the runtime has shut down"),
             );
         }
         let deferred = mem::take(&mut state.deferred);
         drop(state);
-        for (key, last_ticket) in deferred.dial {
-            self.runtime.spawn(Dial { pool: self.clone(), key, last_ticket, outcome: None }.run());
+        for (key, began) in deferred.dial {
+            self.runtime.spawn(Dial { pool: self.clone(), key, began, outcome: None }.run());
         }
         if deferred.start_reaping {
             self.runtime.spawn(Self::reap(self));
@@ -175,7 +176,7 @@ impl<C: Connector> Shared<C> {
 struct Waiter<'a, C: Connector> {
     pool: &'a Arc<Shared<C>>,
     key: C::Key,
-    ticket: Option<u64>,
+    ticket: Option<Ticket>,
     queued: bool,
 }
 
@@ -200,8 +201,8 @@ impl<C: Connector> Waiter<'_, C> {
                         lease.0.reused = true;
                         lease
                     }
-                    Entered::Waiting(number) => {
-                        (*ticket, *queued) = (Some(number), true);
+                    Entered::Waiting(issued) => {
+                        (*ticket, *queued) = (Some(issued), true);
                         return Poll::Pending;
                     }
                     Entered::TooMany => {
@@ -233,7 +234,8 @@ impl<C: Connector> Drop for Waiter<'_, C> {
 struct Dial<C: Connector> {
     pool: Arc<Shared<C>>,
     key: C::Key,
-    last_ticket: u64,
+    /// Later than the ticket of every caller that waited when the dial began.
+    began: Ticket,
     outcome: Option<io::Result<C::Conn>>,
 }
 
@@ -266,7 +268,7 @@ impl<C: Connector> Drop for Dial<C> {
                 });
             }
             Err(error) => {
-                pool.update(|state| state.dial_failed(&pool.shards, key, self.last_ticket, error))
+                pool.update(|state| state.dial_failed(&pool.shards, key, self.began, error))
             }
         }
     }

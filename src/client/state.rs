@@ -4,13 +4,14 @@
 //! the state's lock. A connection returned before that is found by the sweep; one returned after it
 //! has no credit, and so comes here and finds the caller. The state is locked before a shard.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
 use std::task::Waker;
 use std::time::Instant;
 use std::{io, mem};
 
 use super::shards::{List, Shards};
+use crate::wait::{Ticket, WaitQueue};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
@@ -50,8 +51,7 @@ pub(super) struct State<K, T> {
     /// The pool's credits that no shard has.
     credits: usize,
     /// What waiters have been given and have not collected, by ticket.
-    served: HashMap<u64, io::Result<T>>,
-    next_ticket: u64,
+    served: HashMap<Ticket, io::Result<T>>,
     reaping: bool,
     closed: bool,
     pub(super) counts: Stats,
@@ -63,8 +63,7 @@ struct Destination {
     open: usize,
     dialling: usize,
     credits: usize,
-    /// By ticket, and so in order of arrival.
-    waiters: BTreeMap<u64, Waker>,
+    waiters: WaitQueue,
 }
 
 /// What must be done once the lock is released, since it may run user code.
@@ -73,13 +72,13 @@ pub(super) struct Deferred<K, T> {
     pub(super) discard: Vec<Waker>,
     pub(super) close: Vec<T>,
     /// Each with a ticket that is later than those of all who waited when the dial began.
-    pub(super) dial: Vec<(K, u64)>,
+    pub(super) dial: Vec<(K, Ticket)>,
     pub(super) start_reaping: bool,
 }
 
 pub(super) enum Entered<T> {
     Found(T),
-    Waiting(u64),
+    Waiting(Ticket),
     TooMany,
 }
 
@@ -92,20 +91,9 @@ impl<K, T> Default for Deferred<K, T> {
 
 impl<K: Hash + Eq + Clone, T> State<K, T> {
     pub(super) fn new(limits: Limits) -> Self {
-        let (destinations, served, next_ticket, reaping, closed, counts, deferred) =
-            Default::default();
+        let (destinations, served, reaping, closed, counts, deferred) = Default::default();
         let credits = limits.idle;
-        Self {
-            limits,
-            destinations,
-            credits,
-            served,
-            next_ticket,
-            reaping,
-            closed,
-            counts,
-            deferred,
-        }
+        Self { limits, destinations, credits, served, reaping, closed, counts, deferred }
     }
 
     /// Joins the queue. A caller that was handed a dead connection keeps its `ticket`, and so its position.
@@ -113,11 +101,11 @@ impl<K: Hash + Eq + Clone, T> State<K, T> {
         &mut self,
         shards: &Shards<K, T>,
         key: &K,
-        ticket: Option<u64>,
+        ticket: Option<Ticket>,
         waker: Waker,
     ) -> Entered<T> {
         let credits = self.limits.idle_each;
-        let fresh = || Destination { open: 0, dialling: 0, credits, waiters: BTreeMap::new() };
+        let fresh = || Destination { open: 0, dialling: 0, credits, waiters: WaitQueue::default() };
         let destination = self.destinations.entry(key.clone()).or_insert_with(fresh);
         // While anyone waits, the shards have neither connections nor credits for it.
         let unswept = if destination.waiters.is_empty() { shards.len() } else { 0 };
@@ -132,9 +120,8 @@ impl<K: Hash + Eq + Clone, T> State<K, T> {
             self.deferred.discard.push(waker);
             return Entered::TooMany;
         }
-        self.next_ticket += 1;
-        let ticket = ticket.unwrap_or(self.next_ticket);
-        destination.waiters.insert(ticket, waker);
+        let ticket = ticket.unwrap_or_else(Ticket::next);
+        self.deferred.discard.extend(destination.waiters.insert(ticket, waker));
         self.dial_or_forget(shards, key);
         Entered::Waiting(ticket)
     }
@@ -144,14 +131,14 @@ impl<K: Hash + Eq + Clone, T> State<K, T> {
         &mut self,
         shards: &Shards<K, T>,
         key: &K,
-        ticket: u64,
+        ticket: Ticket,
         waker: Option<Waker>,
     ) -> Option<io::Result<T>> {
         let served = self.served.remove(&ticket);
         let waiters = self.destinations.get_mut(key).map(|destination| &mut destination.waiters);
         self.deferred.discard.extend(match (waiters.filter(|_| served.is_none()), waker) {
             (Some(waiters), Some(waker)) => waiters.insert(ticket, waker),
-            (Some(waiters), None) => waiters.remove(&ticket),
+            (Some(waiters), None) => waiters.remove(ticket),
             (None, waker) => waker,
         });
         self.dial_or_forget(shards, key);
@@ -169,14 +156,14 @@ impl<K: Hash + Eq + Clone, T> State<K, T> {
         &mut self,
         shards: &Shards<K, T>,
         key: &K,
-        last_ticket: u64,
+        began: Ticket,
         error: io::Error,
     ) {
         self.counts.failed_dials += 1;
         let destination = self.destination(key);
         (destination.dialling, destination.open) = (destination.dialling - 1, destination.open - 1);
-        let first = destination.waiters.keys().next();
-        if destination.waiters.len() > destination.dialling && first <= Some(&last_ticket) {
+        let oldest = destination.waiters.oldest();
+        if destination.waiters.len() > destination.dialling && oldest < Some(began) {
             self.serve(key, Err(error));
         }
         self.dial_or_forget(shards, key);
@@ -251,7 +238,7 @@ impl<K: Hash + Eq + Clone, T> State<K, T> {
     }
 
     fn serve(&mut self, key: &K, result: io::Result<T>) {
-        let (ticket, waker) = self.destination(key).waiters.pop_first().expect("someone waits");
+        let (ticket, waker) = self.destination(key).waiters.pop().expect("someone waits");
         self.served.insert(ticket, result);
         self.deferred.wake.push(waker);
     }
@@ -262,7 +249,7 @@ impl<K: Hash + Eq + Clone, T> State<K, T> {
         while it.dialling < it.waiters.len() && it.open < self.limits.open_each {
             (it.dialling, it.open) = (it.dialling + 1, it.open + 1);
             self.counts.dials += 1;
-            self.deferred.dial.push((key.clone(), self.next_ticket));
+            self.deferred.dial.push((key.clone(), Ticket::next()));
         }
         if it.open == 0 {
             shards.each(0).for_each(|mut shard| _ = shard.yield_credits(key));

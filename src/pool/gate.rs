@@ -1,13 +1,12 @@
-//! Admission: a resizable count of places, which every kind of pool puts in front of its work.
+//! Admission: a semaphore that can be resized and closed, which every pool puts in front of its work.
 //!
-//! Places taken and places given back are two counters on separate cache lines, and submitters
+//! Permits taken and permits given back are two counters on separate cache lines, and submitters
 //! remember the second, so the two sides touch each other's only when the gate looks full.
 //!
-//! No waiter is missed. One who leaves counts that and then reads `watched`; one who waits sets
-//! `watched` and then reads the count. Each has a `SeqCst` fence in between.
+//! No waiter is missed. Whoever gives a permit back counts that and then reads `has_waiters`; whoever
+//! waits sets `has_waiters` and then reads the count. Each has a `SeqCst` fence in between.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
 use std::{io, ptr};
@@ -16,9 +15,9 @@ use crate::error::Refused;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use crate::sync::{Mutex, MutexGuard, Padded};
 use crate::unwind;
-use crate::wait::{Place, Waiters};
+use crate::wait::{Ticket, WaitGuard, WaitQueue};
 
-/// In `entered`, so that nobody enters after the gate has closed.
+/// A bit of `entered`, so that taking a permit and seeing that the gate is open are one atomic step.
 const CLOSED: u64 = 1 << 63;
 
 /// The error of a shutdown that timed out.
@@ -30,21 +29,23 @@ pub(crate) fn unfinished(tasks: usize) -> io::Error {
 }
 
 thread_local! {
-    /// The gate whose work this thread is running. Only compared.
+    /// The gate whose work this thread is running. It is only compared, never dereferenced.
     static INSIDE: Cell<*const Gate> = const { Cell::new(ptr::null()) };
 }
 
 pub(crate) struct Gate {
     entry: Padded<Entry>,
-    /// Release, so that whoever finds the gate idle sees all that its work did.
+    /// Permits given back. Release, so that whoever finds the gate idle sees all that its work did.
     left: Padded<AtomicU64>,
-    /// Somebody waits for a place or for idleness.
-    watched: AtomicBool,
-    most_waiting: usize,
-    line: Mutex<Line>,
+    /// Somebody waits for a permit or for idleness.
+    has_waiters: AtomicBool,
+    max_waiting: usize,
+    waiters: Mutex<Waiters>,
 }
 
+/// What submitters read and write, on one cache line.
 struct Entry {
+    /// Permits taken.
     entered: AtomicU64,
     limit: AtomicU64,
     /// A value that `left` has had. An old one only makes the gate look fuller than it is.
@@ -52,13 +53,13 @@ struct Entry {
 }
 
 #[derive(Default)]
-struct Line {
-    /// By order of arrival. A newcomer who finds a free place does not queue behind them.
-    waiting: BTreeMap<u64, Waker>,
-    tickets: u64,
-    /// Waiters that were woken for a free place, and have not yet come for it.
-    called: usize,
-    idlers: Waiters,
+struct Waiters {
+    /// Those who wait for a permit. A newcomer who finds a free one does not queue behind them.
+    queue: WaitQueue,
+    /// Waiters that were woken for a free permit, and have not yet tried to take it.
+    woken: usize,
+    /// Those who wait for every permit to come back.
+    idle: WaitQueue,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,19 +75,19 @@ impl Refusal {
 }
 
 impl Gate {
-    pub(crate) fn new(limit: usize, most_waiting: usize) -> Self {
-        let (entered, left_seen, left, watched, line) = Default::default();
+    pub(crate) fn new(limit: usize, max_waiting: usize) -> Self {
+        let (entered, left_seen, left, has_waiters, waiters) = Default::default();
         let entry = Padded(Entry { entered, limit: AtomicU64::new(limit as u64), left_seen });
-        Self { entry, left, watched, most_waiting, line }
+        Self { entry, left, has_waiters, max_waiting, waiters }
     }
 
-    /// Takes a place, which [`leave`](Self::leave) gives back.
+    /// Takes a permit, which [`leave`](Self::leave) gives back.
     #[inline]
     pub(crate) fn try_enter(&self) -> Result<(), Refusal> {
         self.try_enter_below(usize::MAX)
     }
 
-    /// Takes a place only if fewer than `most` are taken.
+    /// Takes a permit only if fewer than `most` are taken.
     #[inline]
     pub(crate) fn try_enter_below(&self, most: usize) -> Result<(), Refusal> {
         let Entry { entered, limit, left_seen } = &*self.entry;
@@ -108,7 +109,8 @@ impl Gate {
         }
     }
 
-    /// Waits for a place. The gate's own work is refused instead, as it may be what fills the gate.
+    /// Waits for a permit. Work that this gate admitted is refused instead: it holds a permit itself, so
+    /// it might wait for ever.
     pub(crate) async fn enter(&self) -> Result<(), Refusal> {
         match self.try_enter() {
             Err(Refusal::Full) if !self.is_inside() => {}
@@ -122,20 +124,21 @@ impl Gate {
     pub(crate) fn leave(&self) {
         self.left.fetch_add(1, Ordering::Release);
         fence(Ordering::SeqCst);
-        if self.watched.load(Ordering::Relaxed) {
+        if self.has_waiters.load(Ordering::Relaxed) {
             self.call_waiters();
         }
     }
 
-    /// Waits for a moment at which no place is taken.
+    /// Waits for a moment at which no permit is taken.
     pub(crate) async fn idle(&self) {
         self.refuse_insider().unwrap_or_else(|error| panic!("{error}"));
-        let mut place = Place::new(|key| self.line.lock().idlers.leave(key));
+        let mut guard = WaitGuard::new(|ticket| self.waiters.lock().idle.remove(ticket));
         poll_fn(|cx| {
-            let mut line = self.line.lock();
-            let replaced = line.idlers.enter(&mut place.key, cx.waker().clone());
-            self.watch();
-            drop((line, replaced));
+            let mut waiters = self.waiters.lock();
+            let ticket = *guard.key.get_or_insert_with(Ticket::next);
+            let replaced = waiters.idle.insert(ticket, cx.waker().clone());
+            self.announce_waiter();
+            drop((waiters, replaced));
             if self.taken() == 0 { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
@@ -147,7 +150,7 @@ impl Gate {
     }
 
     pub(crate) fn call_waiters(&self) {
-        self.review(self.line.lock());
+        self.wake_due(self.waiters.lock());
     }
 
     /// Refuses everyone from now on, those who wait included.
@@ -161,7 +164,7 @@ impl Gate {
     }
 
     pub(crate) fn allows_waiting(&self) -> bool {
-        self.most_waiting > 0
+        self.max_waiting > 0
     }
 
     pub(crate) fn limit(&self) -> usize {
@@ -180,11 +183,11 @@ impl Gate {
     }
 
     pub(crate) fn waiting(&self) -> usize {
-        let line = self.line.lock();
-        line.waiting.len() + line.called
+        let waiters = self.waiters.lock();
+        waiters.queue.len() + waiters.woken
     }
 
-    /// Runs `work` marked as this gate's own.
+    /// Runs `work`, marking this thread as running work that this gate admitted.
     #[inline]
     pub(crate) fn inside<R>(&self, work: impl FnOnce() -> R) -> R {
         struct Restore(*const Gate);
@@ -198,7 +201,7 @@ impl Gate {
         work()
     }
 
-    /// For calls that wait until the gate is idle.
+    /// Fails inside work that this gate admitted, where waiting for the gate to be idle would deadlock.
     pub(crate) fn refuse_insider(&self) -> io::Result<()> {
         let message = "a pool's own task cannot wait for the pool to finish";
         if self.is_inside() {
@@ -212,61 +215,62 @@ impl Gate {
         ptr::eq(INSIDE.get(), self)
     }
 
-    /// Called under the lock, before looking at the counts.
-    fn watch(&self) {
-        self.watched.store(true, Ordering::Relaxed);
+    /// Call it with `waiters` locked, before reading the counts.
+    fn announce_waiter(&self) {
+        self.has_waiters.store(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
     }
 
-    /// Wakes a waiter for each free place, and the idlers if all places are free.
-    fn review(&self, mut line: MutexGuard<'_, Line>) {
+    /// Wakes a waiter for each free permit, and those in `idle` if all permits are free.
+    fn wake_due(&self, mut waiters: MutexGuard<'_, Waiters>) {
         let taken = self.taken();
         let free = if self.is_closed() { usize::MAX } else { self.limit().saturating_sub(taken) };
-        // One is the usual number, and takes no allocation.
+        // Usually one waiter is due, and `first` holds that one without allocating.
         let (mut first, mut due) = (None, Vec::new());
-        while line.called < free
-            && let Some((_, waker)) = line.waiting.pop_first()
+        while waiters.woken < free
+            && let Some((_, waker)) = waiters.queue.pop()
         {
-            line.called += 1;
+            waiters.woken += 1;
             if first.is_none() { first = Some(waker) } else { due.push(waker) }
         }
         if taken == 0 {
-            due.extend(line.idlers.take_all());
+            due.extend(waiters.idle.pop_all());
         }
-        self.watched.store(!line.waiting.is_empty() || !line.idlers.is_empty(), Ordering::Relaxed);
-        drop(line);
+        self.has_waiters
+            .store(!waiters.queue.is_empty() || !waiters.idle.is_empty(), Ordering::Relaxed);
+        drop(waiters);
         first.into_iter().chain(due).for_each(|waker| unwind::contain(|| waker.wake()));
     }
 }
 
-/// A submitter's place in the line. Dropping it passes on a call that it did not use.
+/// A submitter that waits for a permit. Dropping it passes on a wake-up that it did not use.
 struct Waiter<'a> {
     gate: &'a Gate,
-    ticket: Option<u64>,
+    ticket: Option<Ticket>,
 }
 
 impl Waiter<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
-        let mut line = self.gate.line.lock();
-        let has_room = line.waiting.len() + line.called < self.gate.most_waiting;
+        let mut waiters = self.gate.waiters.lock();
+        let has_room = waiters.queue.len() + waiters.woken < self.gate.max_waiting;
         if self.ticket.is_none() && !has_room {
             return Poll::Ready(self.gate.try_enter());
         }
-        let replaced = self.step_out(&mut line);
-        line.tickets += 1;
-        let ticket = *self.ticket.get_or_insert(line.tickets);
-        line.waiting.insert(ticket, cx.waker().clone());
-        self.gate.watch();
-        drop((line, replaced));
+        let replaced = self.dequeue(&mut waiters);
+        let ticket = *self.ticket.get_or_insert_with(Ticket::next);
+        let replaced = replaced.or(waiters.queue.insert(ticket, cx.waker().clone()));
+        self.gate.announce_waiter();
+        drop((waiters, replaced));
         match self.gate.try_enter() {
             Err(Refusal::Full) => Poll::Pending,
             decided => Poll::Ready(decided),
         }
     }
 
-    fn step_out(&self, line: &mut Line) -> Option<Waker> {
-        let waker = line.waiting.remove(&self.ticket?);
-        line.called -= usize::from(waker.is_none());
+    /// Stops counting this waiter, whether it is still queued or has been woken.
+    fn dequeue(&self, waiters: &mut Waiters) -> Option<Waker> {
+        let waker = waiters.queue.remove(self.ticket?);
+        waiters.woken -= usize::from(waker.is_none());
         waker
     }
 }
@@ -274,9 +278,9 @@ impl Waiter<'_> {
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         if self.ticket.is_some() {
-            let mut line = self.gate.line.lock();
-            let _waker = self.step_out(&mut line);
-            self.gate.review(line);
+            let mut waiters = self.gate.waiters.lock();
+            let _waker = self.dequeue(&mut waiters);
+            self.gate.wake_due(waiters);
         }
     }
 }

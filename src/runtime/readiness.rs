@@ -15,7 +15,7 @@ use slab::Slab;
 use super::context;
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU32, Ordering};
-use crate::wait::Waiters;
+use crate::wait::WakerSet;
 
 /// Events. The first two are `1 << Direction`.
 pub(super) const READABLE: u8 = 1;
@@ -59,7 +59,7 @@ struct Slot {
 struct RareWaiters {
     writer: Option<Waker>,
     /// For futures on `&self`, of which there may be many.
-    shared: [Waiters; 2],
+    shared: [WakerSet; 2],
 }
 
 /// A socket's side of its slot. A move's Release pairs with the Acquire of a waiter that finds the

@@ -13,7 +13,7 @@ use super::readiness::{Direction, IRREGULAR, READABLE, Readiness, Stamp};
 use super::worker::Worker;
 use super::{Handle, budget};
 use crate::sys;
-use crate::wait::Place;
+use crate::wait::WaitGuard;
 
 /// Linux cuts a transfer off near 2 GiB, so a short one of that size proves nothing.
 const LONGEST_TRUSTED: usize = 1 << 30;
@@ -102,7 +102,7 @@ impl<T: AsFd> Source<T> {
         direction: Direction,
         mut call: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<R> {
-        let mut place = Place::new(|key| {
+        let mut place = WaitGuard::new(|key| {
             self.entry.worker.sockets.leave(&self.entry.readiness, direction, key)
         });
         let called = poll_fn(|cx| self.poll_call(cx, direction, Some(&mut place.key), &mut call));

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use crate::error::Refused;
 use crate::sync::{Mutex, MutexGuard};
 use crate::unwind;
-use crate::wait::{Place, Waiters};
+use crate::wait::{Ticket, WaitGuard, WaitQueue};
 
 /// Counted for each message on top of its length, so that tiny ones cannot outgrow the limit.
 const OVERHEAD: usize = size_of::<Bytes>();
@@ -61,7 +61,7 @@ struct Mailbox {
     size: usize,
     intent: Intent,
     connection: Option<Waker>,
-    senders: Waiters,
+    senders: WaitQueue,
 }
 
 impl ConnHandle {
@@ -92,13 +92,14 @@ impl ConnHandle {
     /// Gives the message back if the connection is closing.
     pub async fn send(&self, message: impl Into<Bytes>) -> Result<(), Refused<Bytes>> {
         let mut message = message.into();
-        let mut place = Place::new(|key| self.0.mailbox.lock().senders.leave(key));
+        let mut guard = WaitGuard::new(|ticket| self.0.mailbox.lock().senders.remove(ticket));
         poll_fn(|cx| {
             let mut mailbox = self.0.mailbox.lock();
             if mailbox.intent >= Intent::Close || mailbox.size <= self.0.high_water_mark {
                 return Poll::Ready(self.enqueue(mailbox, mem::take(&mut message)));
             }
-            let replaced = mailbox.senders.enter(&mut place.key, cx.waker().clone());
+            let ticket = *guard.key.get_or_insert_with(Ticket::next);
+            let replaced = mailbox.senders.insert(ticket, cx.waker().clone());
             drop((mailbox, replaced));
             Poll::Pending
         })
@@ -162,7 +163,7 @@ impl ConnHandle {
         }
         mailbox.size = 0;
         let messages = mem::take(&mut mailbox.messages);
-        let senders: Vec<Waker> = mailbox.senders.take_all().collect();
+        let senders: Vec<Waker> = mailbox.senders.pop_all().collect();
         drop(mailbox);
         senders.into_iter().for_each(|sender| unwind::contain(|| sender.wake()));
         messages

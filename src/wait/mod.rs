@@ -1,4 +1,10 @@
 //! Ways to wait: a thread for a future, and any number of futures for one event.
+//!
+//! Waking or dropping a waker runs user code. So the collections here never do either: they return
+//! the waker, for the caller to wake or drop once it has released the lock around them.
+
+mod queue;
+mod set;
 
 use std::cell::Cell;
 use std::pin::pin;
@@ -8,7 +14,8 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use slab::Slab;
+pub(crate) use queue::{Ticket, WaitQueue};
+pub(crate) use set::WakerSet;
 
 /// The time `timeout` from now. A timeout too long for the clock ends in a century.
 pub(crate) fn deadline_in(timeout: Duration) -> Instant {
@@ -57,6 +64,7 @@ fn poll_until<F: Future>(
     }
 }
 
+/// The waker of a parked thread.
 struct Signal {
     thread: Thread,
     raised: AtomicBool,
@@ -74,48 +82,22 @@ impl Wake for Signal {
     }
 }
 
-/// A future's place among some [`Waiters`], which it leaves when it ends or is cancelled.
-pub(crate) struct Place<L: FnMut(usize) -> Option<Waker>> {
-    pub(crate) key: Option<usize>,
-    leave: L,
+/// Takes a future out of a [`WaitQueue`] or a [`WakerSet`] when it ends or is cancelled.
+pub(crate) struct WaitGuard<K: Copy, F: FnMut(K) -> Option<Waker>> {
+    /// Filled in when the future first waits.
+    pub(crate) key: Option<K>,
+    remove: F,
 }
 
-impl<L: FnMut(usize) -> Option<Waker>> Place<L> {
-    pub(crate) fn new(leave: L) -> Self {
-        Self { key: None, leave }
+impl<K: Copy, F: FnMut(K) -> Option<Waker>> WaitGuard<K, F> {
+    /// `remove` locks the collection, and returns the waker that it took out.
+    pub(crate) fn new(remove: F) -> Self {
+        Self { key: None, remove }
     }
 }
 
-impl<L: FnMut(usize) -> Option<Waker>> Drop for Place<L> {
+impl<K: Copy, F: FnMut(K) -> Option<Waker>> Drop for WaitGuard<K, F> {
     fn drop(&mut self) {
-        drop(self.key.and_then(&mut self.leave));
-    }
-}
-
-/// The futures that wait for one event. Each keeps its place until it [leaves](Self::leave).
-///
-/// Wakers are user code, even when dropped, so they are handed back for the caller to wake or drop
-/// once it has let go of the lock around this list.
-#[derive(Debug, Default)]
-pub(crate) struct Waiters(Slab<Option<Waker>>);
-
-impl Waiters {
-    #[must_use]
-    pub(crate) fn enter(&mut self, place: &mut Option<usize>, waker: Waker) -> Option<Waker> {
-        let key = *place.get_or_insert_with(|| self.0.insert(None));
-        self.0[key].replace(waker)
-    }
-
-    #[must_use]
-    pub(crate) fn leave(&mut self, place: usize) -> Option<Waker> {
-        self.0.remove(place)
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(crate) fn take_all(&mut self) -> impl Iterator<Item = Waker> {
-        self.0.iter_mut().filter_map(|(_, waker)| waker.take())
+        drop(self.key.and_then(&mut self.remove));
     }
 }
