@@ -85,6 +85,15 @@ impl Table {
         drop(slot);
     }
 
+    /// Keeps only the events that have not been seen. Nobody may be waiting.
+    #[cfg(feature = "tls")]
+    pub(super) fn forget_wakers(&self, readiness: &Readiness) {
+        let mut table = self.0.lock();
+        let slot = &mut table[readiness.key()];
+        let old = std::mem::replace(slot, Slot { fresh: slot.fresh, ..Slot::default() });
+        drop((table, old));
+    }
+
     /// Records `(key, event bits)` pairs, and collects the foreign wakers that wait for them.
     #[inline]
     pub(super) fn dispatch(&self, events: impl Iterator<Item = (usize, u8)>, due: &mut Vec<Waker>) {

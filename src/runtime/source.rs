@@ -54,6 +54,19 @@ impl<T: AsFd> Source<T> {
         Ok(Self { entry, io })
     }
 
+    /// Prepares it for another task. The last one's wakers would keep that task's memory alive.
+    #[cfg(feature = "tls")]
+    pub(crate) fn forget_wakers(&self) {
+        self.entry.worker.sockets.forget_wakers(&self.entry.readiness);
+    }
+
+    /// Changes its interest to that of [`for_writing`](Self::for_writing).
+    #[cfg(feature = "tls")]
+    pub(crate) fn ignore_input(&self) -> io::Result<()> {
+        let Entry { fd, readiness, worker } = &self.entry;
+        worker.registry.reregister(&mut SourceFd(fd), Token(readiness.key()), Interest::WRITABLE)
+    }
+
     /// For a Unix stream, on which a read stops short after a message that carries a descriptor.
     pub(crate) fn distrust_short_reads(&self) {
         let event = (self.entry.readiness.key(), READABLE | IRREGULAR);

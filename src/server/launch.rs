@@ -41,11 +41,12 @@ impl<H: Handler> Launcher<H> {
         if let Some(tls) = &self.tls {
             return self.clone().spawn_handshake(tls, stream, peer, permit);
         }
-        self.drive(
-            stream,
-            Plain { blocks: self.mode != Mode::Reactor },
-            Conn::new(Remote::new(peer, None), permit),
-        )
+        let socket = match self.mode {
+            Mode::Reactor => socket::register(stream, peer, &self.runtime)?,
+            Mode::ThreadPerConnection => Source::for_writing(stream, &self.runtime)?,
+        };
+        let transport = Plain { blocks: self.mode != Mode::Reactor };
+        self.drive(socket, transport, Conn::new(Remote::new(peer, None), permit))
     }
 
     /// The handshake has a task of its own, so that a client which never finishes gets no handler and no thread.
@@ -68,24 +69,32 @@ impl<H: Handler> Launcher<H> {
             let Some(handshake) = server.while_serving(handshake).await else { return };
             let launched = handshake.and_then(|stream| {
                 let (Handshaking { source, records }, connection) = stream.into_inner();
-                let stream = source.into_inner();
-                stream.set_nonblocking(self.mode == Mode::Reactor)?;
+                source.forget_wakers();
+                if self.mode == Mode::ThreadPerConnection {
+                    source.ignore_input()?;
+                    source.get().set_nonblocking(false)?;
+                }
                 let peer = Remote::new(peer, Some(crate::tls::Info::of_server(&connection)));
-                self.drive(stream, Tls::new(connection, records), Conn::new(peer, permit))
+                self.drive(source, Tls::new(connection, records), Conn::new(peer, permit))
             });
             launched.unwrap_or_else(|error| server.refuse(&error));
         });
         Ok(())
     }
 
-    fn drive(&self, stream: Socket, transport: impl Transport, conn: Conn) -> io::Result<()> {
+    fn drive(
+        &self,
+        socket: Source<Socket>,
+        transport: impl Transport,
+        conn: Conn,
+    ) -> io::Result<()> {
         let (runtime, peer) = (&self.runtime, conn.peer_addr());
         let connection = Connection::new(Session::new(self.factory.clone(), conn), transport);
         if self.mode == Mode::Reactor {
-            let task = reactor::drive(socket::register(stream, peer, runtime)?, connection);
+            let task = reactor::drive(socket, connection);
             runtime.spawn_connection(&self.site, peer, task);
         } else {
-            let task = threaded::drive(runtime, Source::for_writing(stream, runtime)?, connection)?;
+            let task = threaded::drive(runtime, socket, connection)?;
             runtime.spawn_connection(&self.site, peer, task);
         }
         Ok(())
