@@ -7,6 +7,15 @@ use crate::sync::Mutex;
 /// Work or a message that was not accepted, given back with the reason.
 ///
 /// Converts to an [`io::Error`]: `WouldBlock` when full, `BrokenPipe` when closed.
+///
+/// ```
+/// let pool = overspill::pool::Pool::builder().build()?;
+/// pool.shutdown(None)?;
+/// let refused = pool.spawn(|| 7).unwrap_err();
+/// assert!(refused.is_closed());
+/// assert_eq!(refused.into_inner()(), 7);
+/// # std::io::Result::Ok(())
+/// ```
 pub struct Refused<T> {
     closed: bool,
     // Never locked: it makes the error `Sync` whatever it carries.

@@ -14,6 +14,16 @@ use crate::wait;
 /// The result of a task or a pooled closure: await it, or [`join`](Self::join) it from a thread.
 ///
 /// Dropping the handle detaches the work, which carries on.
+///
+/// ```
+/// let runtime = overspill::Runtime::new()?;
+/// assert_eq!(runtime.spawn(async { 7 }).join()?, 7);
+///
+/// let endless = runtime.spawn(std::future::pending::<()>());
+/// endless.abort();
+/// assert!(endless.join().unwrap_err().is_cancelled());
+/// # std::io::Result::Ok(())
+/// ```
 pub struct JoinHandle<T> {
     slot: Arc<Slot<T>>,
     /// Wakes the task, so that it sees an abort. A closure has none.

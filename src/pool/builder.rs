@@ -3,8 +3,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::shift::{PanicHandler, Shift, Shifts, Work};
-use super::{CrewOptions, FuncPool, Gate, Pool, ThreadOptions};
+use super::bounded::{Bounded, Pair, PanicHandler, Work};
+use super::{FuncPool, Gate, Pool, ThreadOptions, ThreadPoolOptions};
 use crate::error::{context, require};
 use crate::sys;
 
@@ -111,7 +111,7 @@ impl Builder {
     /// # Errors
     /// If an option is out of range, or a thread cannot be started ahead.
     pub fn build(self) -> io::Result<Pool> {
-        self.build_func(|job: super::crew::Job| job()).map(Pool)
+        self.build_func(|job: super::thread_pool::Job| job()).map(Pool)
     }
 
     /// Makes a pool that calls `function` with each argument that it is given.
@@ -128,22 +128,26 @@ impl Builder {
         let work = Work::new(function, self.on_panic);
         let gate =
             Arc::new(Gate::new(self.capacity.saturating_add(self.queue_len), self.max_waiting));
-        let shift = |own, capacity| {
+        let bounded = |own, capacity| {
             let (name, threads) = (self.thread_name.clone(), self.threads.clone());
-            let options =
-                CrewOptions { name, threads, capacity, keep_alive: self.keep_alive, lingers: true };
-            Shift::new(own, &gate, options, &work)
+            let options = ThreadPoolOptions {
+                name,
+                threads,
+                capacity,
+                keep_alive: self.keep_alive,
+                spins: true,
+            };
+            Bounded::new(own, &gate, options, &work)
         };
-        let main = shift(gate.clone(), self.capacity);
+        let main = bounded(gate.clone(), self.capacity);
         let extra =
-            shift(Arc::new(Gate::new(self.max_temporary_threads, 0)), self.max_temporary_threads);
-        let shifts = Shifts { main, extra, work };
-        shifts
-            .main
-            .crew
+            bounded(Arc::new(Gate::new(self.max_temporary_threads, 0)), self.max_temporary_threads);
+        let pair = Pair { main, extra, work };
+        pair.main
+            .threads
             .prestart(self.prestart)
             .map_err(|error| context("cannot `prestart`", error))?;
-        Ok(FuncPool::new(shifts, self.queue_len))
+        Ok(FuncPool::new(pair, self.queue_len))
     }
 }
 

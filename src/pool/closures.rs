@@ -2,9 +2,9 @@ use std::io;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::crew::Job;
+use super::bounded::Pair;
 use super::func::enqueue;
-use super::shift::Shifts;
+use super::thread_pool::Job;
 use super::{Builder, FuncPool};
 use crate::error::Refused;
 use crate::join::{self, JoinHandle};
@@ -15,6 +15,15 @@ use crate::join::{self, JoinHandle};
 /// work is finished in the background; [`shutdown`](Self::shutdown) waits for it.
 ///
 /// If the OS refuses the pool even one thread, a submitter runs the accepted tasks itself.
+///
+/// ```
+/// let pool = overspill::pool::Pool::builder().capacity(4).build()?;
+/// let squares = Vec::from_iter((1..=3).map(|n| pool.spawn(move || n * n)));
+/// for (square, expected) in squares.into_iter().zip([1, 4, 9]) {
+///     assert_eq!(square?.join()?, expected);
+/// }
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Pool(pub(super) FuncPool<Job>);
 
@@ -42,12 +51,12 @@ impl Pool {
     /// caller is one of this pool's own tasks: those never wait, as they could wait for each other.
     #[inline]
     pub fn submit<F: FnOnce() + Send + 'static>(&self, task: F) -> Result<(), Refused<F>> {
-        enqueue(self.shifts().main.reserve_blocking(|| None), task, boxed)
+        enqueue(self.pair().main.reserve_blocking(|| None), task, boxed)
     }
 
     /// Queues `task` if there is room now.
     pub fn try_submit<F: FnOnce() + Send + 'static>(&self, task: F) -> Result<(), Refused<F>> {
-        enqueue(self.shifts().main.try_reserve(), task, boxed)
+        enqueue(self.pair().main.try_reserve(), task, boxed)
     }
 
     /// Like [`submit`](Self::submit), but refuses as full after `timeout`.
@@ -64,7 +73,7 @@ impl Pool {
         &self,
         task: F,
     ) -> Result<(), Refused<F>> {
-        enqueue(self.shifts().main.reserve().await, task, boxed)
+        enqueue(self.pair().main.reserve().await, task, boxed)
     }
 
     /// Starts `task` now: on one of the pool's threads or, if all are busy, on a temporary one.
@@ -83,7 +92,7 @@ impl Pool {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        let main = &self.shifts().main;
+        let main = &self.pair().main;
         enqueue(
             main.reserve_for_insider().unwrap_or_else(|| main.reserve_blocking(|| None)),
             task,
@@ -97,7 +106,7 @@ impl Pool {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        let main = &self.shifts().main;
+        let main = &self.pair().main;
         enqueue(main.reserve_for_insider().unwrap_or_else(|| main.try_reserve()), task, joinable)
     }
 
@@ -107,9 +116,9 @@ impl Pool {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        let main = &self.shifts().main;
+        let main = &self.pair().main;
         match main.reserve_for_insider() {
-            Some(place) => enqueue(place, task, joinable),
+            Some(permit) => enqueue(permit, task, joinable),
             None => enqueue(main.reserve().await, task, joinable),
         }
     }
@@ -123,11 +132,11 @@ impl Pool {
         self.0.resize(capacity)
     }
 
-    controls!(shifts());
+    controls!(pair());
 
     #[inline]
-    fn shifts(&self) -> &Shifts<Job> {
-        &self.0.0.shifts
+    fn pair(&self) -> &Pair<Job> {
+        &self.0.0.pair
     }
 }
 

@@ -3,7 +3,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::Refusal;
-use super::shift::{Place, Shifts};
+use super::bounded::{Pair, Permit};
 use crate::error::{Refused, require};
 use crate::sync::Mutex;
 use crate::wait;
@@ -19,24 +19,24 @@ use crate::wait;
 pub struct FuncPool<T: Send + 'static>(pub(super) Arc<Inner<T>>);
 
 pub(super) struct Inner<T: Send + 'static> {
-    pub(super) shifts: Shifts<T>,
-    /// Locked during a resize, so that the gate and the crew end up with the same capacity.
+    pub(super) pair: Pair<T>,
+    /// Locked during a resize, so that the gate and the pool end up with the same capacity.
     queue_len: Mutex<usize>,
 }
 
-/// Fills a place, or gives the work back.
+/// Queues the work if there is a permit, or gives it back.
 #[inline]
 pub(super) fn enqueue<W, J: Send + 'static, R>(
-    place: Result<Place<'_, J>, Refusal>,
+    permit: Result<Permit<'_, J>, Refusal>,
     work: W,
     into_job: impl FnOnce(W) -> (J, R),
 ) -> Result<R, Refused<W>> {
-    let place = match place {
-        Ok(place) => place,
+    let permit = match permit {
+        Ok(permit) => permit,
         Err(refusal) => return Err(refusal.of(work)),
     };
     let (job, receipt) = into_job(work);
-    place.fill(job);
+    permit.fill(job);
     Ok(receipt)
 }
 
@@ -45,19 +45,19 @@ fn as_it_is<T>(argument: T) -> (T, ()) {
 }
 
 impl<T: Send + 'static> FuncPool<T> {
-    pub(super) fn new(shifts: Shifts<T>, queue_len: usize) -> Self {
-        Self(Arc::new(Inner { shifts, queue_len: Mutex::new(queue_len) }))
+    pub(super) fn new(pair: Pair<T>, queue_len: usize) -> Self {
+        Self(Arc::new(Inner { pair, queue_len: Mutex::new(queue_len) }))
     }
 
     /// Waits for room. See [`Pool::submit`](super::Pool::submit).
     #[inline]
     pub fn invoke(&self, argument: T) -> Result<(), Refused<T>> {
-        enqueue(self.0.shifts.main.reserve_blocking(|| None), argument, as_it_is)
+        enqueue(self.0.pair.main.reserve_blocking(|| None), argument, as_it_is)
     }
 
     /// Never waits.
     pub fn try_invoke(&self, argument: T) -> Result<(), Refused<T>> {
-        enqueue(self.0.shifts.main.try_reserve(), argument, as_it_is)
+        enqueue(self.0.pair.main.try_reserve(), argument, as_it_is)
     }
 
     /// Waits for room, no longer than `timeout`.
@@ -67,7 +67,7 @@ impl<T: Send + 'static> FuncPool<T> {
 
     /// Awaits room, on any executor.
     pub async fn invoke_async(&self, argument: T) -> Result<(), Refused<T>> {
-        enqueue(self.0.shifts.main.reserve().await, argument, as_it_is)
+        enqueue(self.0.pair.main.reserve().await, argument, as_it_is)
     }
 
     /// Never waits. See [`Pool::submit_or_spill`](super::Pool::submit_or_spill).
@@ -78,22 +78,22 @@ impl<T: Send + 'static> FuncPool<T> {
     /// Changes the capacity. See [`Pool::resize`](super::Pool::resize).
     pub fn resize(&self, capacity: usize) -> io::Result<()> {
         require(capacity > 0, "capacity", "at least 1")?;
-        let (main, queue_len) = (&self.0.shifts.main, self.0.queue_len.lock());
-        main.crew.resize(capacity);
+        let (main, queue_len) = (&self.0.pair.main, self.0.queue_len.lock());
+        main.threads.resize(capacity);
         main.gate.set_limit(capacity.saturating_add(*queue_len));
         drop(queue_len);
         main.gate.call_waiters();
         Ok(())
     }
 
-    controls!(0.shifts);
+    controls!(0.pair);
 
-    pub(super) fn reserve_within(&self, timeout: Duration) -> Result<Place<'_, T>, Refusal> {
-        self.0.shifts.main.reserve_blocking(|| Some(wait::deadline_in(timeout)))
+    pub(super) fn reserve_within(&self, timeout: Duration) -> Result<Permit<'_, T>, Refusal> {
+        self.0.pair.main.reserve_blocking(|| Some(wait::deadline_in(timeout)))
     }
 
-    pub(super) fn reserve_or_spill(&self) -> Result<Place<'_, T>, Refusal> {
-        let Shifts { main, extra, .. } = &self.0.shifts;
+    pub(super) fn reserve_or_spill(&self) -> Result<Permit<'_, T>, Refusal> {
+        let Pair { main, extra, .. } = &self.0.pair;
         main.reserve_thread().or_else(|_| extra.try_reserve()).or_else(|_| main.try_reserve())
     }
 }

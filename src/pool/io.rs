@@ -5,11 +5,11 @@ use std::{fmt, io};
 
 use crossbeam_channel::Sender;
 
+use super::bounded::{Bounded, Pair, Permit, Work};
 use super::closures::joinable;
-use super::crew::Job;
 use super::func::enqueue;
-use super::shift::{Place, Shift, Shifts, Work};
-use super::{CrewOptions, Gate, Refusal, ThreadOptions};
+use super::thread_pool::Job;
+use super::{Gate, Refusal, ThreadOptions, ThreadPoolOptions};
 use crate::error::{Refused, context, require};
 use crate::join::JoinHandle;
 use crate::sync::atomic::{AtomicUsize, Ordering};
@@ -32,7 +32,7 @@ pub struct IoPool {
 }
 
 struct Inner {
-    shifts: Shifts<Job>,
+    pair: Pair<Job>,
     cores: Vec<Option<usize>>,
 }
 
@@ -64,7 +64,7 @@ impl IoPool {
     ///
     /// They go to a free thread of either kind, or else queue for the priority threads alone.
     pub fn urgent(&self) -> Self {
-        Self { inner: self.inner.clone(), urgent: self.inner.shifts.extra.crew.capacity() > 0 }
+        Self { inner: self.inner.clone(), urgent: self.inner.pair.extra.threads.capacity() > 0 }
     }
 
     /// Awaits room, and then the result. Once queued, the job runs even if this future is dropped.
@@ -85,7 +85,7 @@ impl IoPool {
         T: Send + 'static,
     {
         enqueue(
-            self.without_queueing().unwrap_or_else(|| self.shift().reserve_blocking(|| None)),
+            self.without_queueing().unwrap_or_else(|| self.bounded().reserve_blocking(|| None)),
             job,
             joinable,
         )
@@ -98,7 +98,7 @@ impl IoPool {
         T: Send + 'static,
     {
         enqueue(
-            self.without_queueing().unwrap_or_else(|| self.shift().try_reserve()),
+            self.without_queueing().unwrap_or_else(|| self.bounded().try_reserve()),
             job,
             joinable,
         )
@@ -111,8 +111,8 @@ impl IoPool {
         T: Send + 'static,
     {
         match self.without_queueing() {
-            Some(place) => enqueue(place, job, joinable),
-            None => enqueue(self.shift().reserve().await, job, joinable),
+            Some(permit) => enqueue(permit, job, joinable),
+            None => enqueue(self.bounded().reserve().await, job, joinable),
         }
     }
 
@@ -121,23 +121,23 @@ impl IoPool {
         &self.inner.cores
     }
 
-    controls!(inner.shifts);
+    controls!(inner.pair);
 
     /// Closes the pool, and returns how many threads had not exited by the deadline.
     pub(crate) fn stop(&self, deadline: std::time::Instant) -> usize {
-        self.inner.shifts.close();
-        self.inner.shifts.join(Some(deadline))
+        self.inner.pair.close();
+        self.inner.pair.join(Some(deadline))
     }
 
-    fn shift(&self) -> &Shift<Job> {
-        if self.urgent { &self.inner.shifts.extra } else { &self.inner.shifts.main }
+    fn bounded(&self) -> &Bounded<Job> {
+        if self.urgent { &self.inner.pair.extra } else { &self.inner.pair.main }
     }
 
     /// The answer for a job that need not, or must not, join the queue.
-    fn without_queueing(&self) -> Option<Result<Place<'_, Job>, Refusal>> {
-        let Shifts { main, extra, .. } = &self.inner.shifts;
+    fn without_queueing(&self) -> Option<Result<Permit<'_, Job>, Refusal>> {
+        let Pair { main, extra, .. } = &self.inner.pair;
         let free = self.urgent.then(|| extra.reserve_thread().or_else(|_| main.reserve_thread()));
-        free.filter(Result::is_ok).or_else(|| self.shift().reserve_for_insider())
+        free.filter(Result::is_ok).or_else(|| self.bounded().reserve_for_insider())
     }
 }
 
@@ -196,40 +196,40 @@ impl IoPoolBuilder {
             Arc::new(Gate::new(threads.saturating_add(self.queue_len), usize::MAX))
         };
         let home = gate(self.threads);
-        let shift = |name: &str, gate, capacity, first| {
+        let bounded = |name: &str, gate, capacity, first| {
             let threads = if self.pin {
                 pinning(&self.options, first, report.clone())
             } else {
                 self.options.clone()
             };
-            let options = CrewOptions {
+            let options = ThreadPoolOptions {
                 name: name.to_owned(),
                 threads,
                 capacity,
                 keep_alive: None,
-                lingers: false,
+                spins: false,
             };
-            Shift::new(gate, &home, options, &work)
+            Bounded::new(gate, &home, options, &work)
         };
-        let main = shift("overspill-io", home.clone(), self.threads, 0);
-        let extra = shift(
+        let main = bounded("overspill-io", home.clone(), self.threads, 0);
+        let extra = bounded(
             "overspill-prio",
             gate(self.priority_threads),
             self.priority_threads,
             self.threads,
         );
-        let shifts = Shifts { main, extra, work };
-        let started = shifts
+        let pair = Pair { main, extra, work };
+        let started = pair
             .main
-            .crew
+            .threads
             .prestart(self.threads)
-            .and_then(|()| shifts.extra.crew.prestart(self.priority_threads));
+            .and_then(|()| pair.extra.threads.prestart(self.priority_threads));
         started.map_err(|error| context("cannot start the IO threads", error))?;
 
         let mut cores = vec![None; self.threads + self.priority_threads];
         let pinned = if self.pin { cores.len() } else { 0 };
         reports.iter().take(pinned).for_each(|(index, core)| cores[index] = core);
-        Ok(IoPool { inner: Arc::new(Inner { shifts, cores }), urgent: false })
+        Ok(IoPool { inner: Arc::new(Inner { pair, cores }), urgent: false })
     }
 }
 
@@ -246,7 +246,7 @@ fn pinning(
         let allowed = core_affinity::get_core_ids().unwrap_or_default();
         let core = index.checked_rem(allowed.len()).map(|turn| allowed[turn]);
         let pinned = core.filter(|&core| core_affinity::set_for_current(core));
-        let _ = report.send((index, pinned.map(|core| core.id)));
+        let _ = report.send((index, pinned.map(|pair| pair.id)));
         match &inner {
             Some(hook) => hook(body),
             None => body(),

@@ -16,12 +16,12 @@
 //! # std::io::Result::Ok(())
 //! ```
 
-/// The methods that every thread pool has. `$shifts` leads from `self` to its `Shifts`.
+/// The methods that every thread pool has. `$pair` leads from `self` to its `Pair`.
 macro_rules! controls {
-    ($($shifts:tt)+) => {
+    ($($pair:tt)+) => {
         /// The pool's counts.
         pub fn stats(&self) -> $crate::pool::Stats {
-            $crate::pool::Stats::of(&self.$($shifts)+)
+            $crate::pool::Stats::of(&self.$($pair)+)
         }
 
         /// Blocks until no task is running or queued.
@@ -29,7 +29,7 @@ macro_rules! controls {
         /// # Panics
         /// In one of the pool's own tasks, which would wait for itself.
         pub fn wait_idle(&self) {
-            self.$($shifts)+.wait_idle(None);
+            self.$($pair)+.wait_idle(None);
         }
 
         /// Refuses new work, finishes what was accepted, and joins the threads. With a `timeout` of
@@ -39,29 +39,29 @@ macro_rules! controls {
         /// `TimedOut` if work was unfinished: it is still done, in the background. `Deadlock` in one of
         /// the pool's own tasks: the pool closes all the same.
         pub fn shutdown(&self, timeout: impl Into<Option<std::time::Duration>>) -> std::io::Result<()> {
-            self.$($shifts)+.shutdown(timeout.into().map($crate::wait::deadline_in))
+            self.$($pair)+.shutdown(timeout.into().map($crate::wait::deadline_in))
         }
 
         /// Whether the pool has been shut down.
         pub fn is_closed(&self) -> bool {
-            self.$($shifts)+.main.gate.is_closed()
+            self.$($pair)+.main.gate.is_closed()
         }
     };
 }
 
+mod backoff;
+mod bounded;
 mod builder;
 mod closures;
-mod crew;
 mod func;
 mod gate;
-mod give_way;
 mod io;
 #[cfg(all(test, overspill_loom))]
 mod models;
 mod queue;
-mod shift;
 mod stats;
 mod thread;
+mod thread_pool;
 
 pub use builder::Builder;
 pub use closures::{Pool, default_pool, submit};
@@ -69,6 +69,6 @@ pub use func::FuncPool;
 pub use io::{IoPool, IoPoolBuilder};
 pub use stats::Stats;
 
-pub(crate) use crew::{Crew, CrewOptions, EXIT_GRACE};
 pub(crate) use gate::{Gate, Refusal, unfinished};
 pub(crate) use thread::ThreadOptions;
+pub(crate) use thread_pool::{EXIT_GRACE, ThreadPool, ThreadPoolOptions};

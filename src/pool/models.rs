@@ -1,4 +1,4 @@
-//! loom models of the gate and the crew. A lost wake-up shows as a deadlock.
+//! loom models of the gate and the thread pool. A lost wake-up shows as a deadlock.
 
 use std::pin::pin;
 use std::task::{Context, Waker};
@@ -8,7 +8,7 @@ use loom::future::block_on;
 use loom::sync::{Arc, mpsc};
 use loom::thread;
 
-use super::{Crew, CrewOptions, Gate, Refusal, ThreadOptions};
+use super::{Gate, Refusal, ThreadOptions, ThreadPool, ThreadPoolOptions};
 use crate::sync::{model, model_within};
 
 #[test]
@@ -58,22 +58,22 @@ fn growing_or_closing_reaches_a_waiter() {
     });
 }
 
-fn crew(capacity: usize) -> std::sync::Arc<Crew> {
+fn pool(capacity: usize) -> std::sync::Arc<ThreadPool> {
     let (name, threads) = (String::new(), ThreadOptions::new());
-    Crew::new(CrewOptions { name, threads, capacity, keep_alive: None, lingers: false })
+    ThreadPool::new(ThreadPoolOptions { name, threads, capacity, keep_alive: None, spins: false })
 }
 
 #[test]
 fn a_job_that_comes_as_the_only_thread_goes_idle_is_run() {
     model(|| {
-        let (crew, (done, results)) = (crew(1), mpsc::channel());
+        let (pool, (done, results)) = (pool(1), mpsc::channel());
         for job in 0..2 {
             let done = done.clone();
-            crew.submit(Box::new(move || done.send(job).unwrap())).unwrap();
+            pool.submit(Box::new(move || done.send(job).unwrap())).unwrap();
             assert_eq!(results.recv(), Ok(job));
         }
-        crew.close();
-        assert_eq!(crew.join(None), 0);
+        pool.close();
+        assert_eq!(pool.join(None), 0);
     });
 }
 
@@ -81,10 +81,10 @@ fn a_job_that_comes_as_the_only_thread_goes_idle_is_run() {
 fn a_job_behind_one_that_blocks_gets_a_thread_of_its_own() {
     // A third preemption takes minutes.
     model_within(2, || {
-        let (crew, (unblock, blocker)) = (crew(2), mpsc::channel());
-        crew.submit(Box::new(move || blocker.recv().unwrap())).unwrap();
-        crew.submit(Box::new(move || unblock.send(()).unwrap())).unwrap();
-        crew.close();
-        assert_eq!(crew.join(None), 0);
+        let (pool, (unblock, blocker)) = (pool(2), mpsc::channel());
+        pool.submit(Box::new(move || blocker.recv().unwrap())).unwrap();
+        pool.submit(Box::new(move || unblock.send(()).unwrap())).unwrap();
+        pool.close();
+        assert_eq!(pool.join(None), 0);
     });
 }

@@ -1,5 +1,5 @@
+use super::bounded::Pair;
 use super::gate::Gate;
-use super::shift::Shifts;
 use crate::sync::atomic::Ordering;
 
 /// A snapshot of a pool. The counts are read one after another, so they need not add up exactly.
@@ -35,13 +35,14 @@ impl Stats {
         }
     }
 
-    pub(super) fn of<J: Send + 'static>(shifts: &Shifts<J>) -> Self {
-        let Shifts { main, extra, work } = shifts;
-        let (capacity, queued) = (main.crew.capacity(), main.crew.queued() + extra.crew.queued());
+    pub(super) fn of<J: Send + 'static>(pair: &Pair<J>) -> Self {
+        let Pair { main, extra, work } = pair;
+        let (capacity, queued) =
+            (main.threads.capacity(), main.threads.queued() + extra.threads.queued());
         Self {
             capacity,
-            busy: shifts.unfinished().saturating_sub(queued),
-            idle: main.crew.idle() + extra.crew.idle(),
+            busy: pair.unfinished().saturating_sub(queued),
+            idle: main.threads.idle() + extra.threads.idle(),
             queued,
             waiting: main.gate.waiting() + extra.gate.waiting(),
             free: capacity.saturating_sub(main.gate.taken()),

@@ -4,15 +4,15 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::awake::Awake;
-use super::lanes::Lanes;
-use super::registry::Registry;
 use super::report::{self, Reporter, Stall};
+use super::rescue::lanes::Lanes;
+use super::scheduler::awake::Awake;
+use super::scheduler::registry::Registry;
+use super::scheduler::worker::Worker;
 use super::shared::{Io, Shared};
-use super::worker::Worker;
-use super::{Handle, Runtime, context, watchdog};
+use super::{Handle, Runtime, context, rescue::watchdog};
 use crate::error::{context, require};
-use crate::pool::{Crew, CrewOptions, IoPool, ThreadOptions};
+use crate::pool::{IoPool, ThreadOptions, ThreadPool, ThreadPoolOptions};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicUsize};
 use crate::sys;
@@ -56,7 +56,7 @@ impl Builder {
         self
     }
 
-    /// Whether to watch for stalls and move stalled workers to other threads. On by default.
+    /// Whether to observation for stalls and move stalled workers to other threads. On by default.
     ///
     /// With it off there is no watchdog and no report. `block_in_place` still works.
     pub fn spill_over(mut self, on: bool) -> Self {
@@ -145,10 +145,10 @@ impl Builder {
     }
 
     fn start(self) -> io::Result<Runtime> {
-        let crew = |name: &str, capacity| {
+        let pool = |name: &str, capacity| {
             let (name, threads, keep_alive) =
                 (name.to_owned(), self.threads.clone(), Some(self.keep_alive));
-            Crew::new(CrewOptions { name, threads, capacity, keep_alive, lingers: false })
+            ThreadPool::new(ThreadPoolOptions { name, threads, capacity, keep_alive, spins: false })
         };
         let workers = (0..self.workers).map(|index| Worker::new(index).map(Arc::new));
         let shared = Arc::new(Shared {
@@ -157,11 +157,11 @@ impl Builder {
             awake: Awake::new(self.workers),
             watchdog: OnceLock::new(),
             lanes: Lanes::new(self.max_temporary_threads),
-            reporter: Reporter::new(crew("overspill-stall", 1), self.on_stall.clone()),
+            reporter: Reporter::new(pool("overspill-stall", 1), self.on_stall.clone()),
             counters: Default::default(),
-            spares: crew("overspill-work", self.workers.saturating_add(self.max_temporary_threads)),
-            blocking: crew("overspill-block", self.max_blocking_threads),
-            dedicated: crew("overspill-conn", usize::MAX),
+            spares: pool("overspill-work", self.workers.saturating_add(self.max_temporary_threads)),
+            blocking: pool("overspill-block", self.max_blocking_threads),
+            dedicated: pool("overspill-conn", usize::MAX),
             io: Mutex::new(
                 self.io_pool.clone().map_or_else(|| Io::Unstarted(self.threads.clone()), Io::Lent),
             ),
@@ -169,9 +169,9 @@ impl Builder {
             stopped: AtomicBool::new(false),
             retrying: AtomicBool::new(false),
         });
-        for crew in [&shared.spares, &shared.blocking] {
+        for pool in [&shared.spares, &shared.blocking] {
             let runtime = Arc::downgrade(&shared);
-            crew.on_refusal(move || runtime.upgrade().map_or((), Shared::retry_threads));
+            pool.on_refusal(move || runtime.upgrade().map_or((), Shared::retry_threads));
         }
         // From here on, dropping this stops whatever has started.
         let mut runtime = Runtime { handle: Handle { shared: shared.clone() }, watchdog: None };

@@ -8,22 +8,22 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::Handle;
-use super::registry::NO_TASK;
-use super::seat::Run;
+use super::rescue::seat::Run;
+use super::rescue::spill::{self, Holder};
+use super::scheduler::registry::NO_TASK;
+use super::scheduler::task::Runnable;
+use super::scheduler::worker::{self, Worker};
 use super::shared::Shared;
-use super::spill::{self, Holder};
-use super::task::Runnable;
-use super::worker::{self, Worker};
 use crate::unwind;
 
 thread_local! {
     /// In an `Rc`, so that no borrow lasts while user code, which may enter another, runs.
     static RUNTIME: RefCell<Option<Rc<Handle>>> = const { RefCell::new(None) };
-    /// `hold` clears it. With no destructor, each of its uses is spared a check.
-    static POST: Cell<ManuallyDrop<Option<Rc<Post>>>> = const { Cell::new(ManuallyDrop::new(None)) };
+    /// `hold` clears it. `ManuallyDrop` spares each use the check for a thread-local's destructor.
+    static WORKER: Cell<ManuallyDrop<Option<Rc<WorkerContext>>>> = const { Cell::new(ManuallyDrop::new(None)) };
     static TASK: Cell<Running> = const { Cell::new(Running::NOTHING) };
-    /// Deals out the work that this thread gives to a runtime from outside.
-    static DEALT: Cell<usize> = const { Cell::new(0) };
+    /// Spreads the work that a thread without a worker submits over the workers, round-robin.
+    static NEXT_WORKER: Cell<usize> = const { Cell::new(0) };
 }
 
 /// The task that this thread is polling. The pointers are only compared.
@@ -39,13 +39,14 @@ impl Running {
     const NOTHING: Self = Self { key: 0, runtime: ptr::null(), waker: ptr::null() };
 }
 
-/// A thread's hold on a worker. Inside a run it is only a memory: the worker may be gone.
-pub(super) struct Post {
+/// The worker that this thread holds. During a run another thread may take it over, so code inside a
+/// run may do with it only what any thread may: push to its queue, and set timers.
+pub(crate) struct WorkerContext {
     pub(super) shared: Arc<Shared>,
     pub(super) worker: Arc<Worker>,
     pub(super) holder: Arc<Holder>,
     /// The jobs left before the next poll.
-    pub(super) turn: Cell<usize>,
+    pub(super) jobs_left: Cell<usize>,
     /// Between runs, the tasks that a poll has woken, so that they take the queue's lock together.
     pub(super) woken: RefCell<Vec<Runnable>>,
     pub(super) polling: Cell<bool>,
@@ -53,7 +54,7 @@ pub(super) struct Post {
     lost: Cell<bool>,
 }
 
-impl Post {
+impl WorkerContext {
     /// Runs user code where the watchdog can see it. Also says whether it was caught blocking.
     #[inline(always)]
     pub(super) fn watched<R>(&self, task: u32, code: impl FnOnce() -> R) -> (R, bool) {
@@ -81,34 +82,35 @@ pub(super) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce
     *worker.holder.lock() = Some(holder.clone());
     seated();
     let _runtime = enter(Handle { shared: shared.clone() });
-    let (turn, woken, polling, run, lost) = Default::default();
-    let post = Rc::new(Post { shared, worker, holder, turn, woken, polling, run, lost });
-    replace_post(Some(post.clone()));
-    worker::work(&post);
-    replace_post(None);
+    let (jobs_left, woken, polling, run, lost) = Default::default();
+    let local =
+        Rc::new(WorkerContext { shared, worker, holder, jobs_left, woken, polling, run, lost });
+    replace_local(Some(local.clone()));
+    worker::work(&local);
+    replace_local(None);
 }
 
 #[inline(always)]
-fn replace_post(post: Option<Rc<Post>>) -> Option<Rc<Post>> {
-    ManuallyDrop::into_inner(POST.replace(ManuallyDrop::new(post)))
+fn replace_local(local: Option<Rc<WorkerContext>>) -> Option<Rc<WorkerContext>> {
+    ManuallyDrop::into_inner(WORKER.replace(ManuallyDrop::new(local)))
 }
 
 #[inline(always)]
-pub(super) fn post() -> Option<Rc<Post>> {
-    let post = replace_post(None);
-    POST.set(ManuallyDrop::new(post.clone()));
-    post
+pub(super) fn local() -> Option<Rc<WorkerContext>> {
+    let local = replace_local(None);
+    WORKER.set(ManuallyDrop::new(local.clone()));
+    local
 }
 
 #[inline]
-pub(super) fn wake(post: &Post, waker: Waker) {
-    post.watched(NO_TASK, || unwind::contain(|| waker.wake()));
+pub(super) fn wake(local: &WorkerContext, waker: Waker) {
+    local.watched(NO_TASK, || unwind::contain(|| waker.wake()));
 }
 
 /// Lets a spare take this thread's worker, if it has one, because the thread is about to block.
 pub(crate) fn give_worker_away() {
-    if let Some(post) = post() {
-        spill::announce(&post, post.run.get());
+    if let Some(local) = local() {
+        spill::announce(&local, local.run.get());
     }
 }
 
@@ -143,8 +145,9 @@ pub(super) fn with_runtime<R>(f: impl FnOnce(&Handle) -> R) -> Option<R> {
 /// The worker that this thread holds in `shared`, or else each in turn.
 #[inline]
 pub(super) fn worker_in(shared: &Shared) -> &Arc<Worker> {
-    let own = post().filter(|post| ptr::eq(&*post.shared, shared)).map(|post| post.worker.index);
-    let dealt = || DEALT.replace(DEALT.get().wrapping_add(1)) % shared.workers.len();
+    let own =
+        local().filter(|local| ptr::eq(&*local.shared, shared)).map(|local| local.worker.index);
+    let dealt = || NEXT_WORKER.replace(NEXT_WORKER.get().wrapping_add(1)) % shared.workers.len();
     &shared.workers[own.unwrap_or_else(dealt)]
 }
 
@@ -157,7 +160,7 @@ pub(super) fn enter(runtime: Handle) -> Entered {
     Entered(RUNTIME.replace(Some(Rc::new(runtime))))
 }
 
-pub(super) struct Entered(Option<Rc<Handle>>);
+pub(crate) struct Entered(Option<Rc<Handle>>);
 
 impl Drop for Entered {
     fn drop(&mut self) {

@@ -7,16 +7,24 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use super::habit::Site;
-use super::registry::{Label, Origin};
+use super::rescue::habit::Site;
+use super::scheduler::registry::{Label, Origin};
 use super::shared::Shared;
-use super::{Culprit, NO_RUNTIME, Stats, WorkerStats, budget, context, task};
+use super::{Culprit, NO_RUNTIME, Stats, WorkerStats, context, scheduler::budget, scheduler::task};
 use crate::join::{self, JoinHandle, Promise};
 use crate::pool::IoPool;
 use crate::wait;
 
 /// A reference to a [`Runtime`](super::Runtime) that any thread can use. It does not keep the
 /// runtime running.
+///
+/// ```
+/// let runtime = overspill::Runtime::new()?;
+/// let handle = runtime.handle().clone();
+/// let elsewhere = std::thread::spawn(move || handle.spawn(async { 7 }).join());
+/// assert_eq!(elsewhere.join().unwrap()?, 7);
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone)]
 pub struct Handle {
     pub(super) shared: Arc<Shared>,

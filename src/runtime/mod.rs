@@ -1,50 +1,50 @@
 //! The runtime: workers that poll and run tasks, and move to another thread when one blocks.
 //!
 //! `docs/architecture.md` in the repository explains how.
+//!
+//! ```
+//! let runtime = overspill::Runtime::builder()
+//!     .workers(1)
+//!     .on_stall(|stall| eprintln!("{stall}"))
+//!     .build()?;
+//! let (sender, receiver) = std::sync::mpsc::channel();
+//! let blocked = runtime.spawn(async move { receiver.recv() });
+//! runtime.spawn(async move { sender.send(()) });
+//! assert!(blocked.join()?.is_ok());
+//! println!("{} rescue(s)", runtime.stats().rescues);
+//! # std::io::Result::Ok(())
+//! ```
 
-mod awake;
-pub(crate) mod budget;
 mod builder;
 mod context;
-mod culprits;
-mod habit;
 mod handle;
-mod lanes;
+mod io;
 #[cfg(all(test, overspill_loom))]
 mod models;
-mod queue;
-mod readiness;
-mod registry;
 mod report;
-mod seat;
+mod rescue;
+mod scheduler;
 mod shared;
 mod shutdown;
-mod source;
-mod spill;
 mod stats;
-mod task;
-mod timer;
-mod timers;
-mod watchdog;
-mod worker;
+mod time;
 
-use std::io;
 use std::ops::Deref;
 use std::time::Duration;
 
 pub use builder::Builder;
-pub use culprits::Culprit;
 pub use handle::Handle;
+pub use report::culprits::Culprit;
 pub use report::{Stall, StallCause, TaskInfo};
 pub use shutdown::ShutdownError;
 pub use stats::{Stats, WorkerStats};
 
 pub(crate) use context::give_worker_away;
-pub(crate) use habit::Site;
-pub(crate) use readiness::Direction;
-pub(crate) use registry::Label;
-pub(crate) use source::Source;
-pub(crate) use timer::Timer;
+pub(crate) use io::readiness::Direction;
+pub(crate) use io::source::Source;
+pub(crate) use rescue::habit::Site;
+pub(crate) use scheduler::{budget, registry::Label};
+pub(crate) use time::timer::Timer;
 
 pub(crate) const NO_RUNTIME: &str =
     "no overspill runtime is running on this thread: call this inside `block_on` or a task";
@@ -71,7 +71,7 @@ pub struct Runtime {
 
 impl Runtime {
     /// Starts a runtime with the default options.
-    pub fn new() -> io::Result<Self> {
+    pub fn new() -> std::io::Result<Self> {
         Self::builder().build()
     }
 

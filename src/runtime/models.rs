@@ -12,11 +12,11 @@ use loom::sync::Arc;
 use loom::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use loom::thread;
 
-use super::awake::Awake;
-use super::queue::RunQueue;
-use super::readiness::{Direction, IRREGULAR, READABLE, Readiness, Table};
-use super::seat::Seat;
-use super::timers::{Inserted, Timers};
+use super::io::readiness::{Direction, IRREGULAR, READABLE, Readiness, Table};
+use super::rescue::seat::Seat;
+use super::scheduler::awake::Awake;
+use super::scheduler::queue::RunQueue;
+use super::time::timers::{Inserted, Timers};
 use crate::sync::{Token, model};
 
 #[test]
@@ -27,7 +27,7 @@ fn a_sleeping_worker_misses_no_job() {
             let worker = worker.clone();
             thread::spawn(move || {
                 worker.0.push(job).unwrap();
-                if worker.0.rouse() {
+                if worker.0.take_asleep() {
                     worker.1.give();
                 }
             });
@@ -55,7 +55,7 @@ fn a_worker_whose_job_is_stolen_as_it_goes_to_sleep_hears_of_the_next() {
             let ([queue, own], poll) = &*other;
             own.prepare_to_sleep([queue].into_iter());
             queue.push("last").unwrap();
-            if queue.rouse() {
+            if queue.take_asleep() {
                 poll.give();
             }
         });
@@ -77,7 +77,7 @@ fn a_sleeping_worker_misses_no_earlier_timer() {
         let remote = worker.clone();
         thread::spawn(move || {
             let inserted = remote.1.insert(now, Duration::ZERO, Waker::noop());
-            if matches!(inserted, Inserted::Earliest(_)) && remote.0.rouse() {
+            if matches!(inserted, Inserted::Earliest(_)) && remote.0.take_asleep() {
                 remote.2.give();
             }
         });

@@ -5,13 +5,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::Handle;
-use super::awake::Awake;
-use super::lanes::Lanes;
-use super::registry::Registry;
 use super::report::Reporter;
+use super::rescue::lanes::Lanes;
+use super::scheduler::awake::Awake;
+use super::scheduler::registry::Registry;
+use super::scheduler::worker::Worker;
 use super::stats::Counters;
-use super::worker::Worker;
-use crate::pool::{Crew, IoPool, ThreadOptions};
+use crate::pool::{IoPool, ThreadOptions, ThreadPool};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use crate::sync::thread::Thread;
@@ -24,7 +24,7 @@ const THREAD_RETRY: Duration = Duration::from_millis(10);
 
 // Aligned so that spawns, which count references, do not write a line that every run reads.
 #[repr(align(128))]
-pub(super) struct Shared {
+pub(crate) struct Shared {
     pub(super) workers: Box<[Arc<Worker>]>,
     pub(super) tasks: Registry,
     pub(super) awake: Awake,
@@ -34,11 +34,11 @@ pub(super) struct Shared {
     pub(super) reporter: Reporter,
     pub(super) counters: Counters,
     /// The threads that hold workers, have lost them, or run habitual blockers.
-    pub(super) spares: Arc<Crew>,
+    pub(super) spares: Arc<ThreadPool>,
     /// For `spawn_blocking`.
-    pub(super) blocking: Arc<Crew>,
+    pub(super) blocking: Arc<ThreadPool>,
     /// For connections that have a thread each; their servers limit them.
-    pub(super) dedicated: Arc<Crew>,
+    pub(super) dedicated: Arc<ThreadPool>,
     pub(super) io: Mutex<Io>,
     pub(super) next_socket: AtomicUsize,
     /// Workers exit when their queues are empty. Published by interrupting their polls.
@@ -48,7 +48,7 @@ pub(super) struct Shared {
 }
 
 /// The pool for files.
-pub(super) enum Io {
+pub(crate) enum Io {
     Unstarted(ThreadOptions),
     Own(IoPool),
     Lent(IoPool),
@@ -97,15 +97,15 @@ impl Shared {
     #[inline]
     pub(super) fn share_backlog(&self, worker: &Worker) {
         if worker.queue.len() >= TASK_BACKLOG {
-            self.rouse_a_sleeper();
+            self.unpark_sibling();
         }
     }
 
     /// Asks a sleeping worker to come and steal. Missing one costs only parallelism.
     #[inline]
-    pub(super) fn rouse_a_sleeper(&self) {
+    pub(super) fn unpark_sibling(&self) {
         if self.awake.count() < self.workers.len() {
-            self.workers.iter().any(|worker| worker.rouse());
+            self.workers.iter().any(|worker| worker.unpark());
         }
     }
 
@@ -115,9 +115,9 @@ impl Shared {
             return;
         }
         Handle { shared: self.clone() }.spawn(async move {
-            super::timer::pause(THREAD_RETRY).await;
+            super::time::timer::pause(THREAD_RETRY).await;
             self.retrying.swap(false, Ordering::AcqRel);
-            let _ = (self.spares.summon(), self.blocking.summon());
+            let _ = (self.spares.notify(), self.blocking.notify());
         });
     }
 }

@@ -45,12 +45,12 @@ pub(super) fn run(
     }
 
     // 3. Let the pools finish what they accepted, and join their threads.
-    let crews = [&shared.spares, &shared.blocking, &shared.dedicated, &shared.reporter.crew];
-    for crew in crews {
-        crew.close();
+    let pools = [&shared.spares, &shared.blocking, &shared.dedicated, &shared.reporter.pool];
+    for pool in pools {
+        pool.close();
         // Nothing will ask again for a thread that the OS refuses now.
-        if crew.summon().is_err() {
-            crew.abandon_stranded();
+        if pool.notify().is_err() {
+            pool.abandon_stranded();
         }
     }
     let deadline = deadline.max(Instant::now() + EXIT_GRACE);
@@ -58,7 +58,7 @@ pub(super) fn run(
         Io::Own(pool) => Some(pool.clone()),
         _ => None,
     };
-    let joined = crews.iter().map(|crew| crew.join(Some(deadline)));
+    let joined = pools.iter().map(|pool| pool.join(Some(deadline)));
     let threads = joined.chain(own_io.into_iter().map(|pool| pool.stop(deadline))).sum();
     let tasks = shared.tasks.wait(Instant::now(), caller);
     if threads == 0 && tasks.is_empty() { Ok(()) } else { Err(ShutdownError { tasks, threads }) }

@@ -1,12 +1,12 @@
 //! A runtime's counters. No shared one is written on the path of a task that does not block.
 
-use super::culprits::Culprits;
+use super::report::culprits::Culprits;
+use super::scheduler::worker::Worker;
 use super::shared::Shared;
-use super::worker::Worker;
 use crate::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 #[derive(Default)]
-pub(super) struct Counters {
+pub(crate) struct Counters {
     pub(super) stalls: AtomicU64,
     pub(super) rescues: AtomicU64,
     pub(super) rescues_refused: AtomicU64,

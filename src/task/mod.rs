@@ -1,4 +1,16 @@
 //! Tasks, and ways to block without holding up a worker.
+//!
+//! ```
+//! use overspill::task::{block_in_place, spawn, spawn_blocking};
+//!
+//! overspill::block_on(async {
+//!     let task = spawn(async { block_in_place(|| std::fs::exists("Cargo.toml")) });
+//!     let closure = spawn_blocking(|| std::fs::exists("Cargo.toml"));
+//!     assert_eq!(task.await??, closure.await??);
+//!     std::io::Result::Ok(())
+//! })?;
+//! # std::io::Result::Ok(())
+//! ```
 
 mod pool;
 

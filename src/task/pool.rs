@@ -184,9 +184,9 @@ impl TaskPool {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        match entered.map(|()| Place(self.gate.clone())) {
+        match entered.map(|()| Permit(self.gate.clone())) {
             Ok(_) if self.runtime.is_closed() => Err(Refused::closed(future)),
-            Ok(place) => Ok(self.runtime.spawn_from(location, Pooled { future, place })),
+            Ok(permit) => Ok(self.runtime.spawn_from(location, Pooled { future, permit })),
             Err(refusal) => Err(refusal.of(future)),
         }
     }
@@ -203,22 +203,22 @@ pin_project_lite::pin_project! {
         #[pin]
         future: F,
         // Dropped after the future, however that ends.
-        place: Place,
+        permit: Permit,
     }
 }
 
-struct Place(Arc<Gate>);
+struct Permit(Arc<Gate>);
 
 impl<F: Future> Future for Pooled<F> {
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        this.place.0.inside(|| this.future.poll(cx))
+        this.permit.0.inside(|| this.future.poll(cx))
     }
 }
 
-impl Drop for Place {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.0.leave();
     }

@@ -9,6 +9,14 @@ use crate::wait;
 /// Ticks now, and then every `period`.
 ///
 /// Ticks keep to their schedule, so delays do not add up. Missed ticks are skipped, not made up.
+///
+/// ```
+/// # overspill::block_on(async {
+/// let mut ticks = overspill::time::interval(std::time::Duration::from_millis(2));
+/// let (first, second) = (ticks.tick().await, ticks.tick().await);
+/// assert!(second > first);
+/// # });
+/// ```
 pub fn interval(period: Duration) -> Interval {
     Interval { period, next: sleep(Duration::ZERO) }
 }

@@ -18,6 +18,15 @@ pub fn sleep_until(deadline: Instant) -> Sleep {
 
 /// The future of [`sleep`] and [`sleep_until`]. It is `Unpin`, so a handler can keep one in a field.
 ///
+/// ```
+/// # use std::time::{Duration, Instant};
+/// # overspill::block_on(async {
+/// let mut alarm = overspill::time::sleep(Duration::from_secs(3600));
+/// alarm.reset(Instant::now() + Duration::from_millis(1));
+/// alarm.await;
+/// # });
+/// ```
+///
 /// # Panics
 /// When it has to wait, and is polled outside a running runtime.
 #[must_use = "futures do nothing unless awaited"]

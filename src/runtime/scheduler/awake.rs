@@ -1,4 +1,4 @@
-//! How many workers are awake, and whether the watchdog is parked for want of any.
+//! How many workers are awake, and whether the watchdog is parked because none is.
 //!
 //! Both are in one word, so the watchdog cannot park between a worker's waking and its check.
 
@@ -8,33 +8,33 @@ const WATCHDOG_PARKED: usize = 1 << (usize::BITS - 1);
 
 // Relaxed throughout: the word publishes nothing but itself.
 #[repr(align(128))]
-pub(super) struct Awake(AtomicUsize);
+pub(crate) struct Awake(AtomicUsize);
 
 impl Awake {
-    pub(super) fn new(workers: usize) -> Self {
+    pub(crate) fn new(workers: usize) -> Self {
         Self(AtomicUsize::new(workers))
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.0.load(Ordering::Relaxed) & !WATCHDOG_PARKED
     }
 
-    pub(super) fn worker_sleeps(&self) {
+    pub(crate) fn worker_sleeps(&self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }
 
     /// True if the caller must unpark the watchdog.
     #[must_use]
-    pub(super) fn worker_wakes(&self) -> bool {
+    pub(crate) fn worker_wakes(&self) -> bool {
         self.0.fetch_add(1, Ordering::Relaxed) == WATCHDOG_PARKED
     }
 
     /// True if every worker sleeps; the first to wake will then unpark the watchdog.
-    pub(super) fn watchdog_parks(&self) -> bool {
+    pub(crate) fn watchdog_parks(&self) -> bool {
         self.0.compare_exchange(0, WATCHDOG_PARKED, Ordering::Relaxed, Ordering::Relaxed).is_ok()
     }
 
-    pub(super) fn watchdog_wakes(&self) {
+    pub(crate) fn watchdog_wakes(&self) {
         self.0.fetch_and(!WATCHDOG_PARKED, Ordering::Relaxed);
     }
 }

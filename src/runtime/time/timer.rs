@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::context;
 use super::timers::{Inserted, Key};
-use super::worker::Worker;
+use crate::runtime::context;
+use crate::runtime::scheduler::worker::Worker;
 
 /// Wakes a task at a deadline, or when its runtime shuts down. Dropping it cancels.
 pub(crate) struct Timer {
@@ -20,14 +20,14 @@ impl Timer {
     /// # Panics
     /// Outside a runtime.
     pub(crate) fn set(deadline: Instant, slack: Duration, waker: &Waker) -> Option<Self> {
-        let worker = context::nearest_worker().expect(super::NO_RUNTIME);
+        let worker = context::nearest_worker().expect(crate::runtime::NO_RUNTIME);
         let key = match worker.timers.insert(deadline, slack, waker) {
             Inserted::TooLate => {
                 assert!(!worker.is_closed(), "a timer was set on a runtime that has shut down");
                 return None;
             }
             Inserted::Earliest(key) => {
-                worker.rouse();
+                worker.unpark();
                 key
             }
             Inserted::Behind(key) => key,
@@ -58,7 +58,7 @@ impl Drop for Timer {
 }
 
 /// A sleep for the runtime's own tasks, whose wakers never change.
-pub(super) async fn pause(duration: Duration) {
+pub(crate) async fn pause(duration: Duration) {
     let waker = std::future::poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     if let Some(timer) = Timer::set(Instant::now() + duration, Duration::ZERO, &waker) {
         std::future::poll_fn(|_| if timer.has_fired() { Poll::Ready(()) } else { Poll::Pending })

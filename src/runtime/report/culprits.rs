@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::panic::Location;
 use std::time::Duration;
 
-use super::TaskInfo;
+use crate::runtime::TaskInfo;
 use crate::sync::Mutex;
 
 /// A label may hold a client's text. Past these limits it is left out, and its task's count goes to
@@ -25,7 +25,7 @@ pub struct Culprit {
 type Key = Option<(&'static Location<'static>, Option<&'static str>, Option<Cow<'static, str>>)>;
 
 #[derive(Default)]
-pub(super) struct Culprits(Mutex<BTreeMap<Key, (u64, Duration)>>);
+pub(crate) struct Culprits(Mutex<BTreeMap<Key, (u64, Duration)>>);
 
 impl Culprit {
     /// With no peer. `None` for wakers that blocked.
@@ -45,7 +45,7 @@ impl Culprit {
 }
 
 impl Culprits {
-    pub(super) fn add(&self, task: Option<&TaskInfo>, stalls: u64, duration: Duration) {
+    pub(crate) fn add(&self, task: Option<&TaskInfo>, stalls: u64, duration: Duration) {
         let label =
             |task: &TaskInfo| task.label.clone().filter(|label| label.len() <= LONGEST_LABEL);
         let mut key = task.map(|task| (task.location, task.handler, label(task)));
@@ -57,7 +57,7 @@ impl Culprits {
         *sums = (sums.0 + stalls, sums.1 + duration);
     }
 
-    pub(super) fn list(&self) -> Vec<Culprit> {
+    pub(crate) fn list(&self) -> Vec<Culprit> {
         let task = |(location, handler, label)| TaskInfo { location, handler, label, peer: None };
         let culprit = |(key, &(stalls, duration)): (&Key, _)| Culprit {
             task: key.clone().map(task),

@@ -27,7 +27,8 @@ pub(crate) fn is_spent() -> bool {
     SPENT.get() >= GRANTED
 }
 
-/// Pending once the budget is spent. The task is woken at once, since an edge does not come twice.
+/// Pending once the budget is spent. The task is woken at once, since the kernel will not repeat the
+/// event that made its socket ready.
 #[inline]
 pub(crate) fn spend(cx: &mut Context<'_>) -> Poll<()> {
     let spent = SPENT.get();

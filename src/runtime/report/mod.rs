@@ -1,5 +1,7 @@
 //! Stall reports, and the thread that delivers them.
 
+pub(crate) mod culprits;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::net::SocketAddr;
@@ -9,21 +11,21 @@ use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 
-use crate::pool::Crew;
+use crate::pool::ThreadPool;
 use crate::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 /// Reports that may wait for a slow hook or log. Later ones are dropped, and counted.
 const MOST_QUEUED: usize = 1024;
 
-pub(super) type Hook = Arc<dyn Fn(&Stall) + Send + Sync>;
+pub(crate) type Hook = Arc<dyn Fn(&Stall) + Send + Sync>;
 
 /// Names a task in a report.
 #[derive(Clone, Debug)]
 pub struct TaskInfo {
-    pub(super) location: &'static Location<'static>,
-    pub(super) label: Option<Cow<'static, str>>,
-    pub(super) handler: Option<&'static str>,
-    pub(super) peer: Option<SocketAddr>,
+    pub(crate) location: &'static Location<'static>,
+    pub(crate) label: Option<Cow<'static, str>>,
+    pub(crate) handler: Option<&'static str>,
+    pub(crate) peer: Option<SocketAddr>,
 }
 
 impl TaskInfo {
@@ -79,10 +81,10 @@ pub enum StallCause {
 /// A task held up its worker. Each stall is reported when it is found, and again if it ends.
 #[derive(Clone, Debug)]
 pub struct Stall {
-    pub(super) task: Option<TaskInfo>,
-    pub(super) cause: StallCause,
-    pub(super) duration: Duration,
-    pub(super) over: bool,
+    pub(crate) task: Option<TaskInfo>,
+    pub(crate) cause: StallCause,
+    pub(crate) duration: Duration,
+    pub(crate) over: bool,
 }
 
 impl Stall {
@@ -127,20 +129,20 @@ impl fmt::Display for Stall {
     }
 }
 
-pub(super) struct Reporter {
+pub(crate) struct Reporter {
     /// One thread, which exists only while there are reports and someone to hear them.
-    pub(super) crew: Arc<Crew>,
+    pub(crate) pool: Arc<ThreadPool>,
     hook: Option<Hook>,
     queued: Arc<AtomicUsize>,
     dropped: AtomicU64,
 }
 
 impl Reporter {
-    pub(super) fn new(crew: Arc<Crew>, hook: Option<Hook>) -> Self {
-        Self { crew, hook, queued: Arc::new(AtomicUsize::new(0)), dropped: AtomicU64::new(0) }
+    pub(crate) fn new(pool: Arc<ThreadPool>, hook: Option<Hook>) -> Self {
+        Self { pool, hook, queued: Arc::new(AtomicUsize::new(0)), dropped: AtomicU64::new(0) }
     }
 
-    pub(super) fn send(&self, stall: Stall) {
+    pub(crate) fn send(&self, stall: Stall) {
         let hook = self.hook.clone();
         if hook.is_some() || is_logging() {
             self.queue(move || {
@@ -152,7 +154,7 @@ impl Reporter {
         }
     }
 
-    pub(super) fn warn(&self, message: String) {
+    pub(crate) fn warn(&self, message: String) {
         if is_logging() {
             self.queue(move || tracing::warn!(target: "overspill", "{message}"));
         }
@@ -167,13 +169,13 @@ impl Reporter {
         }
         let queued = self.queued.clone();
         // If the OS refuses a thread, this report goes out with the next.
-        let _ = self.crew.submit(Box::new(move || {
+        let _ = self.pool.submit(Box::new(move || {
             queued.fetch_sub(1, Ordering::Relaxed);
             deliver();
         }));
     }
 
-    pub(super) fn dropped(&self) -> u64 {
+    pub(crate) fn dropped(&self) -> u64 {
         self.dropped.load(Ordering::Relaxed)
     }
 }

@@ -10,8 +10,8 @@ use mio::unix::SourceFd;
 use mio::{Interest, Token};
 
 use super::readiness::{Direction, IRREGULAR, READABLE, Readiness, Stamp};
-use super::worker::Worker;
-use super::{Handle, budget};
+use crate::runtime::scheduler::worker::Worker;
+use crate::runtime::{Handle, scheduler::budget};
 use crate::sys;
 use crate::wait::WaitGuard;
 

@@ -10,19 +10,19 @@ use std::time::Instant;
 
 use slab::Slab;
 
-use super::habit::Site;
-use super::report::TaskInfo;
 use crate::peer::Peer;
+use crate::runtime::report::TaskInfo;
+use crate::runtime::rescue::habit::Site;
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Condvar, Mutex};
 
 /// The key of a run that calls a waker and no task.
-pub(super) const NO_TASK: u32 = u32::MAX;
+pub(crate) const NO_TASK: u32 = u32::MAX;
 /// An emptied shard keeps room for this many tasks, and gives the rest of a burst's memory back.
 const KEPT_CAPACITY: usize = 16 * 1024;
 
 /// A key is a task's index in its shard, with the shard's number in the low bits.
-pub(super) struct Registry {
+pub(crate) struct Registry {
     shards: Box<[Shard]>,
     shard_bits: u32,
     sites: Mutex<Sites>,
@@ -65,7 +65,7 @@ pub(crate) enum Origin<'a> {
 }
 
 impl Registry {
-    pub(super) fn new(shards: usize) -> Self {
+    pub(crate) fn new(shards: usize) -> Self {
         Self {
             shards: (0..shards).map(|_| Shard::default()).collect(),
             shard_bits: shards.next_power_of_two().trailing_zeros(),
@@ -81,7 +81,7 @@ impl Registry {
 
     /// Makes a task from its key and site, and lists it. After `close`, gives `make` back unused.
     #[inline]
-    pub(super) fn insert<T, M: FnOnce(u32, Arc<Site>) -> (T, Waker)>(
+    pub(crate) fn insert<T, M: FnOnce(u32, Arc<Site>) -> (T, Waker)>(
         &self,
         shard: usize,
         origin: Origin<'_>,
@@ -109,7 +109,7 @@ impl Registry {
         cache.entry(address).or_insert_with(shared).clone()
     }
 
-    pub(super) fn remove(&self, key: u32) {
+    pub(crate) fn remove(&self, key: u32) {
         let (shard, index) = self.locate(key);
         let mut state = shard.state.lock();
         let entry = state.tasks.remove(index);
@@ -122,7 +122,7 @@ impl Registry {
         }
     }
 
-    pub(super) fn set_label(&self, key: u32, label: &Label) {
+    pub(crate) fn set_label(&self, key: u32, label: &Label) {
         let (shard, index) = self.locate(key);
         let place = &mut shard.state.lock().tasks[index].label;
         if place.as_ref().is_none_or(|old| !Arc::ptr_eq(old, label)) {
@@ -131,27 +131,27 @@ impl Registry {
     }
 
     /// `None` for [`NO_TASK`], or for a task that has ended.
-    pub(super) fn describe(&self, key: u32) -> Option<(TaskInfo, Arc<Site>)> {
+    pub(crate) fn describe(&self, key: u32) -> Option<(TaskInfo, Arc<Site>)> {
         let (shard, index) = self.locate(Some(key).filter(|&key| key != NO_TASK)?);
         shard.state.lock().tasks.get(index).map(|entry| (entry.describe(), entry.site.clone()))
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.shards.iter().map(|shard| shard.state.lock().tasks.len()).sum()
     }
 
     #[inline]
-    pub(super) fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(Ordering::Relaxed)
     }
 
     /// Refuses new tasks, and makes each live one cancel itself when it next runs.
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         self.closed.store(true, Ordering::Relaxed);
     }
 
     /// Wakes the tasks whose site is `chosen`.
-    pub(super) fn wake(&self, chosen: impl Fn(&Arc<Site>) -> bool) {
+    pub(crate) fn wake(&self, chosen: impl Fn(&Arc<Site>) -> bool) {
         for shard in &self.shards {
             let state = shard.state.lock();
             let entries = state.tasks.iter().filter(|(_, entry)| chosen(&entry.site));
@@ -162,7 +162,7 @@ impl Registry {
     }
 
     /// Waits for every task but the caller's to end, and describes those that miss the deadline.
-    pub(super) fn wait(&self, deadline: Instant, caller: Option<u32>) -> Vec<TaskInfo> {
+    pub(crate) fn wait(&self, deadline: Instant, caller: Option<u32>) -> Vec<TaskInfo> {
         let mut left = Vec::new();
         for shard in &self.shards {
             let caller =

@@ -8,15 +8,15 @@ use std::task::{Context, Poll, Waker};
 use async_task::{ScheduleInfo, WithInfo};
 
 use super::budget;
-use super::context::{self, Post};
-use super::habit::{self, Habit, Site};
 use super::registry::Origin;
-use super::shared::Shared;
 use super::worker::{Job, Worker};
-use super::{Handle, lanes};
 use crate::join::{Joinable, Promise};
+use crate::runtime::context::{self, WorkerContext};
+use crate::runtime::rescue::habit::{self, Habit, Site};
+use crate::runtime::shared::Shared;
+use crate::runtime::{Handle, rescue::lanes};
 
-pub(super) type Runnable = async_task::Runnable<Arc<Shared>>;
+pub(crate) type Runnable = async_task::Runnable<Arc<Shared>>;
 
 thread_local! {
     /// Left by a task that declined to run on a worker, for `schedule` to find straight after.
@@ -24,7 +24,7 @@ thread_local! {
 }
 
 /// Starts a task, and returns its waker. After shutdown the future is cancelled instead.
-pub(super) fn spawn<F>(
+pub(crate) fn spawn<F>(
     shared: &Arc<Shared>,
     origin: Origin<'_>,
     future: F,
@@ -54,30 +54,30 @@ where
 /// Queues a woken task on the waking thread's worker, whose caches hold what it was woken for.
 #[inline]
 fn schedule(runnable: Runnable, info: ScheduleInfo) {
-    match context::post().filter(|post| Arc::ptr_eq(&post.shared, runnable.metadata())) {
-        Some(post) if post.polling.get() => post.woken.borrow_mut().push(runnable),
-        Some(post) => schedule_from_run(&post, runnable, info.woken_while_running),
+    match context::local().filter(|local| Arc::ptr_eq(&local.shared, runnable.metadata())) {
+        Some(local) if local.polling.get() => local.woken.borrow_mut().push(runnable),
+        Some(local) => schedule_from_run(&local, runnable, info.woken_while_running),
         None => schedule_from_outside(runnable),
     }
 }
 
 #[inline(never)]
-fn schedule_from_run(post: &Post, runnable: Runnable, yielded: bool) {
+fn schedule_from_run(local: &WorkerContext, runnable: Runnable, yielded: bool) {
     if yielded {
         if let Some(site) = LEAVING.take() {
             return lanes::divert(&site, runnable);
         }
         // Poll before it runs again, or a task that always yields would hold up events.
-        post.turn.set(post.turn.get().min(post.worker.queue.len()));
+        local.jobs_left.set(local.jobs_left.get().min(local.worker.queue.len()));
     }
-    push(&post.worker, runnable);
-    if yielded || context::current_task(&post.shared).is_some() {
-        post.shared.share_backlog(&post.worker);
+    push(&local.worker, runnable);
+    if yielded || context::current_task(&local.shared).is_some() {
+        local.shared.share_backlog(&local.worker);
     }
 }
 
 #[inline(never)]
-pub(super) fn schedule_from_outside(runnable: Runnable) {
+pub(crate) fn schedule_from_outside(runnable: Runnable) {
     let shared = runnable.metadata().clone();
     let worker = context::worker_in(&shared);
     push(worker, runnable);
@@ -87,7 +87,7 @@ pub(super) fn schedule_from_outside(runnable: Runnable) {
 #[inline]
 fn push(worker: &Worker, runnable: Runnable) {
     match worker.queue.push(Job::Run(runnable)) {
-        Ok(()) => drop(worker.rouse()),
+        Ok(()) => drop(worker.unpark()),
         Err(Job::Run(runnable)) => cancel_late(runnable),
         Err(Job::Wake(_)) => unreachable!("the same job comes back"),
     }
@@ -121,18 +121,18 @@ impl<F: Future> Future for Task<F> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let (this, post) = (self.project(), context::post());
+        let (this, local) = (self.project(), context::local());
         let ticket = this.ticket;
-        match post {
-            Some(post) if ticket.habit.is_clean() && ticket.site.habit().is_clean() => {
-                let poll = || poll_body(ticket.key, &post.shared, this.future, cx);
-                let (poll, blocked) = post.watched(ticket.key, poll);
+        match local {
+            Some(local) if ticket.habit.is_clean() && ticket.site.habit().is_clean() => {
+                let poll = || poll_body(ticket.key, &local.shared, this.future, cx);
+                let (poll, blocked) = local.watched(ticket.key, poll);
                 if blocked {
                     ticket.habit = ticket.habit.after(true);
                 }
                 poll
             }
-            post => ticket.run_scored(post.as_deref(), this.future, cx),
+            local => ticket.run_scored(local.as_deref(), this.future, cx),
         }
     }
 }
@@ -152,22 +152,22 @@ impl Ticket {
     /// A run of a task that has blocked of late, or whose site has.
     fn run_scored(
         &mut self,
-        post: Option<&Post>,
+        local: Option<&WorkerContext>,
         body: Pin<&mut (dyn Body + '_)>,
         cx: &mut Context<'_>,
     ) -> Poll<()> {
         let (key, shared, waker) = (self.key, &*self.shared, cx.waker());
         if (self.habit.is_marked() || self.site.habit().is_marked())
-            && post.is_some()
+            && local.is_some()
             && lanes::are_open(shared)
         {
             LEAVING.set(Some(self.site.clone()));
             waker.wake_by_ref();
             return Poll::Pending;
         }
-        let (poll, blocked) = match post {
+        let (poll, blocked) = match local {
             // If this run blocks, the site hears of it then, not only if the run ever ends.
-            Some(post) => post.watched(key, || poll_body(key, shared, body, cx)),
+            Some(local) => local.watched(key, || poll_body(key, shared, body, cx)),
             None => run_diverted(key, shared, &self.site, body, cx),
         };
         self.habit = self.habit.after(blocked);

@@ -7,18 +7,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::context::{self, Post};
-use super::report::{Stall, StallCause};
 use super::seat::Run;
-use super::shared::Shared;
-use super::worker::Worker;
+use crate::runtime::context::{self, WorkerContext};
+use crate::runtime::report::{Stall, StallCause};
+use crate::runtime::scheduler::worker::Worker;
+use crate::runtime::shared::Shared;
 use crate::sync::Mutex;
 use crate::sync::atomic::Ordering;
 use crate::sys::ThreadProbe;
 
 /// What others may know of the thread that holds, or held, a worker.
-pub(super) struct Holder {
-    pub(super) probe: ThreadProbe,
+pub(crate) struct Holder {
+    pub(crate) probe: ThreadProbe,
     /// Locked across the flagging of a run, so a thread that finds its run flagged finds this too.
     flagged: Mutex<Option<Flagged>>,
 }
@@ -32,12 +32,12 @@ struct Flagged {
 }
 
 impl Holder {
-    pub(super) fn current() -> Self {
+    pub(crate) fn current() -> Self {
         Self { probe: ThreadProbe::current(), flagged: Mutex::new(None) }
     }
 
     /// Called by the thread itself as its flagged run ends. Says whether the run blocked.
-    pub(super) fn end_stall(&self, shared: &Shared) -> bool {
+    pub(crate) fn end_stall(&self, shared: &Shared) -> bool {
         let flagged = self.flagged.lock().take().expect("written by whoever flagged the run");
         shared.counters.blocked_threads.fetch_sub(flagged.blocked.into(), Ordering::Relaxed);
         if let Some((stall, since)) = flagged.report {
@@ -50,12 +50,12 @@ impl Holder {
 }
 
 /// For a task that is about to block.
-pub(super) fn announce(post: &Post, run: Run) {
-    spill(&post.shared, &post.worker, &post.holder, run, None);
+pub(crate) fn announce(local: &WorkerContext, run: Run) {
+    spill(&local.shared, &local.worker, &local.holder, run, None);
 }
 
 /// For the watchdog, on every look at a stalled run. True the first time.
-pub(super) fn rescue(
+pub(crate) fn rescue(
     shared: &Arc<Shared>,
     worker: &Arc<Worker>,
     holder: &Holder,

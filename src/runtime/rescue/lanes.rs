@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::habit::Site;
-use super::shared::Shared;
-use super::task::{self, Runnable};
-use super::{Handle, context};
+use crate::runtime::scheduler::task::{self, Runnable};
+use crate::runtime::shared::Shared;
+use crate::runtime::{Handle, context};
 use crate::sync::Mutex;
 use crate::sync::atomic::Ordering;
 
-pub(super) struct Lanes {
+pub(crate) struct Lanes {
     /// One for each site that has a run off the workers. There are few.
     lanes: Mutex<Vec<Lane>>,
     /// Three quarters of the cap: the rest stays free for rescues.
@@ -26,16 +26,16 @@ struct Lane {
 }
 
 impl Lanes {
-    pub(super) fn new(cap: usize) -> Self {
+    pub(crate) fn new(cap: usize) -> Self {
         Self { lanes: Mutex::default(), most: cap - cap.div_ceil(4), least_each: cap.div_ceil(64) }
     }
 
-    pub(super) fn threads(&self) -> usize {
+    pub(crate) fn threads(&self) -> usize {
         self.lanes.lock().iter().map(|lane| lane.threads).sum()
     }
 
     /// Sends the waiting runs back to the workers, where shutdown cancels them.
-    pub(super) fn release_waiting(&self) {
+    pub(crate) fn release_waiting(&self) {
         let waiting: Vec<_> =
             self.lanes.lock().iter_mut().flat_map(|lane| lane.waiting.drain(..)).collect();
         waiting.into_iter().for_each(task::schedule_from_outside);
@@ -62,12 +62,12 @@ fn lane_of<'a>(lanes: &'a mut Vec<Lane>, site: &Arc<Site>) -> &'a mut Lane {
     &mut lanes[index]
 }
 
-pub(super) fn are_open(shared: &Shared) -> bool {
+pub(crate) fn are_open(shared: &Shared) -> bool {
     shared.watchdog.get().is_some() && !shared.tasks.is_closed()
 }
 
 /// Runs a task on a spare thread, now or when its site's turn comes.
-pub(super) fn divert(site: &Arc<Site>, runnable: Runnable) {
+pub(crate) fn divert(site: &Arc<Site>, runnable: Runnable) {
     let shared = runnable.metadata().clone();
     shared.counters.diverted_runs.fetch_add(1, Ordering::Relaxed);
     let mut lanes = shared.lanes.lanes.lock();

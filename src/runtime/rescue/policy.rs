@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::runtime::report::StallCause;
-use crate::runtime::seat::Run;
+use crate::runtime::rescue::seat::Run;
 use crate::sys::ThreadState;
 
 /// Page faults show as disk waits, and are mostly over sooner than a rescue would be.
@@ -28,26 +28,26 @@ const CONFIRMATION: Duration = Duration::from_micros(20);
 const EAGER: bool = cfg!(overspill_eager);
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     Healthy,
     Suspect,
     Stalled(StallCause),
 }
 
 /// What the watchdog has seen of one worker.
-pub(super) struct Watch {
+pub(crate) struct Observation {
     run: Run,
     since: Instant,
     looks: u32,
 }
 
-impl Watch {
-    pub(super) fn new(now: Instant) -> Self {
+impl Observation {
+    pub(crate) fn new(now: Instant) -> Self {
         Self { run: Run::default(), since: now, looks: 0 }
     }
 
     /// Returns how many runs have begun since the last look.
-    pub(super) fn observe(&mut self, run: Run, now: Instant) -> u32 {
+    pub(crate) fn observe(&mut self, run: Run, now: Instant) -> u32 {
         let runs = run.runs_since(self.run);
         if run != self.run {
             *self = Self { run, since: now, looks: 0 };
@@ -56,15 +56,15 @@ impl Watch {
         runs
     }
 
-    pub(super) fn since(&self) -> Instant {
+    pub(crate) fn since(&self) -> Instant {
         self.since
     }
 
-    pub(super) fn is_long(&self) -> bool {
+    pub(crate) fn is_long(&self) -> bool {
         self.looks > 1
     }
 
-    pub(super) fn judge(&self, state: Option<ThreadState>, now: Instant) -> Verdict {
+    pub(crate) fn judge(&self, state: Option<ThreadState>, now: Instant) -> Verdict {
         let age = now - self.since;
         let lasted = |patience| age >= patience && self.looks >= FEWEST_LOOKS;
         match state {
@@ -84,7 +84,7 @@ impl Watch {
 }
 
 /// When to look next.
-pub(super) struct Pace {
+pub(crate) struct Pace {
     /// The tick just after a stall.
     alert_tick: Duration,
     last_look: Instant,
@@ -95,7 +95,7 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn new(alert_tick: Duration, now: Instant) -> Self {
+    pub(crate) fn new(alert_tick: Duration, now: Instant) -> Self {
         Self {
             alert_tick,
             last_look: now,
@@ -106,34 +106,34 @@ impl Pace {
         }
     }
 
-    pub(super) fn count_runs(&mut self, runs: u32, now: Instant) {
+    pub(crate) fn count_runs(&mut self, runs: u32, now: Instant) {
         if runs > 0 {
             self.runs = self.runs.saturating_add(runs);
             self.last_run = now;
         }
     }
 
-    pub(super) fn look_again_soon(&mut self) {
+    pub(crate) fn look_again_soon(&mut self) {
         self.suspicious = true;
     }
 
     /// Quicker looks find the next blocked run sooner. They would not help with computing.
-    pub(super) fn note_stall(&mut self, cause: StallCause, now: Instant) {
+    pub(crate) fn note_stall(&mut self, cause: StallCause, now: Instant) {
         if cause != StallCause::Running {
             self.last_stall = Some(now);
         }
     }
 
     /// Parking costs the next request a wake-up, so it is not worth it for a short lull.
-    pub(super) fn is_idle(&self, now: Instant) -> bool {
+    pub(crate) fn is_idle(&self, now: Instant) -> bool {
         now - self.last_run >= LONGEST_TICK
     }
 
-    pub(super) fn resume(&mut self, now: Instant) {
+    pub(crate) fn resume(&mut self, now: Instant) {
         self.last_run = now;
     }
 
-    pub(super) fn next_look(&mut self, now: Instant) -> Duration {
+    pub(crate) fn next_look(&mut self, now: Instant) -> Duration {
         let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.last_look, now));
         let runs = std::mem::take(&mut self.runs);
         if std::mem::take(&mut self.suspicious) || EAGER {
@@ -148,7 +148,7 @@ impl Pace {
 #[cfg(all(test, not(overspill_loom)))]
 mod tests {
     use super::*;
-    use crate::runtime::seat::Seat;
+    use crate::runtime::rescue::seat::Seat;
 
     const MS: Duration = Duration::from_millis(1);
     const ALERT_TICK: Duration = Duration::from_micros(100);
@@ -156,10 +156,10 @@ mod tests {
     /// The verdicts on one run, looked at after each of these times.
     fn verdicts(state: Option<ThreadState>, times: &[Duration]) -> Vec<Verdict> {
         let (start, run) = (Instant::now(), Seat::default().enter(0));
-        let mut watch = Watch::new(start);
+        let mut observation = Observation::new(start);
         let look = |&time: &Duration| {
-            watch.observe(run, start + time);
-            watch.judge(state, start + time)
+            observation.observe(run, start + time);
+            observation.judge(state, start + time)
         };
         times.iter().map(look).collect()
     }

@@ -1,16 +1,17 @@
-//! A gate in front of a crew. Every way to submit takes a place here, and then enqueues.
+//! A thread pool behind a gate, which bounds its queue. Every way to submit gets a permit from the
+//! gate, and then enqueues.
 
 use std::any::Any;
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::crew::{Crew, CrewOptions};
 use super::gate::{Gate, Refusal};
+use super::thread_pool::{ThreadPool, ThreadPoolOptions};
 use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::{unwind, wait};
 
-/// How often a submitter gives way to other threads before it parks.
+/// How often a submitter yields to other threads before it parks.
 const YIELDS: usize = 16;
 
 pub(super) type PanicHandler = Arc<dyn Fn(Box<dyn Any + Send>) + Send + Sync>;
@@ -22,24 +23,26 @@ pub(super) struct Work<J> {
     pub(super) panics: AtomicU64,
 }
 
-pub(super) struct Shift<J> {
+pub(super) struct Bounded<J> {
     pub(super) gate: Arc<Gate>,
+    /// The gate of the pair's main pool, which knows whether a thread is running one of their jobs.
     home: Arc<Gate>,
-    pub(super) crew: Arc<Crew<J>>,
+    pub(super) threads: Arc<ThreadPool<J>>,
 }
 
-/// A place that has been taken, and must be used at once.
+/// Room for one job, which must be used at once.
 #[must_use]
-pub(super) struct Place<'a, J> {
-    shift: &'a Shift<J>,
-    turn: Turn,
+pub(super) struct Permit<'a, J> {
+    bounded: &'a Bounded<J>,
+    position: Position,
 }
 
-enum Turn {
-    Last,
-    /// A thread is free for it.
-    Next,
-    /// As `Next`, and one of the pool's own jobs may wait for it.
+/// Where in the queue a permit's job goes.
+enum Position {
+    Back,
+    /// A thread is free for it, and later jobs must not take that thread.
+    Front,
+    /// Straight onto a thread: one of the pool's jobs submitted it, and may block on its result.
     Awaited,
 }
 
@@ -62,12 +65,12 @@ impl<J> Work<J> {
     }
 }
 
-impl<J: Send + 'static> Shift<J> {
+impl<J: Send + 'static> Bounded<J> {
     /// Jobs count as the work of `home`, the pool's main gate, and so never wait at either gate.
     pub(super) fn new(
         gate: Arc<Gate>,
         home: &Arc<Gate>,
-        options: CrewOptions,
+        options: ThreadPoolOptions,
         work: &Arc<Work<J>>,
     ) -> Self {
         let (own, main, work) = (gate.clone(), home.clone(), work.clone());
@@ -75,78 +78,81 @@ impl<J: Send + 'static> Shift<J> {
             main.inside(|| work.perform(job));
             own.leave();
         };
-        Self { gate, home: home.clone(), crew: Crew::with(options, run) }
+        Self { gate, home: home.clone(), threads: ThreadPool::with(options, run) }
     }
 
     #[inline]
-    pub(super) fn try_reserve(&self) -> Result<Place<'_, J>, Refusal> {
-        self.gate.try_enter().map(|()| Place { shift: self, turn: Turn::Last })
+    pub(super) fn try_reserve(&self) -> Result<Permit<'_, J>, Refusal> {
+        self.gate.try_enter().map(|()| Permit { bounded: self, position: Position::Back })
     }
 
-    /// A place only if a thread is free to start on it.
-    pub(super) fn reserve_thread(&self) -> Result<Place<'_, J>, Refusal> {
+    /// A permit only if a thread is free to start on it.
+    pub(super) fn reserve_thread(&self) -> Result<Permit<'_, J>, Refusal> {
         self.gate
-            .try_enter_below(self.crew.capacity())
-            .map(|()| Place { shift: self, turn: Turn::Next })
+            .try_enter_below(self.threads.capacity())
+            .map(|()| Permit { bounded: self, position: Position::Front })
     }
 
-    /// The answer for one of the pool's own jobs that asks for a result, if the caller is one. It
-    /// may wait for that result, so the new job cannot be left in the queue behind it.
-    pub(super) fn reserve_for_insider(&self) -> Option<Result<Place<'_, J>, Refusal>> {
-        self.home.is_inside().then(|| Ok(Place { turn: Turn::Awaited, ..self.reserve_thread()? }))
+    /// `None` unless the caller is one of the pool's own jobs. Such a caller may block on the result,
+    /// so the new job gets a thread at once or is refused: in the queue it could deadlock.
+    pub(super) fn reserve_for_insider(&self) -> Option<Result<Permit<'_, J>, Refusal>> {
+        self.home
+            .is_inside()
+            .then(|| Ok(Permit { position: Position::Awaited, ..self.reserve_thread()? }))
     }
 
-    pub(super) async fn reserve(&self) -> Result<Place<'_, J>, Refusal> {
+    pub(super) async fn reserve(&self) -> Result<Permit<'_, J>, Refusal> {
         if self.home.is_inside() {
             return self.try_reserve();
         }
-        self.gate.enter().await.map(|()| Place { shift: self, turn: Turn::Last })
+        self.gate.enter().await.map(|()| Permit { bounded: self, position: Position::Back })
     }
 
     #[inline]
     pub(super) fn reserve_blocking(
         &self,
         deadline: impl FnOnce() -> Option<Instant>,
-    ) -> Result<Place<'_, J>, Refusal> {
+    ) -> Result<Permit<'_, J>, Refusal> {
         self.try_reserve().or_else(|_| self.await_room(deadline()))
     }
 
     /// Short jobs make room sooner than a thread can park and be woken, if they get its CPU.
-    fn await_room(&self, deadline: Option<Instant>) -> Result<Place<'_, J>, Refusal> {
+    fn await_room(&self, deadline: Option<Instant>) -> Result<Permit<'_, J>, Refusal> {
         let yields = if self.gate.allows_waiting() { YIELDS } else { 0 };
         let in_time = || deadline.is_none_or(|deadline| Instant::now() < deadline);
-        let mut tries = (0..yields).take_while(|_| in_time() && self.crew.give_way(0));
-        if let Some(place) = tries.find_map(|_| self.try_reserve().ok()) {
-            return Ok(place);
+        let mut tries = (0..yields).take_while(|_| in_time() && self.threads.yield_briefly(0));
+        if let Some(permit) = tries.find_map(|_| self.try_reserve().ok()) {
+            return Ok(permit);
         }
         wait::block_until(deadline, self.reserve()).unwrap_or(Err(Refusal::Full))
     }
 }
 
-impl<J: Send + 'static> Place<'_, J> {
+impl<J: Send + 'static> Permit<'_, J> {
     #[inline]
     pub(super) fn fill(self, job: J) {
-        let crew = &self.shift.crew;
-        let submitted = match self.turn {
-            Turn::Last => crew.submit(job),
-            Turn::Next => crew.submit_ahead(job),
-            Turn::Awaited => crew.start_or_run(job),
+        let pool = &self.bounded.threads;
+        let submitted = match self.position {
+            Position::Back => pool.submit(job),
+            Position::Front => pool.submit_ahead(job),
+            Position::Awaited => pool.start_or_run(job),
         };
         if submitted.is_err() {
-            crew.run_stranded();
+            pool.run_stranded();
         }
     }
 }
 
-/// A pool's two shifts: the one with the queue, and one that stands by for special jobs.
-pub(super) struct Shifts<J: Send + 'static> {
-    pub(super) main: Shift<J>,
-    pub(super) extra: Shift<J>,
+/// The two halves of a public pool. `main` has the queue. `extra` has a `Pool`'s temporary threads,
+/// or an `IoPool`'s priority threads.
+pub(super) struct Pair<J: Send + 'static> {
+    pub(super) main: Bounded<J>,
+    pub(super) extra: Bounded<J>,
     pub(super) work: Arc<Work<J>>,
 }
 
-impl<J: Send + 'static> Shifts<J> {
-    fn both(&self) -> [&Shift<J>; 2] {
+impl<J: Send + 'static> Pair<J> {
+    fn both(&self) -> [&Bounded<J>; 2] {
         [&self.main, &self.extra]
     }
 
@@ -156,7 +162,7 @@ impl<J: Send + 'static> Shifts<J> {
 
     /// False if the deadline came first.
     pub(super) fn wait_idle(&self, deadline: Option<Instant>) -> bool {
-        // Work on one shift can submit to the other, so both must be seen idle together.
+        // Work on one half can submit to the other, so both must be seen idle together.
         let idle = async {
             while self.unfinished() > 0 {
                 self.main.gate.idle().await;
@@ -168,9 +174,9 @@ impl<J: Send + 'static> Shifts<J> {
 
     /// Refuses new work. Threads exit when they have finished what was accepted.
     pub(super) fn close(&self) {
-        for shift in self.both() {
-            shift.gate.close();
-            shift.crew.close();
+        for half in self.both() {
+            half.gate.close();
+            half.threads.close();
         }
     }
 
@@ -186,11 +192,11 @@ impl<J: Send + 'static> Shifts<J> {
 
     /// Returns how many threads missed the deadline.
     pub(super) fn join(&self, deadline: Option<Instant>) -> usize {
-        self.both().iter().map(|shift| shift.crew.join(deadline)).sum()
+        self.both().iter().map(|half| half.threads.join(deadline)).sum()
     }
 }
 
-impl<J: Send + 'static> Drop for Shifts<J> {
+impl<J: Send + 'static> Drop for Pair<J> {
     fn drop(&mut self) {
         self.close();
     }

@@ -14,7 +14,7 @@ const KEPT_CAPACITY: usize = 16 * 1024;
 /// The most that a thief takes at once, which bounds how long it holds its victim's lock.
 const MOST_STOLEN: usize = 128;
 
-pub(super) struct RunQueue<T> {
+pub(crate) struct RunQueue<T> {
     state: Mutex<State<T>>,
     /// A copy of the length, so that thieves and the watchdog can look without locking.
     len: AtomicUsize,
@@ -28,7 +28,7 @@ struct State<T> {
 }
 
 impl<T> RunQueue<T> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             state: Mutex::new(State { jobs: VecDeque::new(), closed: false }),
             len: AtomicUsize::new(0),
@@ -44,9 +44,9 @@ impl<T> RunQueue<T> {
         result
     }
 
-    /// Gives the job back if the worker has stopped. Follow with [`rouse`](Self::rouse).
+    /// Gives the job back if the worker has stopped. Follow with [`take_asleep`](Self::take_asleep).
     #[inline]
-    pub(super) fn push(&self, job: T) -> Result<(), T> {
+    pub(crate) fn push(&self, job: T) -> Result<(), T> {
         self.change(|state| {
             if state.closed {
                 return Err(job);
@@ -58,12 +58,12 @@ impl<T> RunQueue<T> {
 
     /// For the holder, which is awake.
     #[inline]
-    pub(super) fn extend(&self, jobs: impl Iterator<Item = T>) {
+    pub(crate) fn extend(&self, jobs: impl Iterator<Item = T>) {
         self.change(|state| state.jobs.extend(jobs));
     }
 
     #[inline]
-    pub(super) fn pop(&self) -> Option<T> {
+    pub(crate) fn pop(&self) -> Option<T> {
         self.change(|state| state.jobs.pop_front())
     }
 
@@ -76,12 +76,12 @@ impl<T> RunQueue<T> {
     }
 
     #[inline]
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len.load(Ordering::Relaxed)
     }
 
     /// Raises the flag. True if there is no job here and none to steal, so that the holder may sleep.
-    pub(super) fn prepare_to_sleep<'a>(&self, siblings: impl Iterator<Item = &'a Self>) -> bool
+    pub(crate) fn prepare_to_sleep<'a>(&self, siblings: impl Iterator<Item = &'a Self>) -> bool
     where
         T: 'a,
     {
@@ -99,19 +99,19 @@ impl<T> RunQueue<T> {
             })
     }
 
-    pub(super) fn woke(&self) {
+    pub(crate) fn woke(&self) {
         self.asleep.swap(false, Ordering::Relaxed);
     }
 
     /// Lowers the flag. True if the caller is the one who must interrupt the poll.
     #[inline]
     #[must_use]
-    pub(super) fn rouse(&self) -> bool {
+    pub(crate) fn take_asleep(&self) -> bool {
         self.asleep.load(Ordering::Relaxed) && self.asleep.swap(false, Ordering::Relaxed)
     }
 
     /// Refuses all later jobs, provided that none is queued.
-    pub(super) fn close_if_empty(&self) -> bool {
+    pub(crate) fn close_if_empty(&self) -> bool {
         self.change(|state| {
             state.closed = state.jobs.is_empty();
             state.closed

@@ -20,7 +20,7 @@ static NOT_BEFORE: AtomicU64 = AtomicU64::new(0);
 
 /// Yields once, or until `micros` have passed. False, at once, if it is better to park.
 /// `jobs` counts the pool's jobs so far.
-pub(super) fn give_way(micros: u64, jobs: impl Fn() -> u64) -> bool {
+pub(super) fn yield_briefly(micros: u64, jobs: impl Fn() -> u64) -> bool {
     let now = || START.elapsed().as_micros() as u64;
     let start = now();
     if start < NOT_BEFORE.load(Ordering::Relaxed) {

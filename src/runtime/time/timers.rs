@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 
-use super::context;
+use crate::runtime::context;
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, Ordering};
 
@@ -19,7 +19,7 @@ const TICK_NANOS: u64 = 125_000;
 const TICKS_PER_SECOND: u64 = 1_000_000_000 / TICK_NANOS;
 const CLOSED: u64 = u64::MAX;
 
-pub(super) struct Timers {
+pub(crate) struct Timers {
     origin: Instant,
     buckets: Mutex<BTreeMap<u64, Bucket>>,
     /// Every tick up to this one has fired, and never gets a bucket again. Written under the lock.
@@ -33,16 +33,16 @@ type Bucket = [Slab<Waker>; 2];
 
 /// A timer's place.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Key {
+pub(crate) struct Key {
     tick: u64,
     own: bool,
     index: u32,
 }
 
-pub(super) enum Inserted {
+pub(crate) enum Inserted {
     /// The tick has already fired.
     TooLate,
-    /// The worker must be roused, in case it sleeps past this one.
+    /// The worker must be unparked, in case it sleeps past this one.
     Earliest(Key),
     Behind(Key),
 }
@@ -59,7 +59,7 @@ impl Key {
 }
 
 impl Timers {
-    pub(super) fn new(origin: Instant) -> Self {
+    pub(crate) fn new(origin: Instant) -> Self {
         Self { origin, buckets: Mutex::default(), fired: AtomicU64::new(0) }
     }
 
@@ -71,7 +71,7 @@ impl Timers {
     }
 
     /// The timer may fire up to `slack` late, which lets far-off timers share a bucket.
-    pub(super) fn insert(&self, deadline: Instant, slack: Duration, waker: &Waker) -> Inserted {
+    pub(crate) fn insert(&self, deadline: Instant, slack: Duration, waker: &Waker) -> Inserted {
         let grid = (slack.as_secs().saturating_mul(TICKS_PER_SECOND)).clamp(1, CLOSED / 4);
         let tick = (self.tick(deadline) + 1).next_multiple_of(grid);
         let mut buckets = self.buckets.lock();
@@ -84,12 +84,12 @@ impl Timers {
     }
 
     #[inline]
-    pub(super) fn has_fired(&self, key: Key) -> bool {
+    pub(crate) fn has_fired(&self, key: Key) -> bool {
         key.tick <= self.fired.load(Ordering::Acquire)
     }
 
     /// False if the timer has fired.
-    pub(super) fn update(&self, key: &mut Key, waker: &Waker) -> bool {
+    pub(crate) fn update(&self, key: &mut Key, waker: &Waker) -> bool {
         let mut buckets = self.buckets.lock();
         let Some(bucket) = buckets.get_mut(&key.tick) else { return false };
         let replaced = (!bucket[usize::from(key.own)][key.index as usize].will_wake(waker))
@@ -98,7 +98,7 @@ impl Timers {
         true
     }
 
-    pub(super) fn remove(&self, key: Key) {
+    pub(crate) fn remove(&self, key: Key) {
         if self.has_fired(key) {
             return;
         }
@@ -112,7 +112,7 @@ impl Timers {
     }
 
     /// How long the worker may sleep. `now` is called only if there is a timer.
-    pub(super) fn next_in(&self, now: impl FnOnce() -> Instant) -> Option<Duration> {
+    pub(crate) fn next_in(&self, now: impl FnOnce() -> Instant) -> Option<Duration> {
         let tick = *self.buckets.lock().first_key_value()?.0;
         let nanos = tick % TICKS_PER_SECOND * TICK_NANOS;
         let due = Duration::new(tick / TICKS_PER_SECOND, nanos as u32);
@@ -120,7 +120,7 @@ impl Timers {
     }
 
     /// Wakes the tasks that are due, and collects the foreign wakers. `now` is called only if there is a timer.
-    pub(super) fn fire(&self, now: impl FnOnce() -> Instant, due: &mut Vec<Waker>) {
+    pub(crate) fn fire(&self, now: impl FnOnce() -> Instant, due: &mut Vec<Waker>) {
         let mut buckets = self.buckets.lock();
         if !buckets.is_empty() {
             self.fire_through(self.tick(now()), &mut buckets, due);
@@ -128,7 +128,7 @@ impl Timers {
     }
 
     /// Fires every timer, present and future, so that its owner finds the runtime gone.
-    pub(super) fn close(&self, due: &mut Vec<Waker>) {
+    pub(crate) fn close(&self, due: &mut Vec<Waker>) {
         self.fire_through(CLOSED, &mut self.buckets.lock(), due);
     }
 

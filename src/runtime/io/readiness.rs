@@ -12,17 +12,17 @@ use std::task::{Poll, Waker};
 
 use slab::Slab;
 
-use super::context;
+use crate::runtime::context;
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU32, Ordering};
 use crate::wait::WakerSet;
 
 /// Events. The first two are `1 << Direction`.
-pub(super) const READABLE: u8 = 1;
-pub(super) const WRITABLE: u8 = 2;
+pub(crate) const READABLE: u8 = 1;
+pub(crate) const WRITABLE: u8 = 2;
 /// From now on a short read may leave something behind: the peer closed, say, or sent an urgent byte.
-pub(super) const IRREGULAR: u8 = 4;
-pub(super) const FAILED: u8 = 8;
+pub(crate) const IRREGULAR: u8 = 4;
+pub(crate) const FAILED: u8 = 8;
 
 /// A [`Stamp`] is these two bits below a count of moves.
 const READY: u32 = 1;
@@ -37,7 +37,7 @@ pub(crate) enum Direction {
 
 /// One worker's sockets.
 #[derive(Default)]
-pub(super) struct Table(Mutex<Slab<Slot>>);
+pub(crate) struct Table(Mutex<Slab<Slot>>);
 
 #[derive(Default)]
 struct Slot {
@@ -64,7 +64,7 @@ struct RareWaiters {
 
 /// A socket's side of its slot. A move's Release pairs with the Acquire of a waiter that finds the
 /// stamp without the lock, so that its system call comes after the event.
-pub(super) struct Readiness {
+pub(crate) struct Readiness {
     key: u32,
     stamps: [AtomicU32; 2],
 }
@@ -75,19 +75,19 @@ pub(crate) struct Stamp(u32);
 
 impl Table {
     /// A new socket counts as ready: trying is cheaper than waiting for its first event.
-    pub(super) fn insert(&self) -> Readiness {
+    pub(crate) fn insert(&self) -> Readiness {
         let key = self.0.lock().insert(Slot::default()) as u32;
         Readiness { key, stamps: [AtomicU32::new(READY), AtomicU32::new(READY)] }
     }
 
-    pub(super) fn remove(&self, readiness: &Readiness) {
+    pub(crate) fn remove(&self, readiness: &Readiness) {
         let slot = self.0.lock().remove(readiness.key());
         drop(slot);
     }
 
     /// Keeps only the events that have not been seen. Nobody may be waiting.
     #[cfg(feature = "tls")]
-    pub(super) fn forget_wakers(&self, readiness: &Readiness) {
+    pub(crate) fn forget_wakers(&self, readiness: &Readiness) {
         let mut table = self.0.lock();
         let slot = &mut table[readiness.key()];
         let old = std::mem::replace(slot, Slot { fresh: slot.fresh, ..Slot::default() });
@@ -96,7 +96,7 @@ impl Table {
 
     /// Records `(key, event bits)` pairs, and collects the foreign wakers that wait for them.
     #[inline]
-    pub(super) fn dispatch(&self, events: impl Iterator<Item = (usize, u8)>, due: &mut Vec<Waker>) {
+    pub(crate) fn dispatch(&self, events: impl Iterator<Item = (usize, u8)>, due: &mut Vec<Waker>) {
         let mut table = self.0.lock();
         for (key, event) in events {
             if let Some(slot) = table.get_mut(key) {
@@ -106,13 +106,13 @@ impl Table {
     }
 
     /// Makes every socket look ready, so that its owner comes to find the runtime gone.
-    pub(super) fn signal_all(&self, due: &mut Vec<Waker>) {
+    pub(crate) fn signal_all(&self, due: &mut Vec<Waker>) {
         self.0.lock().iter_mut().for_each(|(_, slot)| slot.signal(READABLE | WRITABLE, due));
     }
 
     /// From now on, all input wakes `task`. So one look at the table is enough for each of its runs:
     /// an event that comes after that look causes another run.
-    pub(super) fn follow_input(&self, readiness: &Readiness, task: &Waker) {
+    pub(crate) fn follow_input(&self, readiness: &Readiness, task: &Waker) {
         let slot = &mut self.0.lock()[readiness.key()];
         (slot.follows_input, slot.reader) = (true, Some(task.clone()));
         slot.own |= READABLE;
@@ -120,7 +120,7 @@ impl Table {
 
     /// `place` is a shared waiter's; it must [`leave`](Self::leave) if it was given one.
     #[inline(always)]
-    pub(super) fn poll_ready(
+    pub(crate) fn poll_ready(
         &self,
         readiness: &Readiness,
         direction: Direction,
@@ -159,7 +159,7 @@ impl Table {
     }
 
     /// Ready once for each event that reported an error. Waits as the sole writer.
-    pub(super) fn poll_failed(&self, readiness: &Readiness, waker: &Waker) -> Poll<()> {
+    pub(crate) fn poll_failed(&self, readiness: &Readiness, waker: &Waker) -> Poll<()> {
         let mut table = self.0.lock();
         let slot = &mut table[readiness.key()];
         if slot.take(FAILED) {
@@ -170,7 +170,7 @@ impl Table {
         Poll::Pending
     }
 
-    pub(super) fn leave(
+    pub(crate) fn leave(
         &self,
         readiness: &Readiness,
         direction: Direction,
@@ -264,7 +264,7 @@ impl Slot {
 
 impl Readiness {
     #[inline]
-    pub(super) fn key(&self) -> usize {
+    pub(crate) fn key(&self) -> usize {
         self.key as usize
     }
 
@@ -274,19 +274,19 @@ impl Readiness {
     }
 
     #[inline]
-    pub(super) fn current(&self, direction: Direction) -> Stamp {
+    pub(crate) fn current(&self, direction: Direction) -> Stamp {
         Stamp(self.stamp(direction).load(Ordering::Acquire))
     }
 
     /// Whether a call is worth trying, as far as is known without a look at the table.
     #[inline]
-    pub(super) fn is_ready(&self, direction: Direction) -> bool {
+    pub(crate) fn is_ready(&self, direction: Direction) -> bool {
         self.current(direction).0 & READY != 0
     }
 
     /// After `WouldBlock`.
     #[inline]
-    pub(super) fn clear(&self, direction: Direction, Stamp(seen): Stamp) {
+    pub(crate) fn clear(&self, direction: Direction, Stamp(seen): Stamp) {
         let stamp = self.stamp(direction);
         let _ = stamp.compare_exchange(seen, seen & !READY, Ordering::Relaxed, Ordering::Relaxed);
     }
@@ -294,7 +294,7 @@ impl Readiness {
     /// After a stream moved fewer bytes than it was offered. epoll and kqueue then promise another
     /// event, which saves the call that would only say `WouldBlock`.
     #[inline]
-    pub(super) fn clear_after_short(&self, direction: Direction, stamp: Stamp) {
+    pub(crate) fn clear_after_short(&self, direction: Direction, stamp: Stamp) {
         if stamp.0 & DISTRUST_SHORT == 0 {
             self.clear(direction, stamp);
         }

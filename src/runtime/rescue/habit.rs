@@ -20,21 +20,21 @@ const HIGHEST: u8 = 64;
 const SHORTEST_BLOCK: Duration = Duration::from_micros(100);
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Habit(u8);
+pub(crate) struct Habit(u8);
 
 impl Habit {
     #[inline]
-    pub(super) fn after(self, blocked: bool) -> Self {
+    pub(crate) fn after(self, blocked: bool) -> Self {
         Self(if blocked { (self.0 + BLOCKED_RUN).min(HIGHEST) } else { self.0.saturating_sub(1) })
     }
 
     #[inline]
-    pub(super) fn is_clean(self) -> bool {
+    pub(crate) fn is_clean(self) -> bool {
         self.0 == 0
     }
 
     #[inline]
-    pub(super) fn is_marked(self) -> bool {
+    pub(crate) fn is_marked(self) -> bool {
         self.0 >= MARKED
     }
 }
@@ -43,8 +43,8 @@ impl Habit {
 // Aligned so that spawns, which count references, do not write the line that every run reads.
 #[repr(align(128))]
 pub(crate) struct Site {
-    pub(super) location: &'static Location<'static>,
-    pub(super) handler: Option<&'static str>,
+    pub(crate) location: &'static Location<'static>,
+    pub(crate) handler: Option<&'static str>,
     /// Only read while it is zero, so healthy sites share no written cache line. A lost update
     /// only blurs an estimate.
     habit: AtomicU8,
@@ -59,7 +59,7 @@ impl Site {
     }
 
     #[inline]
-    pub(super) fn note(&self, blocked: bool) {
+    pub(crate) fn note(&self, blocked: bool) {
         let before = self.habit();
         let after = before.after(blocked);
         if after.0 != before.0 {
@@ -68,14 +68,14 @@ impl Site {
     }
 
     #[inline]
-    pub(super) fn habit(&self) -> Habit {
+    pub(crate) fn habit(&self) -> Habit {
         Habit(self.habit.load(Ordering::Relaxed))
     }
 }
 
 /// Runs a task off the workers, where no watchdog looks, and says how long, if it blocked.
 #[inline(never)]
-pub(super) fn measured<R>(site: &Site, code: impl FnOnce() -> R) -> (R, Option<Duration>) {
+pub(crate) fn measured<R>(site: &Site, code: impl FnOnce() -> R) -> (R, Option<Duration>) {
     let (sleeps, start) = (sys::sleep_count(), Instant::now());
     let result = code();
     let slept = || sleeps.is_none() || sys::sleep_count() != sleeps;

@@ -1,4 +1,4 @@
-//! The state word that says which run a worker is in, and through which the worker changes hands.
+//! The *seat*: a state word that says which run a worker is in, and through which the worker changes hands.
 //!
 //! ```text
 //!          enter            flag              take
@@ -19,7 +19,7 @@ const ONE_RUN: u64 = 4;
 const RUN_COUNT: u64 = 0xffff_fffc;
 
 #[derive(Default)]
-pub(super) struct Seat {
+pub(crate) struct Seat {
     word: AtomicU64,
     /// A spare thread is on its way, and will take whichever run is flagged when it arrives.
     spare_coming: AtomicBool,
@@ -27,18 +27,18 @@ pub(super) struct Seat {
 
 /// One run of one task: a value of the state word, without its flag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Run(u64);
+pub(crate) struct Run(u64);
 
 impl Run {
-    pub(super) fn is_running(self) -> bool {
+    pub(crate) fn is_running(self) -> bool {
         self.0 & RUNNING != 0
     }
 
-    pub(super) fn task(self) -> u32 {
+    pub(crate) fn task(self) -> u32 {
         (self.0 >> 32) as u32
     }
 
-    pub(super) fn runs_since(self, earlier: Run) -> u32 {
+    pub(crate) fn runs_since(self, earlier: Run) -> u32 {
         (((self.0 & RUN_COUNT).wrapping_sub(earlier.0 & RUN_COUNT) & RUN_COUNT) / ONE_RUN) as u32
     }
 
@@ -50,7 +50,7 @@ impl Run {
 impl Seat {
     /// Begins a run. Only the holder may call this.
     #[inline]
-    pub(super) fn enter(&self, task: u32) -> Run {
+    pub(crate) fn enter(&self, task: u32) -> Run {
         let count = (self.word.load(Ordering::Relaxed) + ONE_RUN) & RUN_COUNT;
         let run = u64::from(task) << 32 | count | RUNNING;
         // Release: pairs with `look` and `take`, which see all that the holder did until now.
@@ -60,36 +60,36 @@ impl Seat {
 
     /// Ends a run. False if it was flagged: the caller must try to [`reclaim`](Self::reclaim).
     #[inline]
-    pub(super) fn leave(&self, run: Run) -> bool {
+    pub(crate) fn leave(&self, run: Run) -> bool {
         self.swap(run.0, run.ended()).is_ok()
     }
 
     /// Ends a flagged run. False if a spare came first, and so holds the worker.
-    pub(super) fn reclaim(&self, run: Run) -> bool {
+    pub(crate) fn reclaim(&self, run: Run) -> bool {
         self.swap(run.0 | FLAGGED, run.ended()).is_ok()
     }
 
-    pub(super) fn look(&self) -> Run {
+    pub(crate) fn look(&self) -> Run {
         Run(self.word.load(Ordering::Acquire) & !FLAGGED)
     }
 
     /// Lets a spare take the worker during this run. False if the run is over.
-    pub(super) fn flag(&self, run: Run) -> bool {
+    pub(crate) fn flag(&self, run: Run) -> bool {
         self.swap(run.0, run.0 | FLAGGED).err().is_none_or(|word| word == run.0 | FLAGGED)
     }
 
     /// For whoever has flagged a run. True if the caller must send a spare, or else [`recall`](Self::recall).
-    pub(super) fn call_spare(&self) -> bool {
+    pub(crate) fn call_spare(&self) -> bool {
         // AcqRel here and below: a spare that lowers the flag after this sees the flagged run.
         !self.spare_coming.swap(true, Ordering::AcqRel)
     }
 
-    pub(super) fn recall(&self) {
+    pub(crate) fn recall(&self) {
         self.spare_coming.swap(false, Ordering::AcqRel);
     }
 
     /// For a spare that has arrived. Makes it the holder, if the worker is in a flagged run.
-    pub(super) fn take(&self) -> bool {
+    pub(crate) fn take(&self) -> bool {
         self.recall();
         self.reclaim(self.look())
     }

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use mio::event::Event;
 use mio::{Events, Token};
 
-use super::context::{self, Post};
 use super::queue::RunQueue;
-use super::readiness::{self, Table};
-use super::seat::{Run, Seat};
-use super::spill::Holder;
 use super::task::Runnable;
-use super::timers::Timers;
+use crate::runtime::context::{self, WorkerContext};
+use crate::runtime::io::readiness::{self, Table};
+use crate::runtime::rescue::seat::{Run, Seat};
+use crate::runtime::rescue::spill::Holder;
+use crate::runtime::time::timers::Timers;
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use crate::unwind;
@@ -22,12 +22,12 @@ use crate::unwind;
 /// Events fetched per poll; the kernel keeps the rest for the next.
 const EVENTS_PER_POLL: usize = 1024;
 /// Jobs between polls: enough that polling adds only a hundredth of a system call to a request.
-const JOBS_PER_TURN: usize = 100;
+const JOBS_PER_POLL: usize = 100;
 /// Queued events that are worth a sibling's waking up: by the time it does, fewer would be done.
 const EVENT_BACKLOG: usize = 16;
-const ROUSE: Token = Token(usize::MAX);
+const UNPARK: Token = Token(usize::MAX);
 
-pub(super) enum Job {
+pub(crate) enum Job {
     Run(Runnable),
     /// A waker that may be anyone's code is called as a task is: watched, with no lock held, and
     /// with the other events where the next holder can find them.
@@ -36,17 +36,17 @@ pub(super) enum Job {
 
 // Aligned so that two workers never share a cache line.
 #[repr(align(128))]
-pub(super) struct Worker {
-    pub(super) index: usize,
-    pub(super) seat: Seat,
-    pub(super) queue: RunQueue<Job>,
-    pub(super) sockets: Table,
-    pub(super) timers: Timers,
-    pub(super) registry: mio::Registry,
+pub(crate) struct Worker {
+    pub(crate) index: usize,
+    pub(crate) seat: Seat,
+    pub(crate) queue: RunQueue<Job>,
+    pub(crate) sockets: Table,
+    pub(crate) timers: Timers,
+    pub(crate) registry: mio::Registry,
     /// The thread in the seat. Replaced by each new holder before its first run.
-    pub(super) holder: Mutex<Option<Arc<Holder>>>,
+    pub(crate) holder: Mutex<Option<Arc<Holder>>>,
     /// Written by the holder, from the seat's count, which wraps.
-    pub(super) runs: AtomicU64,
+    pub(crate) runs: AtomicU64,
     /// Locked only by the holder, between runs, so never contended.
     poller: Mutex<Poller>,
     waker: mio::Waker,
@@ -62,7 +62,7 @@ struct Poller {
 }
 
 impl Worker {
-    pub(super) fn new(index: usize) -> io::Result<Self> {
+    pub(crate) fn new(index: usize) -> io::Result<Self> {
         let poll = mio::Poll::new()?;
         Ok(Self {
             index,
@@ -73,7 +73,7 @@ impl Worker {
             registry: poll.registry().try_clone()?,
             holder: Mutex::new(None),
             runs: AtomicU64::new(0),
-            waker: mio::Waker::new(poll.registry(), ROUSE)?,
+            waker: mio::Waker::new(poll.registry(), UNPARK)?,
             poller: Mutex::new(Poller {
                 poll,
                 events: Events::with_capacity(EVENTS_PER_POLL),
@@ -86,22 +86,22 @@ impl Worker {
 
     /// Interrupts the worker's poll if it is asleep, and says whether it was.
     #[inline]
-    pub(super) fn rouse(&self) -> bool {
-        self.queue.rouse() && self.interrupt()
+    pub(crate) fn unpark(&self) -> bool {
+        self.queue.take_asleep() && self.interrupt()
     }
 
     /// Makes the worker's present or next poll return.
-    pub(super) fn interrupt(&self) -> bool {
+    pub(crate) fn interrupt(&self) -> bool {
         self.waker.wake().is_ok()
     }
 
     #[inline]
-    pub(super) fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(Ordering::Acquire)
     }
 
     /// Fails the sockets and timers that outlive the runtime, and wakes whoever waits on them.
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         self.closed.store(true, Ordering::Release);
         let mut due = Vec::new();
         self.sockets.signal_all(&mut due);
@@ -110,8 +110,8 @@ impl Worker {
     }
 
     /// Turns every event and due timer into a job. Sleeps first, if there is nothing to do.
-    fn poll(&self, post: &Post) {
-        let shared = &*post.shared;
+    fn poll(&self, local: &WorkerContext) {
+        let shared = &*local.shared;
         let Poller { poll, events, due, counted } = &mut *self.poller.lock();
         let run = self.seat.look();
         let runs = run.runs_since(std::mem::replace(counted, run));
@@ -136,14 +136,14 @@ impl Worker {
             shared.share_backlog(self);
         }
 
-        post.polling.set(true);
+        local.polling.set(true);
         self.sockets.dispatch(events.iter().map(|event| (event.token().0, bits(event))), due);
         self.timers.fire(Instant::now, due);
-        post.polling.set(false);
-        self.queue_all(&mut post.woken.borrow_mut(), Job::Run);
+        local.polling.set(false);
+        self.queue_all(&mut local.woken.borrow_mut(), Job::Run);
         self.queue_all(due, Job::Wake);
         if self.queue.len() >= EVENT_BACKLOG {
-            shared.rouse_a_sleeper();
+            shared.unpark_sibling();
         }
     }
 
@@ -156,22 +156,22 @@ impl Worker {
 }
 
 /// Holds a worker until it is taken away or the runtime stops.
-pub(super) fn work(post: &Post) {
-    let Post { shared, worker, .. } = post;
+pub(crate) fn work(local: &WorkerContext) {
+    let WorkerContext { shared, worker, .. } = local;
     loop {
         if shared.is_stopped() && worker.queue.close_if_empty() {
             return;
         }
-        worker.poll(post);
-        post.turn.set(JOBS_PER_TURN);
-        while let Some(left) = post.turn.get().checked_sub(1) {
-            post.turn.set(left);
+        worker.poll(local);
+        local.jobs_left.set(JOBS_PER_POLL);
+        while let Some(left) = local.jobs_left.get().checked_sub(1) {
+            local.jobs_left.set(left);
             match worker.queue.pop() {
                 Some(Job::Run(task)) => drop(task.run()),
-                Some(Job::Wake(waker)) => context::wake(post, waker),
+                Some(Job::Wake(waker)) => context::wake(local, waker),
                 None => break,
             }
-            if post.is_lost() {
+            if local.is_lost() {
                 return;
             }
         }

@@ -1,0 +1,4 @@
+//! Timers. Each worker has its own, and fires them between runs.
+
+pub(crate) mod timer;
+pub(crate) mod timers;
