@@ -9,11 +9,9 @@ use bytes::{Buf, Bytes};
 use futures_io::{AsyncRead, AsyncWrite};
 
 use crate::socket::buffer::ReadBuffer;
-use crate::time::{Sleep, sleep};
+use crate::socket::deadline::Deadline;
 
 const READ_SIZE: usize = 128 * 1024;
-/// Looks per idle timeout, so that moving bytes need only set a flag.
-const CHECKS: u32 = 4;
 
 /// Copies each stream's input to the other, until both have ended. Gives the bytes copied from `a`
 /// to `b`, and from `b` to `a`.
@@ -37,9 +35,10 @@ pub struct CopyBidirectional<'a, A, B> {
     there: Flow,
     back: Flow,
     back_first: bool,
-    idle: Option<Idle>,
+    idle: Option<IdleTimeout>,
 }
 
+/// One direction of the relay.
 #[derive(Default)]
 struct Flow {
     unsent: Bytes,
@@ -49,18 +48,15 @@ struct Flow {
     closed: bool,
 }
 
-struct Idle {
-    pause: Duration,
-    check: Sleep,
-    quiet_looks: u32,
-    copied: u64,
+struct IdleTimeout {
+    limit: Duration,
+    deadline: Deadline,
 }
 
 impl<A, B> CopyBidirectional<'_, A, B> {
     /// Fails with `TimedOut` once no byte has moved for this long, or up to a quarter longer.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
-        let pause = timeout / CHECKS;
-        self.idle = Some(Idle { pause, check: sleep(pause), quiet_looks: 0, copied: 0 });
+        self.idle = Some(IdleTimeout { limit: timeout, deadline: Deadline::default() });
         self
     }
 }
@@ -75,7 +71,8 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { a, b, there, back, back_first, idle } = self.get_mut();
         let buffer = &mut ReadBuffer::take(READ_SIZE)[..READ_SIZE];
-        // They take turns to go first, since a flood one way spends the task's whole budget.
+        let copied_before = there.copied + back.copied;
+        // The directions alternate in going first, since a flood one way spends the task's whole budget.
         *back_first = !*back_first;
         let polled = if *back_first {
             [back.poll(cx, b, a, buffer), there.poll(cx, a, b, buffer)]
@@ -87,7 +84,10 @@ where
             return Poll::Ready(Ok((there.copied, back.copied)));
         }
         let Some(idle) = idle else { return Poll::Pending };
-        ready!(idle.poll_expired(cx, there.copied + back.copied));
+        if there.copied + back.copied > copied_before {
+            idle.deadline.note_progress();
+        }
+        ready!(idle.deadline.poll_idle(cx, idle.limit));
         Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "idle for longer than allowed")))
     }
 }
@@ -150,18 +150,6 @@ impl Flow {
             }
         }
         Ok(data)
-    }
-}
-
-impl Idle {
-    fn poll_expired(&mut self, cx: &mut Context<'_>, copied: u64) -> Poll<()> {
-        while self.quiet_looks < CHECKS {
-            ready!(Pin::new(&mut self.check).poll(cx));
-            let quiet = std::mem::replace(&mut self.copied, copied) == copied;
-            self.quiet_looks = if quiet { self.quiet_looks + 1 } else { 0 };
-            self.check = sleep(self.pause);
-        }
-        Poll::Ready(())
     }
 }
 

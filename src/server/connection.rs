@@ -16,6 +16,7 @@ use crate::accept::Stage;
 use crate::runtime::Source;
 use crate::socket;
 use crate::socket::deadline::{Check, Deadline, Wait};
+use crate::socket::linger::{self, Linger, Undelivered};
 use crate::unwind;
 
 /// Where a driver's input comes from.
@@ -33,8 +34,7 @@ pub(super) struct Connection<H, T> {
     session: Session<H>,
     transport: T,
     deadline: Deadline,
-    /// Everything has been written, and the write side shut down.
-    lingering: bool,
+    linger: Linger,
     /// There has been a read since the handler asked to close when idle.
     last_read_done: bool,
 }
@@ -48,7 +48,7 @@ impl<H: Handler, T: Transport> Connection<H, T> {
             session,
             transport,
             deadline: Deadline::default(),
-            lingering: false,
+            linger: Linger::default(),
             last_read_done: false,
         }
     }
@@ -246,8 +246,7 @@ impl<H: Handler, T: Transport> Connection<H, T> {
         Ok(self.session.conn.is_closing())
     }
 
-    /// Closing a socket with unread input resets it, which can destroy output in flight. So input
-    /// is read and dropped until the peer ends it, or has taken everything and fallen quiet.
+    /// Sends what is queued, and then [lingers](linger).
     fn close(
         &mut self,
         cx: &mut Context<'_>,
@@ -262,34 +261,37 @@ impl<H: Handler, T: Transport> Connection<H, T> {
                 return Poll::Ready(Ok(()));
             }
         }
-        let sent = !self.has_output();
-        if sent && !self.session.input_has_ended() && !std::mem::replace(&mut self.lingering, true)
-        {
-            socket::shut_write(socket.get()).map_err(CloseReason::Io)?;
-        }
-        while !self.session.input_has_ended() {
-            match reader.poll_input(cx) {
-                Poll::Pending => break,
-                Poll::Ready(Ok([])) => self.session.end_input(),
-                Poll::Ready(Ok(_)) => self.deadline.note_progress(),
-                Poll::Ready(Err(_)) if sent => return Poll::Ready(Ok(())),
-                Poll::Ready(Err(error)) => return Poll::Ready(Err(CloseReason::Io(error))),
+        let settings = &self.session.conn.server.settings;
+        let (close_timeout, write_timeout) = (settings.close_timeout, settings.write_timeout);
+        let read = |cx: &mut Context<'_>| reader.poll_input(cx).map_ok(<[u8]>::len);
+        if !self.has_output() {
+            if self.session.input_has_ended() {
+                return Poll::Ready(Ok(()));
             }
+            let lingered = self.linger.poll(cx, socket, &mut self.deadline, close_timeout, read);
+            return lingered.map_err(|undelivered| match undelivered {
+                Undelivered::TimedOut => CloseReason::CloseTimeout,
+                Undelivered::Orphaned => CloseReason::Shutdown,
+                Undelivered::Io(error) => CloseReason::Io(error),
+            });
         }
-        if sent && self.session.input_has_ended() {
-            return Poll::Ready(Ok(()));
+        // A peer that is blocked in a write would never read the rest.
+        if !self.session.input_has_ended()
+            && linger::discard_input(cx, &mut self.deadline, read)
+                .map_err(CloseReason::Io)?
+                .is_ready()
+        {
+            self.session.end_input();
         }
         // A peer that half-closed is owed its replies for as long as it keeps reading them.
-        let settings = &self.session.conn.server.settings;
         let (wait, limit, expiry) = if self.session.peer_closed_first() {
-            (Wait::Write, settings.write_timeout, CloseReason::WriteTimeout)
+            (Wait::Write, write_timeout, CloseReason::WriteTimeout)
         } else {
-            (Wait::Close, settings.close_timeout, CloseReason::CloseTimeout)
+            (Wait::Close, close_timeout, CloseReason::CloseTimeout)
         };
-        match (self.check(cx, socket, wait, limit, false)?, sent && self.deadline.is_delivered()) {
-            (Check::Quiet | Check::Expired, true) => Poll::Ready(Ok(())),
-            (Check::Expired, false) => Poll::Ready(Err(expiry)),
-            _ => Poll::Pending,
+        match self.check(cx, socket, wait, limit, false)? {
+            Check::Expired => Poll::Ready(Err(expiry)),
+            Check::Busy | Check::Quiet => Poll::Pending,
         }
     }
 
@@ -311,6 +313,6 @@ impl<H: Handler, T: Transport> Connection<H, T> {
         if paused {
             self.deadline.note_progress();
         }
-        Ok(self.deadline.poll_check(socket.get(), wait, limit, cx.waker()))
+        Ok(self.deadline.check(socket.get(), wait, limit, cx.waker()))
     }
 }

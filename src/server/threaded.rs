@@ -18,7 +18,7 @@ use super::output::Output;
 use super::transport::Transport;
 use super::{CloseReason, Handler};
 use crate::runtime::{Handle, Source, budget};
-use crate::socket;
+use crate::socket::buffer::ReadBuffer;
 use crate::sync::atomic::{AtomicBool, Ordering};
 
 /// The size of a waiting thread's buffers. It has larger ones only while input keeps coming.
@@ -40,11 +40,10 @@ struct ThreadInput<'a> {
     wants_input: bool,
 }
 
-#[derive(Default)]
 struct Reader {
-    buffer: Vec<u8>,
+    buffer: ReadBuffer,
     /// A read that the connection has not taken yet.
-    result: Option<io::Result<usize>>,
+    result: Option<io::Result<()>>,
 }
 
 /// The companion task's state. Dropping it ends the connection and releases the thread.
@@ -67,7 +66,8 @@ impl<H: Handler, T: Transport> Shared<H, T> {
     fn serve(&self) {
         let Some((connection, task)) = self.lock.first() else { return };
         let read_size = connection.read_size();
-        let (cx, mut reader) = (&mut Context::from_waker(&task), Reader::default());
+        let cx = &mut Context::from_waker(&task);
+        let mut reader = Reader { buffer: ReadBuffer::take(0), result: None };
         self.drive(cx, connection, Some(&mut reader));
         loop {
             if reader.result.is_none() && self.lock.await_demand() {
@@ -135,25 +135,20 @@ impl<H: Handler, T: Transport> Drop for Companion<H, T> {
 }
 
 impl Reader {
+    /// Blocks until there is input. A large buffer is used only for input that has already arrived.
     fn read(&mut self, socket: &Socket, most: usize) {
         let idle_size = IDLE_READ_SIZE.min(most);
-        if self.buffer.len() >= idle_size {
-            self.buffer.clear();
-            self.buffer.reserve_exact(most);
-            if self.try_read(socket, RecvFlags::DONTWAIT) {
-                return;
-            }
-        }
-        if self.buffer.capacity() != idle_size {
-            self.buffer = Vec::with_capacity(idle_size);
+        let more_is_likely = self.buffer.len() >= idle_size;
+        if more_is_likely && self.try_read(socket, most, RecvFlags::DONTWAIT) {
+            return;
         }
         Output::limit_spare(IDLE_READ_SIZE);
-        while !self.try_read(socket, RecvFlags::empty()) {}
+        while !self.try_read(socket, idle_size, RecvFlags::empty()) {}
     }
 
-    fn try_read(&mut self, socket: &Socket, flags: RecvFlags) -> bool {
+    fn try_read(&mut self, socket: &Socket, size: usize, flags: RecvFlags) -> bool {
         use io::ErrorKind::{Interrupted, WouldBlock};
-        let result = socket::recv_into(socket, &mut self.buffer, flags);
+        let result = self.buffer.recv(socket, size, flags);
         let nothing =
             result.as_ref().is_err_and(|error| matches!(error.kind(), WouldBlock | Interrupted));
         self.result = (!nothing).then_some(result);
@@ -167,7 +162,7 @@ impl ReadInput for ThreadInput<'_> {
             && let Some(result) = reader.result.take()
         {
             self.unclaimed.store(false, Ordering::Relaxed);
-            return Poll::Ready(result.map(|_| &reader.buffer[..]));
+            return Poll::Ready(result.map(|()| &reader.buffer[..]));
         }
         self.wants_input = true;
         Poll::Pending

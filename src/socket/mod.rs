@@ -1,8 +1,9 @@
 //! What [`net`](crate::net) and the servers are both built from: the system calls on a registered
-//! socket, the thread's read buffer, and a connection's timeouts.
+//! socket, the thread's read buffer, a connection's timeouts, and the lingering close.
 
 pub(crate) mod buffer;
 pub(crate) mod deadline;
+pub(crate) mod linger;
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -64,13 +65,6 @@ pub(crate) fn inet(addr: SockAddr) -> io::Result<SocketAddr> {
 #[inline]
 pub(crate) fn recv(socket: &Socket, buf: &mut [u8], flags: RecvFlags) -> io::Result<usize> {
     Ok(rustix::net::recv(socket, buf, flags)?.0)
-}
-
-/// Replaces the contents of `buf`, up to its capacity, without zeroing the memory first.
-#[inline]
-pub(crate) fn recv_into(socket: &Socket, buf: &mut Vec<u8>, flags: RecvFlags) -> io::Result<usize> {
-    buf.clear();
-    Ok(rustix::net::recv(socket, rustix::buffer::spare_capacity(buf), flags)?.0)
 }
 
 #[inline]

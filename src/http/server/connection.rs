@@ -85,7 +85,6 @@ pub(super) fn serve<S: App>(
         drop(protocol);
         supervisor.reset_deadline();
         if served.is_ok() && poll_fn(|cx| supervisor.poll_upgraded(cx)).await.is_ok() {
-            let _ = socket::shut_write(supervisor.activity.socket.get());
             poll_fn(|cx| supervisor.poll_linger(cx)).await;
         }
     })

@@ -11,12 +11,16 @@ use std::time::Duration;
 use super::activity::Activity;
 use crate::accept::Stage;
 use crate::socket;
+use crate::socket::buffer::ReadBuffer;
 use crate::socket::deadline::{Check, Deadline, Wait};
+use crate::socket::linger::Linger;
 use crate::time::{Sleep, sleep};
 
 /// At shutdown, an idle HTTP/1 connection gets this long for a request that is already on its way.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(100);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The most input that one read discards while the connection closes.
+const DISCARD_SIZE: usize = 4096;
 
 /// hyper's side of a connection.
 pub(super) trait Protocol: Future<Output = hyper::Result<()>> + Send {
@@ -26,6 +30,7 @@ pub(super) trait Protocol: Future<Output = hyper::Result<()>> + Send {
 pub(super) struct Supervisor {
     pub(super) activity: Arc<Activity>,
     deadline: Deadline,
+    linger: Linger,
     pub(super) http1: bool,
     /// There has been no request yet, or in HTTP/1 bytes have come that have not yet made one.
     in_head: bool,
@@ -40,8 +45,8 @@ pub(super) struct Cut;
 
 impl Supervisor {
     pub(super) fn new(activity: Arc<Activity>) -> Self {
-        let (deadline, grace) = Default::default();
-        Self { activity, deadline, http1: true, in_head: true, grace, winding_down: false }
+        let (deadline, linger, grace) = Default::default();
+        Self { activity, deadline, linger, http1: true, in_head: true, grace, winding_down: false }
     }
 
     /// Call between phases. A wait of the same kind would otherwise go on, under the old limit.
@@ -101,7 +106,7 @@ impl Supervisor {
         let busy = activity.in_flight.load(Relaxed) > 0;
         // A head is complete, so the next one must get a timeout of its own.
         if requested && deadline.is_in(Wait::Head) {
-            deadline.check(Wait::Nothing, Duration::MAX, cx.waker());
+            deadline.reset();
         }
         let (read, wrote, body_polled) =
             (activity.read.take(), activity.wrote.take(), activity.body_polled.take());
@@ -125,7 +130,7 @@ impl Supervisor {
             deadline.note_progress();
         }
         let expired =
-            deadline.poll_check(activity.socket.get(), wait, limit, cx.waker()) == Check::Expired;
+            deadline.check(activity.socket.get(), wait, limit, cx.waker()) == Check::Expired;
         if !expired && activity.server.stage() != Stage::Cut {
             return Ok(());
         }
@@ -150,7 +155,7 @@ impl Supervisor {
         let (wait, limit) =
             limit.map_or((Wait::Nothing, Duration::MAX), |limit| (Wait::Idle, limit));
         let expired =
-            deadline.poll_check(activity.socket.get(), wait, limit, cx.waker()) == Check::Expired;
+            deadline.check(activity.socket.get(), wait, limit, cx.waker()) == Check::Expired;
         if expired || activity.server.stage() == Stage::Cut {
             Poll::Ready(Err(Cut))
         } else {
@@ -158,27 +163,13 @@ impl Supervisor {
         }
     }
 
-    /// Closing a socket with unread input resets it, which can destroy a response in flight. So input
-    /// is dropped until the client ends it, or has taken everything and fallen quiet.
+    /// Ends the output, and is ready when the socket can be closed without destroying a response.
     pub(super) fn poll_linger(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut dropped = [0; 4096];
-        while let Poll::Ready(read) = socket::poll_read(&self.activity.socket, cx, &mut dropped) {
-            if !matches!(read, Ok(1..)) {
-                return Poll::Ready(());
-            }
-            self.deadline.note_progress();
-        }
-        match self.deadline.poll_check(
-            self.activity.socket.get(),
-            Wait::Close,
-            CLOSE_TIMEOUT,
-            cx.waker(),
-        ) {
-            Check::Quiet if self.deadline.is_delivered() => Poll::Ready(()),
-            Check::Expired => Poll::Ready(()),
-            _ if self.activity.server.stage() == Stage::Cut => Poll::Ready(()),
-            _ => Poll::Pending,
-        }
+        let Self { activity, deadline, linger, .. } = self;
+        let buffer = &mut ReadBuffer::take(DISCARD_SIZE)[..DISCARD_SIZE];
+        let read = |cx: &mut Context<'_>| socket::poll_read(&activity.socket, cx, buffer);
+        let done = linger.poll(cx, &activity.socket, deadline, CLOSE_TIMEOUT, read).is_ready();
+        if done || activity.server.stage() == Stage::Cut { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 
