@@ -24,6 +24,8 @@
 
 mod client;
 mod disk;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod server;
 mod store;
 mod wire;

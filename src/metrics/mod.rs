@@ -17,7 +17,7 @@
 //! ```
 
 mod page;
-mod sources;
+pub(crate) mod sources;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -29,7 +29,7 @@ use std::task::{Context, Poll};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Request, Response};
 
-use self::page::Page;
+pub(crate) use self::page::Page;
 use crate::runtime::Handle;
 use crate::server::Server;
 use crate::sync::Mutex;
@@ -43,10 +43,11 @@ use crate::{client, pool};
 pub struct Metrics {
     runtime: Handle,
     /// By kind and name.
-    watched: Arc<Mutex<BTreeMap<(&'static str, String), Source>>>,
+    watched: Arc<Mutex<BTreeMap<(&'static str, String), Collector>>>,
 }
 
-type Source = Arc<dyn Fn(&mut Page, &str) + Send + Sync>;
+/// Adds one watched thing's samples to the page, under its name.
+type Collector = Arc<dyn Fn(&mut Page, &str) + Send + Sync>;
 
 impl Metrics {
     /// With the runtime's workers, threads and stalls.
@@ -74,28 +75,22 @@ impl Metrics {
         self.watch("client", name, move |page, name| sources::client(page, name, stats()));
     }
 
-    /// Adds a file service, and its pool.
-    #[cfg(feature = "files")]
-    pub fn watch_files(&self, name: &str, service: &crate::files::Service) {
-        let service = service.clone();
-        self.watch("files", name, move |page, name| sources::files(page, name, &service));
-    }
-
     /// The page, in Prometheus's text format.
     pub fn render(&self) -> String {
         let (mut page, watched) = (Page::default(), self.watched.lock().clone());
         sources::runtime(&mut page, &self.runtime);
-        watched.iter().for_each(|((_, name), source)| source(&mut page, name));
+        watched.iter().for_each(|((_, name), collector)| collector(&mut page, name));
         page.finish()
     }
 
-    fn watch(
+    /// Calls `collector` at each scrape. The layers above this one add their own metrics through it.
+    pub(crate) fn watch(
         &self,
         kind: &'static str,
         name: &str,
-        source: impl Fn(&mut Page, &str) + Send + Sync + 'static,
+        collector: impl Fn(&mut Page, &str) + Send + Sync + 'static,
     ) {
-        let replaced = self.watched.lock().insert((kind, name.to_owned()), Arc::new(source));
+        let replaced = self.watched.lock().insert((kind, name.to_owned()), Arc::new(collector));
         drop(replaced);
     }
 }

@@ -1,4 +1,4 @@
-//! Each layer's counters, as metrics.
+//! The lower layers' counters, as metrics.
 
 use super::page::Page;
 use crate::runtime::Handle;
@@ -72,7 +72,7 @@ pub(super) fn server(page: &mut Page, name: &str, stats: server::Stats) {
         .add("server_sent_bytes_total", stats.sent_bytes, "Bytes written to sockets.");
 }
 
-pub(super) fn pool(page: &mut Page, name: &str, stats: pool::Stats) {
+pub(crate) fn pool(page: &mut Page, name: &str, stats: pool::Stats) {
     page.with(&[("pool", name)])
         .add("pool_capacity", stats.capacity, "The most tasks that run at once.")
         .add("pool_busy", stats.busy, "Tasks that are running.")
@@ -97,29 +97,4 @@ pub(super) fn client(page: &mut Page, name: &str, stats: client::Stats) {
         .add("client_dead_total", stats.dead, "Used connections that were found dead.")
         .add("client_evicted_total", stats.evicted, "Idle connections closed by a limit.")
         .add("client_timeouts_total", stats.timeouts, "Callers that ran out of time.");
-}
-
-#[cfg(feature = "files")]
-pub(super) fn files(page: &mut Page, name: &str, service: &crate::files::Service) {
-    use crate::files::Disk;
-
-    let stats = service.stats();
-    page.with(&[("service", name)])
-        .add("files_requests_total", stats.requests, "Requests answered.")
-        .add("files_refused_total", stats.refused, "Requests refused for the client's own reasons.")
-        .add("files_failed_total", stats.failed, "Requests that the server could not carry out.")
-        .add("files_uploads_total", stats.uploads, "Uploads acknowledged.")
-        .add("files_downloads_total", stats.downloads, "Downloads begun.")
-        .add("files_deletes_total", stats.deletes, "Deletes acknowledged.")
-        .add("files_uploaded_bytes_total", stats.uploaded_bytes, "The length of those uploads.")
-        .add(
-            "files_downloaded_bytes_total",
-            stats.downloaded_bytes,
-            "The length of those downloads.",
-        );
-    match service.disk() {
-        Disk::Io(disk) => pool(page, &format!("{name} disk"), disk.stats()),
-        Disk::Pool(disk) => pool(page, &format!("{name} disk"), disk.stats()),
-        Disk::InPlace => {}
-    }
 }
