@@ -17,6 +17,42 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 /// Opens a [`Pool`](super::Pool)'s connections.
 ///
 /// For a protocol's own connection, wrap [`Tcp`] and do the login in `connect`.
+///
+/// ```
+/// use std::io;
+///
+/// use futures_lite::AsyncWriteExt;
+/// use overspill::client::{Connector, Pool, Tcp};
+/// use overspill::net::TcpStream;
+///
+/// struct LoggedIn;
+///
+/// impl Connector for LoggedIn {
+///     type Key = String;
+///     type Conn = TcpStream;
+///
+///     async fn connect(&self, addr: &String) -> io::Result<TcpStream> {
+///         let mut stream = Tcp::new().connect(addr).await?;
+///         stream.write_all(b"USER guest\n").await?;
+///         Ok(stream)
+///     }
+///
+///     fn is_alive(&self, stream: &mut TcpStream) -> bool {
+///         Tcp::new().is_alive(stream)
+///     }
+/// }
+///
+/// # let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+/// # let addr = listener.local_addr()?.to_string();
+/// # overspill::block_on(async {
+/// let pool = Pool::builder().build(LoggedIn)?;
+/// let conn = pool.get(&addr).await?;
+/// # drop(conn);
+/// # assert_eq!(io::read_to_string(listener.accept()?.0)?, "USER guest\n");
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 pub trait Connector: Send + Sync + 'static {
     /// Names a destination.
     type Key: Hash + Eq + Clone + Send + Sync + 'static;

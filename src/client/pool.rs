@@ -26,6 +26,23 @@ const REAPS: u32 = 8;
 /// A caller takes an idle connection from its thread's shard or, failing that, from any other. If
 /// there is none it waits in line for a dial or for a returned connection, whichever comes first.
 /// The pool never sends anything, so it never sends anything twice.
+///
+/// ```
+/// use overspill::client::{Pool, Tcp};
+///
+/// # let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+/// # let addr = listener.local_addr()?.to_string();
+/// # overspill::block_on(async {
+/// let pool = Pool::builder().build(Tcp::new())?;
+/// pool.get(&addr).await?.release();
+///
+/// let again = pool.get(&addr).await?;
+/// assert!(again.is_reused());
+/// assert_eq!(pool.stats().dials, 1);
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 pub struct Pool<C: Connector = Tcp>(Arc<Owner<C>>);
 
 /// Idle connections keep `Shared` alive, so it takes another count to tell when to close them.

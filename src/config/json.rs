@@ -30,7 +30,7 @@ pub(super) fn for_each_field(
     text: &str,
     read: impl FnMut(&Field<'_>) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
-    // Blanked in place, so that lines and columns in errors stay true.
+    // Comments are replaced by spaces, so that lines and columns in errors stay true.
     let mut text = text.trim_start_matches('\u{feff}').to_owned();
     json_strip_comments::strip(&mut text).map_err(|_| Problem("a comment is malformed".into()))?;
     let Object(fields) = serde_json::from_str(&text).map_err(|error| Problem(error.to_string()))?;
@@ -104,7 +104,7 @@ impl<'a> Field<'a> {
     }
 
     fn wrong(&self, expected: &str) -> Problem {
-        // What is inside may be a token.
+        // An object or a list is not quoted, since it may hold a token.
         let shown = match self.raw().as_bytes()[0] {
             b'{' => "an object",
             b'[' => "this list",

@@ -91,7 +91,7 @@ fn needing<T>(
     }
 }
 
-/// Unlike the others, its error does not repeat the value.
+/// Reads a token. Its error, unlike those for other keys, does not quote the value.
 fn secret(field: &Field<'_>) -> Result<Option<Token>, Problem> {
     if !field.raw().starts_with('"') && field.raw() != "null" {
         return Err(field.problem("must be text in quotes"));

@@ -11,6 +11,16 @@
 //! Every key is optional, and `""`, 0 and `null` mean the default. Comments, trailing commas, a
 //! byte-order mark, keys in any letter case, and numbers or booleans in quotes are accepted. An
 //! unknown key, a repeated key or a wrong value is an error that names it.
+//!
+//! ```
+//! use overspill::config::Config;
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("server.json");
+//! std::fs::write(&path, r#"{ "Port": 8080 }"#)?;
+//! assert_eq!(Config::load(&path)?.listen_addr(), "127.0.0.1:8080");
+//! # std::io::Result::Ok(())
+//! ```
 
 #[cfg(feature = "files")]
 mod files;
@@ -29,6 +39,17 @@ use crate::secret::Token;
 use crate::server::{self, Mode, Server};
 
 /// The settings in a config file. `Debug` hides its tokens.
+///
+/// ```
+/// use overspill::{config::Config, server::Mode};
+///
+/// let mut config: Config = r#"{ "Port": 8080, "use_netpoll_mode": false }"#.parse()?;
+/// config.set("Port", "9090")?; // as a flag would
+/// assert_eq!(config.listen_addr(), "127.0.0.1:9090");
+/// assert_eq!(config.mode(), Mode::ThreadPerConnection);
+/// assert!(config.set("Prot", "9090").is_err());
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Config {
     host: Option<String>,

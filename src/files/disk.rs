@@ -5,7 +5,7 @@ use crate::pool::{IoPool, Pool};
 use crate::runtime::Handle;
 
 /// Where a [`Service`](super::Service) waits for the disk. What the kernel has in its cache is
-/// answered on the spot under all three.
+/// read on the connection's own thread, whichever this is.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Disk {
@@ -33,7 +33,7 @@ impl Disk {
         }
     }
 
-    /// Drops what would wait for the disk as it goes, without waiting for that.
+    /// Drops `value` on the pool, and does not wait for that.
     fn discard(&self, value: impl Send + 'static) {
         let job = move || drop(value);
         let refused = match self {
@@ -48,26 +48,26 @@ impl Disk {
 }
 
 /// Something whose destructor may wait for the disk.
-pub(super) trait Weight: Send + 'static {
-    /// Whether it would, now.
-    fn is_heavy(&self) -> bool;
+pub(super) trait BlockingDrop: Send + 'static {
+    /// Whether dropping it now would wait.
+    fn drop_would_block(&self) -> bool;
 }
 
-/// Wherever it is dropped, a heavy value goes to the disk's threads for that.
-pub(super) struct Held<T: Weight>(Option<T>, Disk);
+/// Sends its value to the [`Disk`]'s threads to be dropped, if dropping it here would block.
+pub(super) struct DropOnPool<T: BlockingDrop>(Option<T>, Disk);
 
-impl<T: Weight> Held<T> {
+impl<T: BlockingDrop> DropOnPool<T> {
     pub(super) fn new(value: T, disk: Disk) -> Self {
         Self(Some(value), disk)
     }
 
-    /// For a job, which may wait.
+    /// For code that is already on the pool, and so may block.
     pub(super) fn into_inner(mut self) -> T {
         self.0.take().expect("present until it is consumed")
     }
 }
 
-impl<T: Weight> Deref for Held<T> {
+impl<T: BlockingDrop> Deref for DropOnPool<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -75,15 +75,15 @@ impl<T: Weight> Deref for Held<T> {
     }
 }
 
-impl<T: Weight> DerefMut for Held<T> {
+impl<T: BlockingDrop> DerefMut for DropOnPool<T> {
     fn deref_mut(&mut self) -> &mut T {
         self.0.as_mut().expect("present until it is consumed")
     }
 }
 
-impl<T: Weight> Drop for Held<T> {
+impl<T: BlockingDrop> Drop for DropOnPool<T> {
     fn drop(&mut self) {
-        if let Some(value) = self.0.take().filter(T::is_heavy) {
+        if let Some(value) = self.0.take().filter(T::drop_would_block) {
             self.1.discard(value);
         }
     }

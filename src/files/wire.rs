@@ -28,7 +28,7 @@ const KINDS: [(Status, io::ErrorKind); 8] = [
     (Status::Exists, io::ErrorKind::AlreadyExists),
 ];
 
-/// How headers are written. A server reads both, and answers in kind.
+/// How headers are written. A server reads both, and answers in the one that the request used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Encoding {
@@ -44,7 +44,7 @@ impl Encoding {
         if header.starts_with(b"{") { Self::Json } else { Self::Protobuf }
     }
 
-    /// The header, after its length.
+    /// Encodes `header`, with its length in the four bytes before it.
     pub(super) fn frame(self, header: &(impl Message + Serialize)) -> Vec<u8> {
         let mut frame = Vec::with_capacity(128);
         frame.extend([0; 4]);
@@ -83,7 +83,8 @@ impl Response {
         Self { status: status.into(), message: message.into(), ..Self::default() }
     }
 
-    /// The error must name no path: the store's calls are all relative, and add none.
+    /// The error's text goes to the client, so it must not reveal a path on the server. The store's
+    /// errors never hold one.
     pub(super) fn failure(error: &io::Error) -> Self {
         use io::ErrorKind::*;
         use rustix::io::Errno;
@@ -99,7 +100,8 @@ impl Response {
         Self::refusal(status, error.to_string())
     }
 
-    /// The server's words, with nothing in them that could drive a terminal.
+    /// A refusal becomes an error with the server's message, less any control characters, which a
+    /// terminal might obey.
     pub(super) fn into_result(self) -> io::Result<Self> {
         if self.status() == Status::Ok {
             return Ok(self);

@@ -13,7 +13,7 @@ use crate::sys;
 
 pub(crate) const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 pub(super) const TEMPORARY_PREFIX: &str = ".overspill-tmp-";
-/// Before the umask.
+/// A new file's permissions, before the umask.
 pub(super) const FILE_MODE: Mode = Mode::from_raw_mode(0o666);
 
 /// Opens a directory, with no confinement.
@@ -29,7 +29,7 @@ pub(crate) fn is_temporary(name: &OsStr) -> bool {
     name.as_bytes().starts_with(TEMPORARY_PREFIX.as_bytes())
 }
 
-/// Checks what a name says by itself. Where its links lead is checked as it is opened.
+/// Checks a name's text, without touching the disk. Where its links lead is checked as it is opened.
 pub(crate) fn confine(name: &Path) -> io::Result<PathBuf> {
     let mut clean = PathBuf::from(".");
     for component in name.components() {
@@ -59,7 +59,7 @@ pub(crate) fn open(root: BorrowedFd<'_>, name: &Path, flags: OFlags) -> io::Resu
 }
 
 /// Opens a directory, and creates it and its parents if they are missing. Even if it fails, `made`
-/// rises to cover the steps, counted from the last, that it has created.
+/// is raised so that the path's last `made` components include all that it created.
 pub(crate) fn open_or_make(
     root: BorrowedFd<'_>,
     name: &Path,
@@ -92,7 +92,7 @@ pub(crate) fn open_parent<'a>(
     Ok((open(root, parent, DIRECTORY)?, name))
 }
 
-/// Does not wait, as opening a FIFO would. That has no effect on a regular file.
+/// Opens a regular file. `O_NONBLOCK` keeps a FIFO from blocking the open, and does nothing to a file.
 pub(crate) fn open_file(root: BorrowedFd<'_>, name: &Path, flags: OFlags) -> io::Result<fs::File> {
     regular(open(root, name, flags | OFlags::NONBLOCK | OFlags::NOCTTY)?.into())
 }

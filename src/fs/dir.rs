@@ -10,7 +10,7 @@ use super::confined::{
     DIRECTORY, confine, is_temporary, open, open_anywhere, open_file, open_or_make, open_parent,
     regular,
 };
-use super::{DirEntry, File, Replacement, current_pool, failed, listing, read, trip};
+use super::{DirEntry, File, Replacement, current_pool, failed, listing, read, run_on_pool};
 use crate::pool::IoPool;
 use crate::runtime::budget;
 use crate::sys;
@@ -23,6 +23,22 @@ const CREATE: OFlags = OFlags::RDWR.union(OFlags::CREATE).union(OFlags::TRUNC);
 /// `..`, an absolute path, a NUL, a symbolic link that leads out, the name of a temporary file, and
 /// reading or writing anything but a regular file. On Linux it needs version 5.6; elsewhere it
 /// follows no symbolic link at all.
+///
+/// ```
+/// use std::io::ErrorKind;
+///
+/// use overspill::fs::Dir;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # overspill::block_on(async {
+/// let dir = Dir::open(folder.path()).await?;
+/// dir.write("index.html", "hello").await?;
+/// assert_eq!(dir.read("index.html").await?, b"hello");
+/// assert_eq!(dir.read("../secret").await.unwrap_err().kind(), ErrorKind::PermissionDenied);
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Dir {
     root: Arc<OwnedFd>,
@@ -37,7 +53,7 @@ impl Dir {
 
     /// Opens a directory whose operations, and whose files', run on `pool`.
     pub async fn open_on(path: impl AsRef<Path>, pool: &IoPool) -> io::Result<Self> {
-        let root = trip(pool, "open", path.as_ref(), open_anywhere);
+        let root = run_on_pool(pool, "open", path.as_ref(), open_anywhere);
         Ok(Self { root: Arc::new(root.await?), pool: pool.clone() })
     }
 
@@ -170,6 +186,6 @@ impl Dir {
         job: impl FnOnce(BorrowedFd<'_>, &Path) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let root = self.root.clone();
-        trip(pool, verb, name, move |name| job(root.as_fd(), &confine(name)?)).await
+        run_on_pool(pool, verb, name, move |name| job(root.as_fd(), &confine(name)?)).await
     }
 }

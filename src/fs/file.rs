@@ -6,15 +6,32 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::read::MOST_CACHED;
-use super::{current_pool, trip};
+use super::{current_pool, run_on_pool};
 use crate::pool::IoPool;
 use crate::runtime::budget;
 use crate::sys;
 
-/// The most that one read asks for, so that a generous buffer costs no second one as large.
+/// The most that one read asks for, since the pool needs a second buffer of the same size.
 const LONGEST_READ: usize = 2 << 20;
 
 /// An open file. It has no cursor and no buffer, so clones can use it at the same time.
+///
+/// ```
+/// use overspill::fs::File;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("greeting");
+/// # overspill::block_on(async {
+/// let file = File::create(&path).await?;
+/// file.write_all_at("hello, world", 0).await?;
+///
+/// let mut word = [0; 5];
+/// file.read_exact_at(&mut word, 7).await?;
+/// assert_eq!(&word, b"world");
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct File {
     file: Arc<fs::File>,
@@ -36,7 +53,8 @@ impl File {
     /// Opens a file with std's options.
     pub async fn open_with(path: impl AsRef<Path>, options: &OpenOptions) -> io::Result<Self> {
         let (pool, options) = (current_pool()?, options.clone());
-        let file = trip(&pool, "open", path.as_ref(), move |path| options.open(path)).await?;
+        let file =
+            run_on_pool(&pool, "open", path.as_ref(), move |path| options.open(path)).await?;
         Ok(Self::from_std(file, &pool))
     }
 

@@ -34,14 +34,14 @@ impl DirEntry {
     }
 }
 
-/// Blocks.
+/// A directory's entries. This blocks.
 pub(crate) fn list(directory: impl AsFd) -> io::Result<Vec<DirEntry>> {
     let mut entries = Vec::new();
     for entry in rustix::fs::Dir::read_from(&directory)? {
         let entry = entry?;
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         let kind = match entry.file_type() {
-            // Some file systems do not say. The name may be gone by the time that it is asked for.
+            // Some file systems do not list types. The entry may be gone before this `stat`.
             FileType::Unknown => statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW)
                 .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
             kind => kind,

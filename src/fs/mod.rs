@@ -48,7 +48,7 @@ fn failed(verb: &str, path: &Path, error: io::Error) -> io::Error {
 }
 
 /// Calls `job` with `path` on the pool.
-async fn trip<T: Send + 'static>(
+async fn run_on_pool<T: Send + 'static>(
     pool: &IoPool,
     verb: &str,
     path: &Path,
@@ -67,7 +67,7 @@ pub async fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
             Err(opened) => opened,
         };
     let job = |path: &Path| read::to_end(opened.map_or_else(|| fs::File::open(path), Ok)?);
-    trip(&runtime.io_pool()?, "read", path, job).await
+    run_on_pool(&runtime.io_pool()?, "read", path, job).await
 }
 
 /// Reads a whole file of UTF-8.
@@ -80,7 +80,7 @@ pub async fn read_to_string(path: impl AsRef<Path>) -> io::Result<String> {
 /// Creates or truncates a file, and writes `contents`. It is not synced.
 pub async fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Result<()> {
     let contents = contents.as_ref().to_vec();
-    trip(&current_pool()?, "write", path.as_ref(), |path| fs::write(path, contents)).await
+    run_on_pool(&current_pool()?, "write", path.as_ref(), |path| fs::write(path, contents)).await
 }
 
 /// Replaces a file durably: readers, and a restart after a crash, find the old one or the new.
@@ -91,12 +91,13 @@ pub async fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Re
 pub async fn write_atomic(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Result<()> {
     let contents = contents.as_ref().to_vec();
     let job = move |path: &Path| Replacement::at_path(path)?.commit_with(&contents);
-    trip(&current_pool()?, "write", path.as_ref(), job).await
+    run_on_pool(&current_pool()?, "write", path.as_ref(), job).await
 }
 
 /// A file's metadata, through symbolic links. This is an [urgent](IoPool::urgent) job.
 pub async fn metadata(path: impl AsRef<Path>) -> io::Result<Metadata> {
-    trip(&current_pool()?.urgent(), "inspect", path.as_ref(), |path| fs::metadata(path)).await
+    run_on_pool(&current_pool()?.urgent(), "inspect", path.as_ref(), |path| fs::metadata(path))
+        .await
 }
 
 /// Renames a file or directory, replacing what is at `to`.
@@ -105,36 +106,36 @@ pub async fn rename(from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<
     let job = move |from: &Path| {
         fs::rename(from, &to).map_err(|error| context(format_args!("to {to:?}"), error))
     };
-    trip(&current_pool()?, "rename", from.as_ref(), job).await
+    run_on_pool(&current_pool()?, "rename", from.as_ref(), job).await
 }
 
 /// Removes a file or a symbolic link.
 pub async fn remove_file(path: impl AsRef<Path>) -> io::Result<()> {
-    trip(&current_pool()?, "remove", path.as_ref(), |path| fs::remove_file(path)).await
+    run_on_pool(&current_pool()?, "remove", path.as_ref(), |path| fs::remove_file(path)).await
 }
 
 /// Creates a directory.
 pub async fn create_dir(path: impl AsRef<Path>) -> io::Result<()> {
-    trip(&current_pool()?, "create", path.as_ref(), |path| fs::create_dir(path)).await
+    run_on_pool(&current_pool()?, "create", path.as_ref(), |path| fs::create_dir(path)).await
 }
 
 /// Creates a directory, and any of its parents that are missing.
 pub async fn create_dir_all(path: impl AsRef<Path>) -> io::Result<()> {
-    trip(&current_pool()?, "create", path.as_ref(), |path| fs::create_dir_all(path)).await
+    run_on_pool(&current_pool()?, "create", path.as_ref(), |path| fs::create_dir_all(path)).await
 }
 
 /// Removes an empty directory.
 pub async fn remove_dir(path: impl AsRef<Path>) -> io::Result<()> {
-    trip(&current_pool()?, "remove", path.as_ref(), |path| fs::remove_dir(path)).await
+    run_on_pool(&current_pool()?, "remove", path.as_ref(), |path| fs::remove_dir(path)).await
 }
 
 /// Removes a directory and all that is in it.
 pub async fn remove_dir_all(path: impl AsRef<Path>) -> io::Result<()> {
-    trip(&current_pool()?, "remove", path.as_ref(), |path| fs::remove_dir_all(path)).await
+    run_on_pool(&current_pool()?, "remove", path.as_ref(), |path| fs::remove_dir_all(path)).await
 }
 
 /// A directory's entries, in byte order of their names.
 pub async fn read_dir(path: impl AsRef<Path>) -> io::Result<Vec<DirEntry>> {
     let job = |path: &Path| listing::list(confined::open_anywhere(path)?);
-    trip(&current_pool()?, "list", path.as_ref(), job).await
+    run_on_pool(&current_pool()?, "list", path.as_ref(), job).await
 }

@@ -12,8 +12,9 @@ use crate::sys;
 /// Copying more than this would hold a worker up for longer than the trip to the pool takes.
 pub(super) const MOST_CACHED: usize = 256 * 1024;
 
-/// The whole of a small, cached file. Failing that, a file that is not regular comes back open,
-/// since closing a FIFO would end its writer. Others are closed, so that waiting reads hold none.
+/// Reads the whole of a small, cached file. If it cannot, the error holds the open file when that is
+/// not a regular one, since closing a FIFO would break its writer's pipe. A regular file is closed, so
+/// that reads which wait for the pool hold no descriptors.
 pub(super) async fn try_cached(
     open: impl FnOnce() -> Option<File>,
 ) -> Result<Vec<u8>, Option<File>> {
@@ -35,7 +36,7 @@ pub(super) async fn try_cached(
     Err(None)
 }
 
-/// Blocks. `file` may have been opened without waiting, which matters to a pipe or a terminal.
+/// Reads all of `file`, and blocks. It may have been opened with `O_NONBLOCK`, which matters to a pipe or a terminal.
 pub(super) fn to_end(mut file: File) -> io::Result<Vec<u8>> {
     let kind = file.metadata()?.file_type();
     if kind.is_fifo() {

@@ -22,7 +22,7 @@ pub(crate) struct Temporary {
     file: File,
 }
 
-/// A temporary file that is to take a name's place, and its permissions.
+/// A temporary file that will replace a named one, and inherit its permissions.
 pub(crate) struct Replacement {
     temporary: Temporary,
     name: OsString,
@@ -38,12 +38,12 @@ impl Temporary {
             let file = at::openat(&directory, &name, flags, mode.unwrap_or(FILE_MODE))?;
             // Where there are no locks, a sweep cannot get one either.
             let _ = rustix::io::retry_on_intr(|| at::flock(&file, FlockOperation::LockExclusive));
-            // A sweep may have come between the two calls.
+            // A sweep may have removed the file before it was locked. Then try another name.
             if !at::fstat(&file).is_ok_and(|file| file.st_nlink == 0) {
                 break Self { directory, name: Some(name), file: file.into() };
             }
         };
-        // The umask has had its say in the open, and a given mode overrules it.
+        // The umask applied to the open, so a given mode is set again in full.
         mode.map_or(Ok(()), |mode| at::fchmod(&temporary.file, mode))?;
         Ok(temporary)
     }

@@ -15,6 +15,23 @@ use crate::time::{Sleep, sleep};
 ///
 /// It implements `http_body::Body`. If its reader waits for longer than the body timeout with
 /// nothing arriving, it fails with `TimedOut`.
+///
+/// ```
+/// # overspill::block_on(async {
+/// # let app = axum::Router::new().route("/", axum::routing::get(async || "hello"));
+/// # let listener = overspill::net::TcpListener::bind("127.0.0.1:0").await?;
+/// # let addr = listener.local_addr()?;
+/// # overspill::spawn(overspill::http::serve(listener, app).into_future());
+/// # let (client, url) = (overspill::http::Client::builder().build()?, format!("http://{addr}/"));
+/// let body = client.get(&url).await?.into_body();
+/// assert_eq!(body.bytes(1024).await?, "hello");
+///
+/// let too_long = client.get(&url).await?.into_body().bytes(4).await;
+/// assert_eq!(too_long.unwrap_err().kind(), std::io::ErrorKind::FileTooLarge);
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 pub struct Body {
     incoming: Incoming,
     timeout: Option<Duration>,

@@ -3,13 +3,19 @@
 //! [`serve`] runs any tower service, such as an axum `Router` or tonic's `Routes`. [`Client`] makes
 //! requests over the [client pool](crate::client). [`rt`] has the adapters for using hyper directly.
 //!
-//! ```no_run
+//! ```
 //! use axum::{Router, routing::get};
-//! use overspill::net::TcpListener;
+//! use overspill::{http, net::TcpListener};
 //!
 //! let app = Router::new().route("/", get(async || "hello"));
 //! overspill::block_on(async {
-//!     overspill::http::serve(TcpListener::bind("127.0.0.1:8080").await?, app).await
+//!     let listener = TcpListener::bind("127.0.0.1:0").await?;
+//!     let url = format!("http://{}/", listener.local_addr()?);
+//!     overspill::spawn(http::serve(listener, app).into_future()); // or await it, to serve for ever
+//!
+//!     let response = http::Client::builder().build()?.get(&url).await?;
+//!     assert_eq!(response.into_body().bytes(1024).await?, "hello");
+//!     std::io::Result::Ok(())
 //! })?;
 //! # std::io::Result::Ok(())
 //! ```
@@ -25,7 +31,7 @@ pub use server::{Listener, Peer, RouteLabel, RouteLabelLayer, Serve, serve};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// hyper's own text leaves the cause out.
+/// Converts hyper's error, adding its cause, which hyper's own text leaves out.
 fn failed(error: hyper::Error) -> std::io::Error {
     let causes = std::iter::successors(Some::<&dyn std::error::Error>(&error), |it| it.source());
     let kind = causes

@@ -1,4 +1,26 @@
 //! hyper's executor, timer and IO traits, for building on hyper directly.
+//!
+//! ```
+//! use hyper::{Request, client::conn::http2};
+//! use overspill::http::rt::{Executor, Io, Timer};
+//! use overspill::net::TcpStream;
+//!
+//! # overspill::block_on(async {
+//! # let app = axum::Router::new().route("/", axum::routing::get(async || "hello"));
+//! # let listener = overspill::net::TcpListener::bind("127.0.0.1:0").await?;
+//! # let addr = listener.local_addr()?;
+//! # overspill::spawn(overspill::http::serve(listener, app).into_future());
+//! let stream = Io::new(TcpStream::connect(addr).await?);
+//! let mut options = http2::Builder::new(Executor::new());
+//! let (mut sender, connection) = options.timer(Timer::new()).handshake(stream).await.unwrap();
+//! overspill::spawn(connection);
+//!
+//! let request = Request::get(format!("http://{addr}/")).body(String::new()).unwrap();
+//! assert_eq!(sender.send_request(request).await.unwrap().status(), 200);
+//! # std::io::Result::Ok(())
+//! # })?;
+//! # std::io::Result::Ok(())
+//! ```
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -146,7 +168,7 @@ macro_rules! forward_writes {
 
 forward_writes!(rt::Write => AsyncWrite, poll_shutdown => poll_close,);
 forward_writes!(AsyncWrite => rt::Write, poll_close => poll_shutdown,
-    /// Or hyper would copy each body into one buffer.
+    /// If this were false, hyper would copy each body into one buffer.
     fn is_write_vectored(&self) -> bool {
         true
     }

@@ -39,6 +39,24 @@ use crate::{client, pool};
 ///
 /// It is a tower service, which answers every request with the page. Watching a second thing of the
 /// same kind and name replaces the first.
+///
+/// ```
+/// use overspill::{metrics::Metrics, server::Server};
+///
+/// # struct Echo;
+/// # impl overspill::server::Handler for Echo {
+/// #     fn on_data(&mut self, conn: &mut overspill::server::Conn, data: &[u8]) -> std::io::Result<usize> {
+/// #         conn.send(data);
+/// #         Ok(data.len())
+/// #     }
+/// # }
+/// # let runtime = overspill::Runtime::new()?;
+/// let server = Server::builder().bind("127.0.0.1:0")?.serve(&runtime, || Echo)?;
+/// let metrics = Metrics::new(&runtime);
+/// metrics.watch_server("echo", &server);
+/// assert!(metrics.render().contains(r#"overspill_server_connections{server="echo"} 0"#));
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone)]
 pub struct Metrics {
     runtime: Handle,

@@ -18,6 +18,30 @@ const READ_SIZE: usize = 128 * 1024;
 ///
 /// The end of one's input closes the other's write side, and a slow reader slows its sender. It
 /// reads into its thread's buffer, and holds memory only while a stream refuses what was read.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use futures_lite::{AsyncReadExt, AsyncWriteExt};
+/// use overspill::net::{UnixStream, copy_bidirectional};
+///
+/// # overspill::block_on(async {
+/// let (mut client, mut front) = UnixStream::pair()?;
+/// let (mut back, mut upstream) = UnixStream::pair()?;
+/// let relay = overspill::spawn(async move {
+///     copy_bidirectional(&mut front, &mut back).idle_timeout(Duration::from_secs(60)).await
+/// });
+///
+/// client.write_all(b"hello").await?;
+/// client.close().await?;
+/// let mut request = String::new();
+/// upstream.read_to_string(&mut request).await?;
+/// upstream.close().await?;
+/// assert_eq!((request.as_str(), relay.await??), ("hello", (5, 0)));
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 pub fn copy_bidirectional<'a, A, B>(a: &'a mut A, b: &'a mut B) -> CopyBidirectional<'a, A, B>
 where
     A: AsyncRead + AsyncWrite + Unpin,

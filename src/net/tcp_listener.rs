@@ -10,6 +10,19 @@ use crate::runtime::{Handle, Source};
 use crate::socket;
 
 /// A TCP socket that accepts connections.
+///
+/// ```
+/// use overspill::net::{TcpListener, TcpStream};
+///
+/// # overspill::block_on(async {
+/// let listener = TcpListener::bind("127.0.0.1:0").await?;
+/// let client = TcpStream::connect(listener.local_addr()?).await?;
+/// let (_stream, peer) = listener.accept().await?;
+/// assert_eq!(peer, client.local_addr()?);
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct TcpListener {
     source: Source<Socket>,

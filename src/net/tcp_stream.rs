@@ -15,6 +15,29 @@ use crate::socket;
 /// A TCP connection.
 ///
 /// Options that have no method here can be set with `socket2::SockRef::from(&stream)`.
+///
+/// ```
+/// use futures_lite::{AsyncReadExt, AsyncWriteExt};
+/// use overspill::net::TcpStream;
+///
+/// # overspill::block_on(async {
+/// # let listener = overspill::net::TcpListener::bind("127.0.0.1:0").await?;
+/// # let echo_server = listener.local_addr()?;
+/// # overspill::spawn(async move {
+/// #     let (reader, writer) = listener.accept().await?.0.into_split();
+/// #     futures_lite::io::copy(reader, writer).await
+/// # });
+/// let mut stream = TcpStream::connect(echo_server).await?;
+/// stream.write_all(b"hello").await?;
+/// stream.close().await?; // ends the output; the input stays open
+///
+/// let mut reply = String::new();
+/// stream.read_to_string(&mut reply).await?;
+/// assert_eq!(reply, "hello");
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct TcpStream {
     pub(super) source: Source<Socket>,

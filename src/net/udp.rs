@@ -10,6 +10,22 @@ use crate::runtime::{Direction, Handle, Source};
 ///
 /// A datagram that is longer than the buffer is cut short. Options that have no method here can be
 /// set with `socket2::SockRef::from(&socket)`.
+///
+/// ```
+/// use overspill::net::UdpSocket;
+///
+/// # overspill::block_on(async {
+/// let server = UdpSocket::bind("127.0.0.1:0").await?;
+/// let client = UdpSocket::bind("127.0.0.1:0").await?;
+/// client.send_to(b"ping", server.local_addr()?).await?;
+///
+/// let mut datagram = [0; 1500];
+/// let (len, sender) = server.recv_from(&mut datagram).await?;
+/// assert_eq!((&datagram[..len], sender), (&b"ping"[..], client.local_addr()?));
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct UdpSocket {
     source: Source<net::UdpSocket>,

@@ -19,12 +19,43 @@ const CONNECT_RETRY: Duration = Duration::from_millis(10);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(120);
 
 /// A Unix socket that accepts connections.
+///
+/// ```
+/// use overspill::net::{UnixListener, UnixStream};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("app.sock");
+/// # overspill::block_on(async {
+/// let listener = UnixListener::bind(&path)?;
+/// let _client = UnixStream::connect(&path).await?;
+/// let (_stream, peer) = listener.accept().await?;
+/// assert!(peer.is_unnamed());
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct UnixListener {
     source: Source<Socket>,
 }
 
 /// A connection over a Unix socket.
+///
+/// ```
+/// use futures_lite::{AsyncReadExt, AsyncWriteExt};
+/// use overspill::net::UnixStream;
+///
+/// # overspill::block_on(async {
+/// let (mut one, mut other) = UnixStream::pair()?;
+/// one.write_all(b"ping").await?;
+///
+/// let mut ping = [0; 4];
+/// other.read_exact(&mut ping).await?;
+/// assert_eq!(&ping, b"ping");
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct UnixStream {
     source: Source<Socket>,

@@ -21,6 +21,29 @@ use crate::runtime::{Handle, Site};
 use crate::socket;
 
 /// Options for a [`Server`].
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use overspill::server::{Mode, Server};
+///
+/// # struct Echo;
+/// # impl overspill::server::Handler for Echo {
+/// #     fn on_data(&mut self, conn: &mut overspill::server::Conn, data: &[u8]) -> std::io::Result<usize> {
+/// #         conn.send(data);
+/// #         Ok(data.len())
+/// #     }
+/// # }
+/// # let runtime = overspill::Runtime::new()?;
+/// let server = Server::builder()
+///     .mode(Mode::ThreadPerConnection)
+///     .max_connections(1_000)
+///     .idle_timeout(Duration::from_secs(300))
+///     .bind("127.0.0.1:0")?
+///     .serve(&runtime, || Echo)?;
+/// assert_ne!(server.local_addr().port(), 0);
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {

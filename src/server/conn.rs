@@ -18,6 +18,32 @@ use crate::peer::Peer;
 /// [high-water mark](super::Builder::high_water_mark) is queued, no input is offered, so a handler
 /// that only replies needs no more care. One that sends unprompted should watch
 /// [`queued`](Self::queued), or use a [`ConnHandle`].
+///
+/// ```
+/// use std::io;
+///
+/// use overspill::server::{Conn, Handler, Server};
+///
+/// struct WhoAmI;
+///
+/// impl Handler for WhoAmI {
+///     fn on_open(&mut self, conn: &mut Conn) -> io::Result<()> {
+///         let ip = conn.peer_addr().expect("this is TCP").ip();
+///         conn.send(b"you are ");
+///         conn.send_bytes(ip.to_string());
+///         conn.close(); // what is queued still goes out
+///         Ok(())
+///     }
+/// #   fn on_data(&mut self, _: &mut Conn, data: &[u8]) -> io::Result<usize> { Ok(data.len()) }
+///     // ...
+/// }
+///
+/// # let runtime = overspill::Runtime::new()?;
+/// let server = Server::builder().bind("127.0.0.1:0")?.serve(&runtime, || WhoAmI)?;
+/// let mut client = std::net::TcpStream::connect(server.local_addr())?;
+/// assert_eq!(io::read_to_string(client)?, "you are 127.0.0.1");
+/// # std::io::Result::Ok(())
+/// ```
 pub struct Conn {
     pub(super) output: Output,
     pub(super) intent: Intent,

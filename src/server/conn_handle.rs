@@ -47,6 +47,37 @@ pub(super) enum Intent {
 ///
 /// Messages go out whole, and each sender's in order. They have no order relative to what the
 /// handler sends in the meantime.
+///
+/// ```
+/// use std::io;
+///
+/// use overspill::server::{Conn, Handler, Server};
+///
+/// struct Countdown;
+///
+/// impl Handler for Countdown {
+///     fn on_open(&mut self, conn: &mut Conn) -> io::Result<()> {
+///         let handle = conn.handle();
+///         overspill::spawn(async move {
+///             for number in ["3", "2", "1"] {
+///                 if handle.send(number).await.is_err() {
+///                     return; // the client has gone
+///                 }
+///             }
+///             handle.close();
+///         });
+///         Ok(())
+///     }
+/// #   fn on_data(&mut self, _: &mut Conn, data: &[u8]) -> io::Result<usize> { Ok(data.len()) }
+///     // ...
+/// }
+///
+/// # let runtime = overspill::Runtime::new()?;
+/// let server = Server::builder().bind("127.0.0.1:0")?.serve(&runtime, || Countdown)?;
+/// let mut client = std::net::TcpStream::connect(server.local_addr())?;
+/// assert_eq!(io::read_to_string(client)?, "321");
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone)]
 pub struct ConnHandle(Arc<Shared>);
 

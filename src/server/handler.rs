@@ -8,6 +8,36 @@ use super::Conn;
 /// A connection's callbacks never run at the same time, and behave alike in both
 /// [modes](super::Mode). They may block, and may [`spawn`](crate::spawn). An error sends what is
 /// queued and closes the connection; a panic closes it at once.
+///
+/// ```
+/// use std::io::{self, Write};
+///
+/// use overspill::server::{Conn, Handler, Server};
+///
+/// /// Greets each client, waits for a whole line, and says how long it was.
+/// struct Measure;
+///
+/// impl Handler for Measure {
+///     fn on_open(&mut self, conn: &mut Conn) -> io::Result<()> {
+///         conn.send(b"length: ");
+///         Ok(())
+///     }
+///
+///     fn on_data(&mut self, conn: &mut Conn, data: &[u8]) -> io::Result<usize> {
+///         let Some(len) = data.iter().position(|&byte| byte == b'\n') else { return Ok(0) };
+///         conn.send(len.to_string().as_bytes());
+///         conn.close();
+///         Ok(len + 1)
+///     }
+/// }
+///
+/// # let runtime = overspill::Runtime::new()?;
+/// let server = Server::builder().bind("127.0.0.1:0")?.serve(&runtime, || Measure)?;
+/// let mut client = std::net::TcpStream::connect(server.local_addr())?;
+/// client.write_all(b"hello\n")?;
+/// assert_eq!(io::read_to_string(client)?, "length: 5");
+/// # std::io::Result::Ok(())
+/// ```
 #[allow(unused_variables)]
 pub trait Handler: Send + 'static {
     /// What stall reports and metrics call it. An adapter should give its inner handler's.

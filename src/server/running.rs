@@ -18,6 +18,31 @@ const CUT_GRACE: Duration = Duration::from_millis(50);
 /// Dropping it leaves it serving until its runtime ends, as dropping a `JoinHandle` leaves a task.
 ///
 /// `A` is the type of its address, which differs for a [Unix socket](super::Builder::bind_unix).
+///
+/// ```
+/// use std::io::{Read, Write};
+/// use std::time::Duration;
+///
+/// use overspill::server::Server;
+///
+/// # struct Echo;
+/// # impl overspill::server::Handler for Echo {
+/// #     fn on_data(&mut self, conn: &mut overspill::server::Conn, data: &[u8]) -> std::io::Result<usize> {
+/// #         conn.send(data);
+/// #         Ok(data.len())
+/// #     }
+/// # }
+/// # let runtime = overspill::Runtime::new()?;
+/// let server = Server::builder().bind("127.0.0.1:0")?.serve(&runtime, || Echo)?;
+/// let mut client = std::net::TcpStream::connect(server.local_addr())?;
+/// client.write_all(b"ping")?;
+/// client.read_exact(&mut [0; 4])?;
+/// assert_eq!(server.stats().connections, 1);
+///
+/// server.shutdown(Duration::from_secs(30))?; // an idle connection is closed
+/// assert_eq!(client.read(&mut [0])?, 0);
+/// # std::io::Result::Ok(())
+/// ```
 pub struct Server<A = SocketAddr> {
     addr: A,
     runtime: Handle,

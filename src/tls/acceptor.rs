@@ -11,6 +11,27 @@ use super::{HANDSHAKE_TIMEOUT, TlsStream, invalid, pem, protocols, provider, sha
 /// The server's side of TLS 1.2 and 1.3. Clones share a session cache.
 ///
 /// For client certificates or several host names, convert a [`rustls::ServerConfig`].
+///
+/// ```
+/// use overspill::{server::Server, tls::Acceptor};
+///
+/// # struct Echo;
+/// # impl overspill::server::Handler for Echo {
+/// #     fn on_data(&mut self, conn: &mut overspill::server::Conn, data: &[u8]) -> std::io::Result<usize> {
+/// #         conn.send(data);
+/// #         Ok(data.len())
+/// #     }
+/// # }
+/// # let runtime = overspill::Runtime::new()?;
+/// # let (cert_pem, key_pem) = ("tests/certs/localhost.pem", "tests/certs/localhost-key.pem");
+/// let acceptor = Acceptor::from_pem_files(cert_pem, key_pem)?.alpn(["echo/1"]);
+/// let server = Server::builder().tls(acceptor).bind("127.0.0.1:0")?.serve(&runtime, || Echo)?;
+/// # runtime.block_on(async {
+/// #     let stream = overspill::net::TcpStream::connect(server.local_addr()).await?;
+/// #     overspill::tls::Connector::from_pem_file(cert_pem)?.connect("localhost", stream).await
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Acceptor {
     config: Arc<ServerConfig>,

@@ -12,6 +12,33 @@ use super::{HANDSHAKE_TIMEOUT, TlsStream, invalid, pem, protocols, provider, sha
 /// The client's side of TLS 1.2 and 1.3. It always verifies the server.
 ///
 /// For a client certificate, convert a [`rustls::ClientConfig`].
+///
+/// ```
+/// use overspill::{net::TcpStream, tls::Connector};
+///
+/// # struct Echo;
+/// # impl overspill::server::Handler for Echo {
+/// #     fn on_data(&mut self, conn: &mut overspill::server::Conn, data: &[u8]) -> std::io::Result<usize> {
+/// #         conn.send(data);
+/// #         Ok(data.len())
+/// #     }
+/// # }
+/// # let runtime = overspill::Runtime::new()?;
+/// # let (cert_pem, key_pem) = ("tests/certs/localhost.pem", "tests/certs/localhost-key.pem");
+/// # let acceptor = overspill::tls::Acceptor::from_pem_files(cert_pem, key_pem)?.alpn(["echo/1"]);
+/// # let bound = overspill::server::Server::builder().tls(acceptor).bind("127.0.0.1:0")?;
+/// # let (addr, ca_pem) = (bound.serve(&runtime, || Echo)?.local_addr(), cert_pem);
+/// # overspill::block_on(async {
+/// let connector = Connector::from_pem_file(ca_pem)?.alpn(["echo/1"]);
+/// let stream = connector.connect("localhost", TcpStream::connect(addr).await?).await?;
+/// assert_eq!(stream.info().alpn_protocol(), Some(&b"echo/1"[..]));
+///
+/// // The certificate is not for this name.
+/// assert!(connector.connect("other.test", TcpStream::connect(addr).await?).await.is_err());
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Connector {
     config: Arc<ClientConfig>,

@@ -4,17 +4,28 @@
 //! or call it on a stream. A [`Connector`] is the client's, for a stream or for
 //! [`client::Tls`](crate::client::Tls).
 //!
-//! ```no_run
+//! ```
 //! use futures_lite::{AsyncReadExt, AsyncWriteExt};
-//! use overspill::{net::TcpStream, tls::Connector};
+//! use overspill::net::{TcpListener, TcpStream};
+//! use overspill::tls::{Acceptor, Connector};
 //!
-//! let connector = Connector::from_pem_file("ca.pem")?.alpn(["chat/1"]);
+//! # let (cert_pem, key_pem) = ("tests/certs/localhost.pem", "tests/certs/localhost-key.pem");
+//! let acceptor = Acceptor::from_pem_files(cert_pem, key_pem)?;
+//! let connector = Connector::from_pem_file(cert_pem)?; // it is self-signed
 //! overspill::block_on(async {
-//!     let stream = TcpStream::connect("localhost:9999").await?;
-//!     let mut stream = connector.connect("localhost", stream).await?;
-//!     stream.write_all(b"hello\n").await?;
-//!     stream.close().await?;
-//!     stream.read_to_end(&mut Vec::new()).await
+//!     let listener = TcpListener::bind("127.0.0.1:0").await?;
+//!     let addr = listener.local_addr()?;
+//!     overspill::spawn(async move {
+//!         let mut stream = acceptor.accept(listener.accept().await?.0).await?;
+//!         stream.write_all(b"hello").await?;
+//!         stream.close().await
+//!     });
+//!
+//!     let mut stream = connector.connect("localhost", TcpStream::connect(addr).await?).await?;
+//!     let mut greeting = String::new();
+//!     stream.read_to_string(&mut greeting).await?;
+//!     assert_eq!(greeting, "hello");
+//!     std::io::Result::Ok(())
 //! })?;
 //! # std::io::Result::Ok(())
 //! ```
@@ -36,7 +47,7 @@ pub use stream::{Info, TlsStream};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Named, since rustls will not choose if another crate has enabled a second provider.
+/// Chosen explicitly, since rustls has no default if another crate has enabled a second provider.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no cmake")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())

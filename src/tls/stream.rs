@@ -11,8 +11,8 @@ use crate::net::TcpStream;
 
 /// A stream under TLS, on either side.
 ///
-/// A write may stay in a buffer until a `flush`. `close` tells the peer that it has everything; if
-/// the peer's input ends without that word, a read fails with `UnexpectedEof`.
+/// A write may stay in a buffer until a `flush`. `close` sends TLS's closing message; if
+/// the peer's input ends without one, a read fails with `UnexpectedEof`.
 ///
 /// A client that only writes must still read to the end before it drops the stream. The server sends
 /// session tickets, and closing a socket with unread input destroys what has not been delivered.
@@ -68,6 +68,7 @@ impl TlsStream<TcpStream> {
     }
 }
 
+/// Reads what has arrived, without waiting.
 struct Arrived<'a>(&'a TcpStream);
 
 impl Read for Arrived<'_> {

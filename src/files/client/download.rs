@@ -5,7 +5,7 @@ use std::{fmt, fs};
 
 use super::{Client, Progress, failed};
 use crate::error::context;
-use crate::files::disk::{Held, Weight};
+use crate::files::disk::{BlockingDrop, DropOnPool};
 use crate::files::wire::Request;
 use crate::files::{CHUNK, Disk};
 use crate::fs::Replacement;
@@ -14,6 +14,21 @@ use crate::runtime::Handle;
 const LONGEST_IN_MEMORY: u64 = 1 << 30;
 
 /// A download that has its name, and waits for its destination. From [`Client::download`].
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let runtime = overspill::Runtime::new()?;
+/// # let service = overspill::files::Service::builder().open(folder.path())?;
+/// # let server = service.serve(&runtime, overspill::server::Server::builder().bind("127.0.0.1:0")?)?;
+/// # overspill::block_on(async {
+/// # let client = overspill::files::Client::builder().build(server.local_addr())?;
+/// client.upload("digits").bytes("0123456789").await?;
+/// let version = client.stat("digits").await?.version();
+/// assert_eq!(client.download("digits").range(2..5).if_version(version).bytes().await?, b"234");
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[must_use = "call `bytes` or `file`"]
 pub struct Download<'a> {
     client: &'a Client,
@@ -22,7 +37,7 @@ pub struct Download<'a> {
     progress: Progress<'a>,
 }
 
-/// Its calls block.
+/// Where a download is written. Its methods block.
 enum Sink {
     File(Replacement),
     /// A device or a pipe, which cannot be replaced.
@@ -63,7 +78,7 @@ impl<'a> Download<'a> {
     /// Fetches into memory. More than 1 GiB is refused, as `FileTooLarge`.
     pub async fn bytes(mut self) -> io::Result<Vec<u8>> {
         let fetch = async {
-            let (size, mut link) = self.begin().await?;
+            let (size, mut conn) = self.begin().await?;
             if size > LONGEST_IN_MEMORY {
                 let why = "it has more than 1 GiB, so fetch it in ranges or into a file";
                 return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
@@ -73,10 +88,10 @@ impl<'a> Download<'a> {
                 (contents.len(), CHUNK.min(size as usize - contents.len()))
             {
                 contents.resize(done + len, 0);
-                link.read_exact(&mut contents[done..]).await?;
+                conn.read_exact(&mut contents[done..]).await?;
                 (self.progress)(contents.len() as u64, size);
             }
-            link.release();
+            conn.release();
             Ok(contents)
         };
         fetch.await.map_err(|error| failed(&self.request, error))
@@ -89,40 +104,40 @@ impl<'a> Download<'a> {
         let (path, pool) = (path.as_ref(), Handle::try_current()?.io_pool()?);
         let local = |error| context(format_args!("cannot write {path:?}"), error);
         let fetch = async {
-            let (size, mut link) = self.begin().await?;
+            let (size, mut conn) = self.begin().await?;
             let owned = path.to_owned();
             let disk = Disk::Io(pool.clone());
             let mut sink =
-                pool.run(|| Ok(Held::new(Sink::open(owned)?, disk))).await.map_err(local)?;
+                pool.run(|| Ok(DropOnPool::new(Sink::open(owned)?, disk))).await.map_err(local)?;
             let (mut chunk, mut done) = (Vec::new(), 0);
             while done < size {
                 chunk.resize((size - done).min(CHUNK as u64) as usize, 0);
-                link.read_exact(&mut chunk).await?;
+                conn.read_exact(&mut chunk).await?;
                 let write = move || sink.write(&chunk).map(|()| (sink, chunk));
                 (sink, chunk) = pool.run(write).await.map_err(local)?;
                 done += chunk.len() as u64;
                 (self.progress)(done, size);
             }
-            link.release();
+            conn.release();
             pool.run(|| sink.into_inner().finish()).await.map_err(local).map(|()| size)
         };
         fetch.await.map_err(|error| failed(&self.request, error))
     }
 
     async fn begin(&mut self) -> io::Result<(u64, crate::client::Lease<super::Dialler>)> {
-        let (response, link) = self.client.exchange(&self.request).await?;
+        let (response, conn) = self.client.exchange(&self.request).await?;
         if self.version.is_some_and(|wanted| wanted != response.version) {
             return Err(io::Error::new(
                 io::ErrorKind::StaleNetworkFileHandle,
                 "it has been replaced",
             ));
         }
-        Ok((response.size, link))
+        Ok((response.size, conn))
     }
 }
 
-impl Weight for Sink {
-    fn is_heavy(&self) -> bool {
+impl BlockingDrop for Sink {
+    fn drop_would_block(&self) -> bool {
         matches!(self, Self::File(_))
     }
 }
@@ -132,7 +147,7 @@ impl Sink {
         if fs::metadata(&path).is_ok_and(|there| !there.is_file()) {
             return fs::File::options().write(true).open(path).map(Self::Stream);
         }
-        // Through links, as `cp` goes.
+        // Follows symbolic links, as `cp` does.
         Replacement::at_path(&fs::canonicalize(&path).unwrap_or(path)).map(Self::File)
     }
 

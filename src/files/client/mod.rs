@@ -1,15 +1,15 @@
 //! The client: its options, and the requests that have no body.
 
+mod connection;
 mod download;
-mod link;
 mod upload;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{io, vec};
 
+use self::connection::{Connection, Dialler};
 pub use self::download::Download;
-use self::link::{Dialler, Link};
 pub use self::upload::Upload;
 use super::Token;
 use super::wire::{self, Encoding, Operation, Request, Response};
@@ -21,6 +21,27 @@ use crate::error::context;
 /// No request is ever sent twice. A refusal is an error of the matching kind: `NotFound`,
 /// `AlreadyExists`, `PermissionDenied`, `InvalidInput`, `FileTooLarge`, `StorageFull`,
 /// `ResourceBusy`, or `InvalidData` for a checksum.
+///
+/// ```
+/// use std::io::ErrorKind;
+///
+/// use overspill::files::Client;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let runtime = overspill::Runtime::new()?;
+/// # let service = overspill::files::Service::builder().token("secret").open(folder.path())?;
+/// # let server = service.serve(&runtime, overspill::server::Server::builder().bind("127.0.0.1:0")?)?;
+/// # overspill::block_on(async {
+/// let client = Client::builder().token("secret").build(server.local_addr())?;
+/// client.upload("greeting").bytes("hello").await?;
+/// assert_eq!(client.stat("greeting").await?.size(), 5);
+///
+/// client.delete("greeting").await?;
+/// assert_eq!(client.stat("greeting").await.unwrap_err().kind(), ErrorKind::NotFound);
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Client(Arc<Inner>);
 
@@ -56,6 +77,23 @@ pub struct Metadata {
 pub struct Entry(wire::Entry);
 
 /// A directory's entries, in byte order of their names. It fetches a page at a time.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let runtime = overspill::Runtime::new()?;
+/// # let service = overspill::files::Service::builder().open(folder.path())?;
+/// # let server = service.serve(&runtime, overspill::server::Server::builder().bind("127.0.0.1:0")?)?;
+/// # overspill::block_on(async {
+/// # let client = overspill::files::Client::builder().build(server.local_addr())?;
+/// client.upload("logs/monday").bytes("").await?;
+/// let mut listing = client.list("logs");
+/// while let Some(entry) = listing.next_entry().await? {
+///     assert_eq!(entry.name(), "monday");
+/// }
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct Listing {
     client: Client,
@@ -65,7 +103,7 @@ pub struct Listing {
     after: Option<String>,
 }
 
-/// Told the bytes moved so far, and how many there are in all.
+/// Called with the bytes moved so far, and how many there are in all.
 type Progress<'a> = Box<dyn FnMut(u64, u64) + Send + 'a>;
 
 impl ClientBuilder {
@@ -160,26 +198,26 @@ impl Client {
         Request { operation: operation.into(), name, token, ..Request::default() }
     }
 
-    async fn link(&self) -> io::Result<Lease<Dialler>> {
+    async fn connection(&self) -> io::Result<Lease<Dialler>> {
         self.0.pool.get(&self.0.server).await
     }
 
     /// Sends a request that has no body, and reads the header of a response that is OK.
     async fn exchange(&self, request: &Request) -> io::Result<(Response, Lease<Dialler>)> {
-        let mut link = self.link().await?;
-        link.send(&self.0.encoding.frame(request), &[]).await?;
-        let response = Link::response(&mut link).await?;
-        // After any other refusal, the server may be closing.
+        let mut conn = self.connection().await?;
+        conn.send(&self.0.encoding.frame(request), &[]).await?;
+        let response = Connection::response(&mut conn).await?;
+        // Only NOT_FOUND leaves the connection fit for reuse: after another refusal, the server may close.
         match response.into_result() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => (link.release(), Err(error)).1,
-            result => result.map(|response| (response, link)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => (conn.release(), Err(error)).1,
+            result => result.map(|response| (response, conn)),
         }
     }
 
     async fn ask(&self, request: Request) -> io::Result<Response> {
-        let (response, link) =
+        let (response, conn) =
             self.exchange(&request).await.map_err(|error| failed(&request, error))?;
-        link.release();
+        conn.release();
         Ok(response)
     }
 }

@@ -2,7 +2,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::{fmt, fs, io};
 
-use super::link::Sent;
+use super::connection::Sent;
 use super::{Client, Progress, failed};
 use crate::error::context;
 use crate::files::CHUNK;
@@ -12,6 +12,21 @@ use crate::fs::File;
 /// An upload that has its name, and waits for its contents. From [`Client::upload`].
 ///
 /// It carries a checksum, and the server stores nothing unless that matches.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let runtime = overspill::Runtime::new()?;
+/// # let service = overspill::files::Service::builder().open(folder.path())?;
+/// # let server = service.serve(&runtime, overspill::server::Server::builder().bind("127.0.0.1:0")?)?;
+/// # overspill::block_on(async {
+/// # let client = overspill::files::Client::builder().build(server.local_addr())?;
+/// client.upload("lock").if_absent().bytes("mine").await?;
+/// let second = client.upload("lock").if_absent().bytes("no, mine").await;
+/// assert_eq!(second.unwrap_err().kind(), std::io::ErrorKind::AlreadyExists);
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[must_use = "call `bytes` or `file`"]
 pub struct Upload<'a> {
     client: &'a Client,
@@ -72,23 +87,23 @@ impl<'a> Upload<'a> {
         }
         (self.request.size, self.request.crc32) = (size, Some(crc32.finalize()));
 
-        let (mut link, mut sent, mut unsent) = (self.client.link().await?, Sent::Whole, size);
+        let (mut conn, mut sent, mut unsent) = (self.client.connection().await?, Sent::Whole, size);
         let mut head = self.client.0.encoding.frame(&self.request);
         for offset in offsets() {
             let chunk = body.chunk(offset, size).await?;
-            sent = link.send(&std::mem::take(&mut head), chunk).await?;
+            sent = conn.send(&std::mem::take(&mut head), chunk).await?;
             unsent -= chunk.len() as u64;
             if sent == Sent::Interrupted {
                 break;
             }
             (self.progress)(size - unsent, size);
         }
-        link.response().await?.into_result()?;
+        conn.response().await?.into_result()?;
         if unsent > 0 {
             return Err(io::Error::other("the server said OK before it had the whole file"));
         }
         if sent == Sent::Whole {
-            link.release();
+            conn.release();
         }
         Ok(())
     }

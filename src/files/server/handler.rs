@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io, mem};
 
-use super::operations::{Step, Turn};
+use super::operations::{State, Transition};
 use super::sending::Need;
 use super::{Count, LOG, Shared};
 use crate::files::store::Cursor;
@@ -13,23 +13,24 @@ use crate::files::wire::{self, Encoding, LONGEST_REQUEST, Operation, Request, Re
 use crate::server::{Conn, Handler};
 use crate::time::{Sleep, sleep};
 
-/// This much of a body buys its sender another stall timeout.
-const STRIDE: usize = 64 * 1024;
+/// The stall timeout starts again each time that this much of a body has arrived.
+const MIN_PROGRESS: usize = 64 * 1024;
 
 pub(super) struct Connection {
     service: Arc<Shared>,
-    step: Step,
-    /// Of the request under way.
+    state: State,
+    /// This and the next three describe the current request.
     encoding: Encoding,
     operation: Operation,
     name: String,
     answered: bool,
     /// Part of a header has come.
     in_header: bool,
-    /// Set while the client owes bytes.
+    /// The stall timeout. It is set while part of a request has yet to arrive.
     deadline: Option<Sleep>,
+    /// Bytes received since the stall timeout started.
     progress: usize,
-    /// The rest of the last listing, until its time is up.
+    /// The rest of the last listing, and the timer that discards it.
     cursor: Option<(Box<Cursor>, Box<Sleep>)>,
 }
 
@@ -37,10 +38,10 @@ impl Connection {
     pub(super) fn new(service: Arc<Shared>) -> Self {
         let (encoding, operation, name, answered, in_header, deadline, progress, cursor) =
             Default::default();
-        let step = Step::Listen;
+        let state = State::Idle;
         Self {
             service,
-            step,
+            state,
             encoding,
             operation,
             name,
@@ -52,12 +53,12 @@ impl Connection {
         }
     }
 
-    fn take_step(&mut self) -> Step {
-        mem::replace(&mut self.step, Step::Close)
+    fn take_state(&mut self) -> State {
+        mem::replace(&mut self.state, State::Close)
     }
 
     /// `None` until the header is whole.
-    fn read_request(&mut self, data: &[u8]) -> Option<(usize, Turn)> {
+    fn read_request(&mut self, data: &[u8]) -> Option<(usize, Transition)> {
         if !self.in_header {
             (self.operation, self.name, self.answered, self.deadline) = Default::default();
         }
@@ -71,54 +72,54 @@ impl Connection {
                 Err(why) => {
                     return Some((
                         0,
-                        Turn::last(Status::Invalid, format!("cannot read the header: {why}")),
+                        Transition::last(Status::Invalid, format!("cannot read the header: {why}")),
                     ));
                 }
             };
         let Some(may_write) = self.service.may_write(&request.token) else {
             let why =
                 if request.token.is_empty() { "a token is needed" } else { "the token is wrong" };
-            return Some((used, Turn::last(Status::Denied, why)));
+            return Some((used, Transition::last(Status::Denied, why)));
         };
         let cursor = || self.cursor.take().map(|(cursor, _)| cursor);
-        let turn = self.service.begin(&request, may_write, cursor);
+        let transition = self.service.begin(&request, may_write, cursor);
         (self.operation, self.name) = (request.operation(), request.name);
-        Some((used, turn))
+        Some((used, transition))
     }
 
-    fn advance(&mut self, conn: &mut Conn, Turn(response, step): Turn) {
+    fn advance(&mut self, conn: &mut Conn, Transition(response, state): Transition) {
         if let Some(response) = response {
             self.record(conn, &response);
             conn.send_bytes(self.encoding.frame(&response));
             self.answered = true;
         }
-        match step {
-            Step::Close => conn.close(),
-            Step::Receive(_) | Step::Discard(_) if self.progress < STRIDE => {}
+        match state {
+            State::Close => conn.close(),
+            State::Receive(_) | State::Discard(_) if self.progress < MIN_PROGRESS => {}
             _ => (self.deadline, self.progress) = (None, 0),
         }
-        self.step = match step {
-            Step::Remember(cursor) => {
+        self.state = match state {
+            State::KeepCursor(cursor) => {
                 self.cursor = Some((cursor, Box::new(sleep(self.service.options.stall_timeout))));
-                Step::Listen
+                State::Idle
             }
-            step => step,
+            state => state,
         };
     }
 
     fn record(&self, conn: &Conn, response: &Response) {
         let add = |count: Count, amount| self.service.counters.add(count as usize, amount);
-        let (status, subject) = (response.status(), Subject(conn, self));
+        let (status, prefix) = (response.status(), LogPrefix(conn, self));
         add(Count::Requests, 1);
         match (status, self.operation) {
             (Status::Ok, Operation::Upload) => {
                 add(Count::Uploads, 1);
                 add(Count::StoredBytes, response.size);
-                tracing::info!(target: LOG, "{subject}: {} bytes", response.size);
+                tracing::info!(target: LOG, "{prefix}: {} bytes", response.size);
             }
             (Status::Ok, Operation::Delete) => {
                 add(Count::Deletes, 1);
-                tracing::info!(target: LOG, "{subject}: done");
+                tracing::info!(target: LOG, "{prefix}: done");
             }
             (Status::Ok, Operation::Download) => {
                 add(Count::Downloads, 1);
@@ -127,15 +128,15 @@ impl Connection {
             (Status::Ok, _) => {}
             (Status::Failed | Status::NoSpace | Status::Busy, _) => {
                 add(Count::Failed, 1);
-                tracing::warn!(target: LOG, "{subject}: {}: {}", status.as_str_name(), response.message);
+                tracing::warn!(target: LOG, "{prefix}: {}: {}", status.as_str_name(), response.message);
             }
             (Status::NotFound, _) => add(Count::Refused, 1),
             (_, operation) => {
                 add(Count::Refused, 1);
-                // A parser's words may quote the header, and so the token.
+                // A parse error may quote the header, which holds the token, so it is not logged.
                 let quotes = status == Status::Invalid && operation == Operation::Unspecified;
                 let why = if quotes { "a bad header" } else { &response.message };
-                tracing::info!(target: LOG, "{subject}: {}: {why}", status.as_str_name());
+                tracing::info!(target: LOG, "{prefix}: {}: {why}", status.as_str_name());
             }
         }
     }
@@ -143,12 +144,12 @@ impl Connection {
     /// Tells the client why its connection is closing, unless a response has begun.
     fn give_up(&mut self, conn: &mut Conn, error: io::Error) -> Poll<io::Result<()>> {
         if self.answered {
-            tracing::warn!(target: LOG, "{}: cut short: {error}", Subject(conn, self));
+            tracing::warn!(target: LOG, "{}: cut short: {error}", LogPrefix(conn, self));
         } else {
-            let step = self.take_step();
+            let state = self.take_state();
             self.advance(
                 conn,
-                Turn(Some(Response::refusal(Status::Failed, error.to_string())), step),
+                Transition(Some(Response::refusal(Status::Failed, error.to_string())), state),
             );
         }
         Poll::Ready(Err(error))
@@ -166,51 +167,51 @@ impl Connection {
 
 impl Handler for Connection {
     fn on_data(&mut self, conn: &mut Conn, data: &[u8]) -> io::Result<usize> {
-        let (used, turn) = match self.take_step() {
-            Step::Receive(body) => self.service.receive(body, data),
-            Step::Discard(left) if left > data.len() as u64 => {
-                (data.len(), Turn(None, Step::Discard(left - data.len() as u64)))
+        let (used, transition) = match self.take_state() {
+            State::Receive(body) => self.service.receive(body, data),
+            State::Discard(left) if left > data.len() as u64 => {
+                (data.len(), Transition(None, State::Discard(left - data.len() as u64)))
             }
-            Step::Discard(left) => (left as usize, Turn(None, Step::Listen)),
-            listening => {
-                self.step = listening;
+            State::Discard(left) => (left as usize, Transition(None, State::Idle)),
+            idle => {
+                self.state = idle;
                 let Some(read) = self.read_request(data) else { return Ok(0) };
                 read
             }
         };
         self.progress += used;
-        self.advance(conn, turn);
+        self.advance(conn, transition);
         Ok(used)
     }
 
     fn poll_ready(&mut self, conn: &mut Conn, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
             self.cursor.take_if(|(_, expiry)| Pin::new(expiry).poll(cx).is_ready());
-            let turn = match &mut self.step {
-                Step::Listen | Step::Close if !self.in_header => return Poll::Ready(Ok(())),
-                Step::Work(job) => match ready!(job.as_mut().poll(cx)) {
-                    Ok(turn) => turn,
+            let transition = match &mut self.state {
+                State::Idle | State::Close if !self.in_header => return Poll::Ready(Ok(())),
+                State::AwaitDisk(job) => match ready!(job.as_mut().poll(cx)) {
+                    Ok(transition) => transition,
                     Err(error) => return self.give_up(conn, error),
                 },
-                Step::Send(sending) => match (ready!(sending.poll(conn, cx)), self.take_step()) {
-                    (Need::Disk, Step::Send(sending)) => self.service.load(sending),
-                    _ => Turn(None, Step::Listen),
+                State::Send(sending) => match (ready!(sending.poll(conn, cx)), self.take_state()) {
+                    (Need::Disk, State::Send(sending)) => self.service.load(sending),
+                    _ => Transition(None, State::Idle),
                 },
                 _ => return self.poll_deadline(conn, cx),
             };
-            self.advance(conn, turn);
+            self.advance(conn, transition);
         }
     }
 
     fn is_busy(&self) -> bool {
-        !matches!(self.step, Step::Listen)
+        !matches!(self.state, State::Idle)
     }
 }
 
 /// Who asked for what. The name is quoted, since it is a client's text.
-struct Subject<'a>(&'a Conn, &'a Connection);
+struct LogPrefix<'a>(&'a Conn, &'a Connection);
 
-impl fmt::Display for Subject<'_> {
+impl fmt::Display for LogPrefix<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0.peer_addr() {
             Some(peer) => write!(f, "{peer}")?,

@@ -19,6 +19,24 @@ use crate::runtime::Handle;
 use crate::server::{Bound, Server};
 
 /// A folder, ready to be served. Clones share it.
+///
+/// ```
+/// use overspill::{files::Service, server::Server};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let runtime = overspill::Runtime::new()?;
+/// let service = Service::builder().token("secret").max_file_size(1 << 30).open(folder.path())?;
+/// let server = service.serve(&runtime, Server::builder().bind("127.0.0.1:0")?)?;
+/// # runtime.block_on(async {
+/// # let client = overspill::files::Client::builder().build(server.local_addr())?;
+///
+/// // From a client that has no token:
+/// assert!(client.ping().await.is_err());
+/// assert_eq!(service.stats().refused, 1);
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone)]
 pub struct Service(Arc<Shared>);
 
@@ -211,7 +229,8 @@ impl Service {
 
 const LOG: &str = "overspill::files";
 
-/// A job for each directory, so that requests take turns with it.
+/// Removes abandoned temporary files. Each directory is a job of its own, so that requests can run
+/// in between.
 async fn sweep(store: Arc<Store>, disk: Disk) {
     crate::task::set_label("sweep of temporary files");
     let mut unswept = vec![PathBuf::from(".")];

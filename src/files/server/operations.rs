@@ -1,4 +1,4 @@
-//! What each request does: whether it is allowed, and the trips to the disk that it takes.
+//! What each request does: whether it is allowed, and the jobs that it gives the disk's pool.
 
 use std::fs::File;
 use std::io;
@@ -8,53 +8,54 @@ use rustix::fs::OFlags;
 
 use super::Shared;
 use super::sending::Sending;
-use crate::files::disk::Held;
+use crate::files::disk::DropOnPool;
 use crate::files::store::{Cursor, Incoming, Name};
 use crate::files::wire::{Operation, Request, Response, Status};
 use crate::files::{CHUNK, Disk, Token};
 use crate::sys;
 
 /// What a connection is doing.
-pub(super) enum Step {
+pub(super) enum State {
     /// Waiting for a header.
-    Listen,
-    /// Keep the rest of this listing, and listen.
-    Remember(Box<Cursor>),
+    Idle,
+    /// Keep the rest of this listing, and become idle.
+    KeepCursor(Box<Cursor>),
     Receive(Box<Receiving>),
-    /// Passing over this much of a refused upload.
+    /// Skipping this much of a refused upload.
     Discard(u64),
     Send(Sending),
-    Work(Pin<Box<dyn Future<Output = io::Result<Turn>> + Send>>),
+    AwaitDisk(Pin<Box<dyn Future<Output = io::Result<Transition>> + Send>>),
     Close,
 }
 
 /// The response, if it is due, and what comes next.
-pub(super) struct Turn(pub(super) Option<Response>, pub(super) Step);
+pub(super) struct Transition(pub(super) Option<Response>, pub(super) State);
 
 pub(super) struct Receiving {
-    incoming: Held<Incoming>,
+    incoming: DropOnPool<Incoming>,
     chunk: Vec<u8>,
     size: u64,
     /// Not yet received.
     left: u64,
 }
 
-impl Turn {
-    /// The whole of a request that has no body either way.
+impl Transition {
+    /// Answers a request for which nothing more will be sent or received.
     fn answer(result: io::Result<Response>) -> Self {
-        Self(Some(result.unwrap_or_else(|error| Response::failure(&error))), Step::Listen)
+        Self(Some(result.unwrap_or_else(|error| Response::failure(&error))), State::Idle)
     }
 
     fn work(disk: Disk, job: impl FnOnce() -> io::Result<Self> + Send + 'static) -> Self {
-        Self(None, Step::Work(Box::pin(async { disk.run(job).await? })))
+        Self(None, State::AwaitDisk(Box::pin(async { disk.run(job).await? })))
     }
 
+    /// Refuses the request, and closes the connection.
     pub(super) fn last(status: Status, message: impl Into<String>) -> Self {
-        Self(Some(Response::refusal(status, message)), Step::Close)
+        Self(Some(Response::refusal(status, message)), State::Close)
     }
 
     fn refuse_upload(response: Response, unread: u64) -> Self {
-        Self(Some(response), if unread > 0 { Step::Discard(unread) } else { Step::Listen })
+        Self(Some(response), if unread > 0 { State::Discard(unread) } else { State::Idle })
     }
 }
 
@@ -74,9 +75,9 @@ impl Shared {
         request: &Request,
         may_write: bool,
         cursor: impl FnOnce() -> Option<Box<Cursor>>,
-    ) -> Turn {
+    ) -> Transition {
         let begun = match request.operation() {
-            Operation::Ping => Ok(Turn::answer(Ok(Response::ok()))),
+            Operation::Ping => Ok(Transition::answer(Ok(Response::ok()))),
             Operation::Upload => return self.upload(request, may_write),
             Operation::Download => self.download(request),
             Operation::Stat => self.stat(&request.name),
@@ -86,17 +87,17 @@ impl Shared {
             Operation::Unspecified => {
                 let why = format!("the operation is missing or unknown: {}", request.operation);
                 // There is no telling whether a body follows.
-                let next = if request.size > 0 { Step::Close } else { Step::Listen };
-                Ok(Turn(Some(Response::refusal(Status::Invalid, why)), next))
+                let next = if request.size > 0 { State::Close } else { State::Idle };
+                Ok(Transition(Some(Response::refusal(Status::Invalid, why)), next))
             }
         };
-        begun.unwrap_or_else(|error| Turn::answer(Err(error)))
+        begun.unwrap_or_else(|error| Transition::answer(Err(error)))
     }
 
-    fn upload(&self, request: &Request, may_write: bool) -> Turn {
+    fn upload(&self, request: &Request, may_write: bool) -> Transition {
         let (size, limit) = (request.size, self.options.max_file_size);
         if size > limit {
-            return Turn::last(
+            return Transition::last(
                 Status::TooLarge,
                 format!("the file has {size} bytes, and may have {limit}"),
             );
@@ -106,19 +107,19 @@ impl Shared {
             Ok(name) => {
                 let incoming =
                     Incoming::new(self.store.clone(), name, request.crc32, request.if_absent);
-                let incoming = Held::new(incoming, self.disk.clone());
+                let incoming = DropOnPool::new(incoming, self.disk.clone());
                 self.receive(
                     Box::new(Receiving { incoming, chunk: Vec::new(), size, left: size }),
                     &[],
                 )
                 .1
             }
-            Err(error) => Turn::refuse_upload(Response::failure(&error), size),
+            Err(error) => Transition::refuse_upload(Response::failure(&error), size),
         }
     }
 
-    /// Takes what it can of `data`, and says how much. A small upload is one trip in all.
-    pub(super) fn receive(&self, mut body: Box<Receiving>, data: &[u8]) -> (usize, Turn) {
+    /// Takes what it can of `data`, and says how much. An upload of up to one chunk is a single job.
+    pub(super) fn receive(&self, mut body: Box<Receiving>, data: &[u8]) -> (usize, Transition) {
         let room = body.left.min((CHUNK - body.chunk.len()) as u64) as usize;
         let taken = room.min(data.len());
         if taken > 0 {
@@ -127,26 +128,26 @@ impl Shared {
             body.left -= taken as u64;
         }
         if taken < room {
-            return (taken, Turn(None, Step::Receive(body)));
+            return (taken, Transition(None, State::Receive(body)));
         }
         let write = move || {
             if body.left == 0 {
                 let stored = body.incoming.into_inner().finish(&body.chunk);
-                return Ok(Turn::answer(
+                return Ok(Transition::answer(
                     stored.map(|()| Response { size: body.size, ..Response::ok() }),
                 ));
             }
             if let Err(error) = body.incoming.write(&body.chunk) {
                 drop(body.incoming.into_inner());
-                return Ok(Turn::refuse_upload(Response::failure(&error), body.left));
+                return Ok(Transition::refuse_upload(Response::failure(&error), body.left));
             }
             body.chunk.clear();
-            Ok(Turn(None, Step::Receive(body)))
+            Ok(Transition(None, State::Receive(body)))
         };
-        (taken, Turn::work(self.disk.clone(), write))
+        (taken, Transition::work(self.disk.clone(), write))
     }
 
-    fn download(&self, request: &Request) -> io::Result<Turn> {
+    fn download(&self, request: &Request) -> io::Result<Transition> {
         let (name, disk) = (Name::parse(&request.name)?, self.disk.clone());
         let (offset, length) = (request.offset, request.length.unwrap_or(u64::MAX));
         let start = move |(file, whole): (File, Response)| {
@@ -158,46 +159,50 @@ impl Shared {
             self.store.open_cached(&name, OFlags::RDONLY).filter(|opened| !opened.1.directory)
         {
             let (response, sending) = start(opened);
-            return Ok(Turn(Some(response), Step::Send(sending)));
+            return Ok(Transition(Some(response), State::Send(sending)));
         }
         let store = self.store.clone();
         let open = move || {
             let (response, mut sending) = start(store.open_file(&name)?);
-            sending.load().map(|()| Turn(Some(response), Step::Send(sending)))
+            sending.load().map(|()| Transition(Some(response), State::Send(sending)))
         };
-        Ok(Turn::work(self.disk.clone(), || {
-            Ok(open().unwrap_or_else(|error| Turn::answer(Err(error))))
+        Ok(Transition::work(self.disk.clone(), || {
+            Ok(open().unwrap_or_else(|error| Transition::answer(Err(error))))
         }))
     }
 
-    pub(super) fn load(&self, mut sending: Sending) -> Turn {
-        Turn::work(self.disk.clone(), || sending.load().map(|()| Turn(None, Step::Send(sending))))
+    pub(super) fn load(&self, mut sending: Sending) -> Transition {
+        Transition::work(self.disk.clone(), || {
+            sending.load().map(|()| Transition(None, State::Send(sending)))
+        })
     }
 
-    fn stat(&self, name: &str) -> io::Result<Turn> {
+    fn stat(&self, name: &str) -> io::Result<Transition> {
         let name = Name::parse(name)?;
         if let Some((_, description)) = self.store.open_cached(&name, sys::OPEN_TO_INSPECT) {
-            return Ok(Turn::answer(Ok(description)));
+            return Ok(Transition::answer(Ok(description)));
         }
         let store = self.store.clone();
-        let stat = move || Ok(Turn::answer(store.stat(&name)));
-        Ok(Turn::work(self.disk.urgent(), stat))
+        let stat = move || Ok(Transition::answer(store.stat(&name)));
+        Ok(Transition::work(self.disk.urgent(), stat))
     }
 
-    fn delete(&self, name: &str) -> io::Result<Turn> {
+    fn delete(&self, name: &str) -> io::Result<Transition> {
         let (name, store) = (Name::parse_entry(name)?, self.store.clone());
-        let delete = move || Ok(Turn::answer(store.delete(&name).map(|()| Response::ok())));
-        Ok(Turn::work(self.disk.clone(), delete))
+        let delete = move || Ok(Transition::answer(store.delete(&name).map(|()| Response::ok())));
+        Ok(Transition::work(self.disk.clone(), delete))
     }
 
-    fn list(&self, request: &Request, cursor: Option<Box<Cursor>>) -> io::Result<Turn> {
+    fn list(&self, request: &Request, cursor: Option<Box<Cursor>>) -> io::Result<Transition> {
         let (name, after, store) =
             (Name::parse(&request.name)?, request.after.clone(), self.store.clone());
         let list = move || match store.list(name, &after, cursor) {
-            Ok((page, cursor)) => Ok(Turn(Some(page), cursor.map_or(Step::Listen, Step::Remember))),
-            Err(error) => Ok(Turn::answer(Err(error))),
+            Ok((page, cursor)) => {
+                Ok(Transition(Some(page), cursor.map_or(State::Idle, State::KeepCursor)))
+            }
+            Err(error) => Ok(Transition::answer(Err(error))),
         };
-        Ok(Turn::work(self.disk.urgent(), list))
+        Ok(Transition::work(self.disk.urgent(), list))
     }
 }
 

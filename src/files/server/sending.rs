@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use crate::files::disk::{Held, Weight};
+use crate::files::disk::{BlockingDrop, DropOnPool};
 use crate::files::{CHUNK, Disk};
 use crate::server::Conn;
 use crate::sys;
@@ -18,19 +18,21 @@ use crate::sys;
 /// requests can keep in a connection's queue.
 const LONGEST_COPIED: usize = 16 * 1024;
 
-/// A file that was there this recently is taken to be there still. Any check leaves some gap.
+/// A file that was opened this recently is assumed not to have been deleted, which saves an `fstat`.
+/// A delete just after that call would be missed anyway.
 const JUST_NOW: Duration = Duration::from_micros(100);
 
 pub(super) struct Sending {
-    file: Arc<Held<Opened>>,
+    file: Arc<DropOnPool<Opened>>,
     left: Range<u64>,
     /// Read, and not yet queued.
     loaded: Vec<u8>,
 }
 
-/// With the time of its opening.
+/// A file, and when it was opened.
 struct Opened(File, Instant);
 
+/// What a download needs before it can go on. It needs nothing once all of it is queued.
 pub(super) enum Need {
     Nothing,
     Disk,
@@ -39,7 +41,7 @@ pub(super) enum Need {
 impl Sending {
     pub(super) fn new(file: File, range: Range<u64>, disk: Disk) -> Self {
         Self {
-            file: Arc::new(Held::new(Opened(file, Instant::now()), disk)),
+            file: Arc::new(DropOnPool::new(Opened(file, Instant::now()), disk)),
             left: range,
             loaded: Vec::new(),
         }
@@ -86,15 +88,15 @@ impl Sending {
     }
 }
 
-/// The last close of a file that has been replaced frees its blocks.
-impl Weight for Opened {
-    fn is_heavy(&self) -> bool {
+/// The last close of a deleted or replaced file frees its blocks, which waits for the disk.
+impl BlockingDrop for Opened {
+    fn drop_would_block(&self) -> bool {
         self.1.elapsed() > JUST_NOW
             && rustix::fs::fstat(&self.0).is_ok_and(|file| file.st_nlink == 0)
     }
 }
 
-impl AsFd for Held<Opened> {
+impl AsFd for DropOnPool<Opened> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.deref().0.as_fd()
     }

@@ -23,7 +23,7 @@ pub(super) struct Durability {
     known: Mutex<Known>,
 }
 
-/// A directory's device, inode and birth. The last tells apart those that reuse an inode.
+/// A directory's device, inode and creation time. The last tells apart those that reuse an inode.
 type Identity = (u64, u64, Option<SystemTime>);
 
 /// Directories whose entries, and whose ancestors', are on the disk. At the start none is: a crash may
@@ -31,7 +31,8 @@ type Identity = (u64, u64, Option<SystemTime>);
 #[derive(Default)]
 struct Known {
     directories: HashSet<Identity>,
-    /// A sync that overlapped a removal may have been of a directory that is gone.
+    /// Counts removed directories. A sync that overlapped a removal is not recorded, since its directory
+    /// may be the one that went.
     removals: u64,
 }
 
@@ -39,6 +40,7 @@ struct Known {
 #[derive(Default)]
 struct Groups<K>(Mutex<HashMap<K, Arc<Round>>>);
 
+/// The callers that share one sync.
 #[derive(Default)]
 struct Round {
     outcome: OnceLock<Result<(), Errno>>,
@@ -83,8 +85,8 @@ impl Durability {
         Ok(())
     }
 
-    /// Births are coarse, and not recorded everywhere. So a removal forgets everything, under the lock,
-    /// before anyone can look up a directory that has taken the inode.
+    /// Runs `remove`, and forgets every known directory before releasing the lock. A new directory may
+    /// reuse the inode, and creation times are too coarse, or missing, to tell the two apart.
     pub(super) fn removing(&self, remove: impl FnOnce() -> Result<(), Errno>) -> Result<(), Errno> {
         let mut known = self.known.lock();
         remove()?;
@@ -125,7 +127,7 @@ impl<K: std::hash::Hash + Eq + Copy> Groups<K> {
             round.outcome.get_or_init(|| outcome);
             round.changed.notify_all();
         }
-        // Members clone it under the lock, and hold it until it has run.
+        // Each member of the next round holds a clone of it, so the count tells whether anyone waits.
         match groups.get(&key).filter(|next| Arc::strong_count(next) > 1) {
             Some(next) => (next.due.get_or_init(|| ()), next.changed.notify_all()).1,
             None => drop(groups.remove(&key)),

@@ -11,12 +11,12 @@ use super::{Name, Store, describe};
 use crate::files::wire::{Entry, LONGEST_RESPONSE, Response};
 use crate::fs::confined::{self, DIRECTORY};
 
-/// Bounds the calls in one job.
+/// Entries per page, which bounds the `stat` calls in one job.
 const MOST_ENTRIES: usize = 1000;
-/// What an entry's other fields take in JSON, where a byte of its name can take six.
+/// The most that an entry takes in JSON besides its name. Each byte of the name can take six, escaped.
 const ENTRY_OVERHEAD: usize = 128;
 /// The memory for all cursors. A listing that finds none left reads its directory for each page.
-const MOST_REMEMBERED: usize = 128 << 20;
+const MOST_CURSOR_MEMORY: usize = 128 << 20;
 
 /// The rest of a listing, so that its pages together read and sort the directory once.
 pub(in crate::files) struct Cursor {
@@ -25,7 +25,7 @@ pub(in crate::files) struct Cursor {
     /// In reverse order.
     names: Vec<Box<str>>,
     size: usize,
-    remembered: Arc<AtomicUsize>,
+    cursor_memory: Arc<AtomicUsize>,
 }
 
 impl Store {
@@ -53,7 +53,7 @@ impl Store {
             }
         }
         let more = !cursor.names.is_empty();
-        let keep = more && self.remembered.load(Relaxed) <= MOST_REMEMBERED;
+        let keep = more && self.cursor_memory.load(Relaxed) <= MOST_CURSOR_MEMORY;
         Ok((Response { entries, more, ..Response::ok() }, keep.then_some(cursor)))
     }
 
@@ -73,9 +73,9 @@ impl Store {
         }
         names.sort_unstable_by(|one, other| other.cmp(one));
         let size = names.iter().map(|name| name.len() + 2 * size_of_val(name)).sum();
-        let remembered = self.remembered.clone();
-        remembered.fetch_add(size, Relaxed);
-        Ok(Box::new(Cursor { directory: name, after: String::new(), names, size, remembered }))
+        let cursor_memory = self.cursor_memory.clone();
+        cursor_memory.fetch_add(size, Relaxed);
+        Ok(Box::new(Cursor { directory: name, after: String::new(), names, size, cursor_memory }))
     }
 
     fn entry(
@@ -102,6 +102,6 @@ impl Store {
 
 impl Drop for Cursor {
     fn drop(&mut self) {
-        self.remembered.fetch_sub(self.size, Relaxed);
+        self.cursor_memory.fetch_sub(self.size, Relaxed);
     }
 }

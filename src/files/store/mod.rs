@@ -1,4 +1,4 @@
-//! The data directory. Everything here blocks, except what says that it asks only the cache.
+//! The data directory. Everything here blocks, except `open_cached`.
 
 mod durable;
 mod list;
@@ -29,14 +29,14 @@ pub(super) struct Store {
     /// `None` if writes are not synced.
     durability: Option<Durability>,
     /// The memory that all cursors hold.
-    remembered: Arc<AtomicUsize>,
+    cursor_memory: Arc<AtomicUsize>,
 }
 
 impl Store {
     /// Creates the directory if it is missing.
     pub(super) fn open(path: &Path, sync_writes: bool) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
-        let missing = path.ancestors().take_while(|step| !step.exists()).count();
+        let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
         fs::create_dir_all(&path)?;
         for parent in path.ancestors().skip(1).take(if sync_writes { missing } else { 0 }) {
             File::open(parent)?.sync_all()?;
@@ -45,7 +45,7 @@ impl Store {
         // Fails now, and not at each request, on a kernel that cannot confine names.
         confined::open(root.as_fd(), Path::new("."), DIRECTORY)?;
         let durability = sync_writes.then(|| Durability::new(root.as_fd())).transpose()?;
-        Ok(Self { root, durability, remembered: Arc::default() })
+        Ok(Self { root, durability, cursor_memory: Arc::default() })
     }
 
     fn root(&self) -> BorrowedFd<'_> {
@@ -59,19 +59,22 @@ impl Store {
     }
 
     pub(super) fn open_file(&self, name: &Name) -> io::Result<(File, Response)> {
-        let file = confined::open_file(self.root(), name, OFlags::RDONLY).map_err(absent)?;
+        let file = confined::open_file(self.root(), name, OFlags::RDONLY)
+            .map_err(not_a_directory_is_not_found)?;
         describe(at::fstat(&file)?).map(|description| (file, description))
     }
 
     pub(super) fn stat(&self, path: &Path) -> io::Result<Response> {
         describe(at::fstat(
-            confined::open(self.root(), path, sys::OPEN_TO_INSPECT).map_err(absent)?,
+            confined::open(self.root(), path, sys::OPEN_TO_INSPECT)
+                .map_err(not_a_directory_is_not_found)?,
         )?)
     }
 
     pub(super) fn delete(&self, name: &Name) -> io::Result<()> {
-        let (parent, last) = confined::open_parent(self.root(), name).map_err(absent)?;
-        match self.occupant(parent.as_fd(), name)? {
+        let (parent, last) =
+            confined::open_parent(self.root(), name).map_err(not_a_directory_is_not_found)?;
+        match self.existing_entry(parent.as_fd(), name)? {
             Some(FileType::Directory) => self.remove_directory(parent.as_fd(), last)?,
             _ => at::unlinkat(&parent, last, AtFlags::empty())?,
         }
@@ -88,8 +91,9 @@ impl Store {
             .map_or_else(remove, |durability| durability.removing(remove))?)
     }
 
-    /// What has this name in its `parent`, provided that a client may replace or remove it.
-    fn occupant(&self, parent: BorrowedFd<'_>, name: &Name) -> io::Result<Option<FileType>> {
+    /// The type of the entry that has this name in `parent`, if there is one. It is an error if a client
+    /// may not replace or remove that entry.
+    fn existing_entry(&self, parent: BorrowedFd<'_>, name: &Name) -> io::Result<Option<FileType>> {
         let kind = match at::statat(parent, name.last(), AtFlags::SYMLINK_NOFOLLOW) {
             Err(rustix::io::Errno::NOENT) => return Ok(None),
             found => FileType::from_raw_mode(found?.st_mode),
@@ -105,8 +109,8 @@ impl Store {
     }
 }
 
-/// Nothing lies beneath a file.
-fn absent(error: io::Error) -> io::Error {
+/// To a client, `a/b` does not exist if `a` is a file.
+fn not_a_directory_is_not_found(error: io::Error) -> io::Error {
     if error.kind() == io::ErrorKind::NotADirectory {
         rustix::io::Errno::NOENT.into()
     } else {
@@ -123,7 +127,8 @@ fn describe(stat: Stat) -> io::Result<Response> {
         _ => return Err(confined::not_regular()),
     };
     let (seconds, nanos) = (stat.st_mtime as i64, stat.st_mtime_nsec as i64);
-    // An upload's time is unique. The inode and the length catch most of what others do to a file.
+    // The version is a hash of these. Each upload gets a unique time, and the inode and the length
+    // reveal most changes that other programs make.
     let parts =
         [seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos) as u64, stat.st_ino as u64, size];
     let mix =

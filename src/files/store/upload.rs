@@ -11,11 +11,11 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::{Name, Store};
-use crate::files::disk::Weight;
+use crate::files::disk::BlockingDrop;
 use crate::fs::Temporary;
 use crate::fs::confined;
 
-/// An empty directory may be deleted between two of an upload's calls.
+/// Tries at creating the temporary file: another client may delete its empty directory meanwhile.
 const ATTEMPTS: usize = 16;
 
 /// Dropping it unfinished removes its temporary file, and the directories made for it.
@@ -25,7 +25,7 @@ pub(in crate::files) struct Incoming {
     if_absent: bool,
     crc32: Option<(u32, crc32fast::Hasher)>,
     temporary: Option<Temporary>,
-    /// How many of the name's ancestors, from the nearest, may be this upload's doing.
+    /// How many of the name's ancestors, from the nearest, this upload may have created.
     made: usize,
 }
 
@@ -85,9 +85,10 @@ impl Incoming {
     fn begin(&mut self) -> io::Result<Temporary> {
         let parent =
             confined::open_or_make(self.store.root(), self.name.directory(), &mut self.made)?;
-        match self.store.occupant(parent.as_fd(), &self.name)? {
+        match self.store.existing_entry(parent.as_fd(), &self.name)? {
             Some(FileType::Directory) => Err(Errno::ISDIR.into()),
-            // A client takes EXISTS to mean that the file is safe, and its upload may be under way.
+            // A client takes EXISTS to mean that the file is on the disk. The upload that put it there
+            // may not have synced the directory yet, so that is done first.
             Some(_) if self.if_absent => {
                 self.store.make_durable(parent.as_fd()).and(Err(Errno::EXIST.into()))
             }
@@ -96,8 +97,8 @@ impl Incoming {
     }
 }
 
-impl Weight for Incoming {
-    fn is_heavy(&self) -> bool {
+impl BlockingDrop for Incoming {
+    fn drop_would_block(&self) -> bool {
         self.temporary.is_some()
     }
 }

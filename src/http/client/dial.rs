@@ -33,18 +33,19 @@ pub(super) struct Dialler {
     pub(super) tls: Option<crate::tls::Connector>,
 }
 
-/// The way to a connection's task.
+/// Sends requests to a connection's task.
 pub(super) enum Sender {
     Http1(http1::SendRequest<Outgoing>, Driver),
     /// Its task ends once this is dropped and its streams have ended.
     Http2(http2::SendRequest<Outgoing>),
 }
 
-/// Ends an HTTP/1 connection's task when dropped. By itself, that would wait to write all that it holds.
+/// Ends an HTTP/1 connection's task when dropped. Left alone, the task would first wait to write
+/// everything that it has buffered.
 pub(super) struct Driver(Option<JoinHandle<hyper::Result<()>>>);
 
 impl Driver {
-    /// Lets it finish an upgrade.
+    /// Leaves the task running, so that it can finish an upgrade.
     pub(super) fn detach(&mut self) {
         self.0 = None;
     }

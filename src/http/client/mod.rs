@@ -21,8 +21,8 @@ use crate::runtime::Handle;
 use crate::time;
 
 /// After a whole response, how long its connection gets to finish sending the request.
-const SETTLE: Duration = Duration::from_secs(30);
-/// Connections that may turn out closed before one takes a request.
+const FINISH_SENDING: Duration = Duration::from_secs(30);
+/// How many connections a request tries, when each turns out to be closed before any of it is sent.
 const ATTEMPTS: usize = 8;
 
 /// An HTTP client. Clones share a [pool](crate::client::Pool) of connections.
@@ -31,10 +31,20 @@ const ATTEMPTS: usize = 8;
 /// connection is reused once its response has been read to the end. It is a tower service too, as
 /// tonic's generated clients want.
 ///
-/// ```no_run
+/// ```
+/// use hyper::Request;
+/// use overspill::http::Client;
+///
 /// # overspill::block_on(async {
-/// let client = overspill::http::Client::builder().build()?;
-/// let page = client.get("http://127.0.0.1:8080/").await?.into_body().bytes(1 << 20).await?;
+/// # let app = axum::Router::new().route("/echo", axum::routing::post(async |text: String| text));
+/// # let listener = overspill::net::TcpListener::bind("127.0.0.1:0").await?;
+/// # let addr = listener.local_addr()?;
+/// # overspill::spawn(overspill::http::serve(listener, app).into_future());
+/// let client = Client::builder().build()?;
+/// let request = Request::post(format!("http://{addr}/echo")).body("hello".to_owned()).unwrap();
+/// let response = client.request(request).await?;
+/// assert_eq!(response.status(), 200);
+/// assert_eq!(response.into_body().bytes(1 << 20).await?, "hello");
 /// # std::io::Result::Ok(())
 /// # })?;
 /// # std::io::Result::Ok(())
@@ -168,7 +178,7 @@ impl Client {
     }
 }
 
-/// With the lease, if the response still needs it.
+/// Sends the request. The lease is returned if the response's body still needs the connection.
 async fn send_on(
     mut lease: Lease<Dialler>,
     mut request: Request<Outgoing>,
@@ -208,14 +218,14 @@ fn give_back(mut lease: Lease<Dialler>) {
     match &*lease {
         Sender::Http1(sender, _) if sender.is_closed() => {}
         Sender::Http1(sender, _) if !sender.is_ready() => {
-            let settle = async move {
+            let release_when_ready = async move {
                 if let Sender::Http1(sender, _) = &mut *lease
-                    && let Ok(Ok(())) = time::timeout(SETTLE, sender.ready()).await
+                    && let Ok(Ok(())) = time::timeout(FINISH_SENDING, sender.ready()).await
                 {
                     lease.release();
                 }
             };
-            drop(Handle::try_current().map(|runtime| runtime.spawn(settle)));
+            drop(Handle::try_current().map(|runtime| runtime.spawn(release_when_ready)));
         }
         _ => lease.release(),
     }

@@ -25,6 +25,23 @@ thread_local! {
 ///
 /// [`serve`](super::serve) adds it to a plain `Router`. If yours is wrapped in another service, add it
 /// with `Router::layer`.
+///
+/// ```
+/// use axum::{Router, routing::get};
+/// use overspill::http::RouteLabelLayer;
+///
+/// # overspill::block_on(async {
+/// let app = Router::new()
+///     .route("/users/{id}", get(async || "a stall here is reported as GET /users/{id}"))
+///     .layer(RouteLabelLayer::new());
+/// # let listener = overspill::net::TcpListener::bind("127.0.0.1:0").await?;
+/// # let url = format!("http://{}/users/7", listener.local_addr()?);
+/// # overspill::spawn(overspill::http::serve(listener, app).into_future());
+/// # assert_eq!(overspill::http::Client::builder().build()?.get(&url).await?.status(), 200);
+/// # std::io::Result::Ok(())
+/// # })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct RouteLabelLayer {
     router: u64,

@@ -54,6 +54,23 @@ pub fn serve<L: Listener, S>(listener: L, service: S) -> Serve<L, S> {
 ///
 /// Awaiting it serves until its [signal](Self::with_graceful_shutdown), and then drains. Dropping that
 /// future begins the same shutdown.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use axum::{Router, routing::get};
+/// use overspill::{Runtime, http, net::TcpListener};
+///
+/// let runtime = Runtime::new()?;
+/// let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
+/// let server = http::serve(listener, Router::new().route("/", get(async || "hello")))
+///     .max_connections(10_000)
+///     .header_timeout(Duration::from_secs(5))
+///     .start(&runtime)?;
+/// assert_eq!(server.stats().connections, 0);
+/// server.shutdown(Duration::from_secs(30))?;
+/// # std::io::Result::Ok(())
+/// ```
 #[must_use = "await it, or call `start`"]
 pub struct Serve<L, S> {
     listener: L,

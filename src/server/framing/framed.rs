@@ -57,6 +57,31 @@ pub trait FrameHandler: Send + 'static {
 ///
 /// A frame that is too long or too slow closes the connection with [`CloseReason::Handler`], and an
 /// error of kind `InvalidData` or `TimedOut`.
+///
+/// ```
+/// use std::io::{self, Write};
+///
+/// use overspill::server::framing::{FrameHandler, Framed, LengthPrefix};
+/// use overspill::server::{Conn, Server};
+///
+/// struct Greet;
+///
+/// impl FrameHandler for Greet {
+///     fn on_frame(&mut self, conn: &mut Conn, name: &[u8]) -> io::Result<()> {
+///         conn.send(&[b"hello, ", name].concat());
+///         conn.close();
+///         Ok(())
+///     }
+/// }
+///
+/// let greet = || Framed::new(LengthPrefix::big_endian(1), Greet).max_len(64);
+/// # let runtime = overspill::Runtime::new()?;
+/// let server = Server::builder().bind("127.0.0.1:0")?.serve(&runtime, greet)?;
+/// let mut client = std::net::TcpStream::connect(server.local_addr())?;
+/// client.write_all(b"\x05world")?;
+/// assert_eq!(io::read_to_string(client)?, "hello, world");
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct Framed<F, H> {
     framing: F,
@@ -103,10 +128,11 @@ impl<F: Framing, H: FrameHandler> Framed<F, H> {
     }
 
     #[inline(never)]
-    fn watch_deadline(&mut self, conn: &mut Conn, cx: &mut Context<'_>) -> io::Result<()> {
+    fn check_deadline(&mut self, conn: &mut Conn, cx: &mut Context<'_>) -> io::Result<()> {
         let Some(deadline) = &mut self.deadline else { return Ok(()) };
         while Pin::new(&mut **deadline).poll(cx).is_ready() {
-            // The rest may be there, unread. The write timeout deals with a peer that takes nothing.
+            // While the output is full nothing is read, so the rest may have arrived. If the peer is
+            // not reading, the write timeout closes the connection.
             if !conn.is_full() {
                 let late = format!("a frame was not finished within {:?}", self.timeout);
                 return Err(self.refuse(conn, io::Error::new(io::ErrorKind::TimedOut, late)));
@@ -146,10 +172,10 @@ impl<F: Framing, H: FrameHandler> Handler for Framed<F, H> {
     fn poll_ready(&mut self, conn: &mut Conn, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let ready = self.handler.poll_ready(conn, cx)?;
         if ready.is_pending() {
-            // The part is offered again after the pause.
+            // The partial frame is offered again after the pause, which restarts the timeout.
             self.deadline = None;
         } else if self.deadline.is_some() {
-            self.watch_deadline(conn, cx)?;
+            self.check_deadline(conn, cx)?;
         }
         ready.map(Ok)
     }

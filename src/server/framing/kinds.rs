@@ -7,6 +7,15 @@ use memchr::{memchr, memmem};
 use super::{Decoded, Framing};
 
 /// Each message follows its length, which does not count the prefix itself.
+///
+/// ```
+/// use overspill::server::framing::{Decoded, Framing, LengthPrefix};
+///
+/// let mut framing = LengthPrefix::big_endian(2);
+/// assert_eq!(framing.frame(b"hi")?, &b"\0\x02hi"[..]);
+/// assert_eq!(framing.decode(b"\0\x05he")?, Decoded::Partial { at_least: 5 });
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct LengthPrefix {
     width: u8,
@@ -14,16 +23,32 @@ pub struct LengthPrefix {
 }
 
 /// Each message is followed by a delimiter.
+///
+/// ```
+/// use overspill::server::framing::{Decoded, Delimiter, Framing};
+///
+/// let mut lines = Delimiter::lines();
+/// assert_eq!(lines.decode(b"one\r\ntwo")?, Decoded::Frame { message: b"one", used: 5 });
+/// assert!(lines.frame(b"two\nlines").is_err());
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Delimiter {
     delimiter: &'static [u8],
     /// A carriage return before the delimiter is no part of the message.
     lines: bool,
-    /// No delimiter starts before this.
+    /// How much of the current frame is known to hold no start of a delimiter.
     searched: usize,
 }
 
 /// Every message has the same length.
+///
+/// ```
+/// use overspill::server::framing::{Decoded, FixedSize, Framing};
+///
+/// assert_eq!(FixedSize::new(2).decode(b"abc")?, Decoded::Frame { message: b"ab", used: 2 });
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct FixedSize(usize);
 

@@ -15,7 +15,7 @@ use crate::net::{TcpStream, UnixStream};
 use crate::time;
 
 /// Holds most responses whole, and a small file's body with its header.
-const INBOX: usize = 4096;
+const BUFFER_SIZE: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub(super) struct Dialler {
@@ -35,14 +35,14 @@ trait Io: AsyncRead + AsyncWrite + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Io for T {}
 
-pub(super) struct Link {
+pub(super) struct Connection {
     stream: Stream,
     timeout: Duration,
-    inbox: Vec<u8>,
+    buffer: Vec<u8>,
     unread: Range<usize>,
 }
 
-/// Whether all of a request left before the server spoke.
+/// Whether all of a request was sent before the server replied.
 #[derive(PartialEq)]
 pub(super) enum Sent {
     Whole,
@@ -72,16 +72,16 @@ impl Dialler {
 
 impl Connector for Dialler {
     type Key = String;
-    type Conn = Link;
+    type Conn = Connection;
 
-    async fn connect(&self, server: &String) -> io::Result<Link> {
+    async fn connect(&self, server: &String) -> io::Result<Connection> {
         let stream = self.dial(server).await?;
-        Ok(Link { stream, timeout: self.timeout, inbox: vec![0; INBOX], unread: 0..0 })
+        Ok(Connection { stream, timeout: self.timeout, buffer: vec![0; BUFFER_SIZE], unread: 0..0 })
     }
 
-    fn is_alive(&self, link: &mut Link) -> bool {
-        link.unread.is_empty()
-            && match &mut link.stream {
+    fn is_alive(&self, conn: &mut Connection) -> bool {
+        conn.unread.is_empty()
+            && match &mut conn.stream {
                 Stream::Tcp(stream) => Tcp::new().is_alive(stream),
                 Stream::Unix(stream) => Unix::new().is_alive(stream),
                 #[cfg(feature = "tls")]
@@ -108,38 +108,40 @@ impl Stream {
     }
 }
 
-impl Link {
-    /// Writes `head` and `body`, unless the server speaks first: it may refuse an upload at any point,
+impl Connection {
+    /// Writes `head` and `body`, unless the server replies first: it may refuse an upload at any point,
     /// and its reason is worth more than the error that further writes would end in.
     pub(super) async fn send(&mut self, head: &[u8], body: &[u8]) -> io::Result<Sent> {
-        let (mut pieces, mut listens) = ([IoSlice::new(head), IoSlice::new(body)], head.is_empty());
+        let (mut pieces, mut checks_for_reply) =
+            ([IoSlice::new(head), IoSlice::new(body)], head.is_empty());
         let mut pieces = &mut pieces[..];
         IoSlice::advance_slices(&mut pieces, 0);
         loop {
-            let write = |link: &mut Self, cx: &mut Context<'_>| {
-                if std::mem::replace(&mut listens, true) && link.poll_fill(cx)?.is_ready() {
+            let write = |conn: &mut Self, cx: &mut Context<'_>| {
+                if std::mem::replace(&mut checks_for_reply, true) && conn.poll_fill(cx)?.is_ready()
+                {
                     return Poll::Ready(Ok(None));
                 }
                 match pieces.is_empty() {
-                    true => link.stream.io().poll_flush(cx).map_ok(|()| Some(0)),
-                    false => link.stream.io().poll_write_vectored(cx, pieces).map_ok(Some),
+                    true => conn.stream.io().poll_flush(cx).map_ok(|()| Some(0)),
+                    false => conn.stream.io().poll_write_vectored(cx, pieces).map_ok(Some),
                 }
             };
-            match self.patiently(write).await {
+            match self.with_timeout(write).await {
                 Ok(None) => return Ok(Sent::Interrupted),
                 Ok(Some(_)) if pieces.is_empty() => return Ok(Sent::Whole),
                 Ok(Some(len)) => IoSlice::advance_slices(&mut pieces, len),
                 Err(error) if error.kind() == io::ErrorKind::TimedOut => return Err(error),
                 Err(error) => {
                     return self
-                        .patiently(Self::poll_fill)
+                        .with_timeout(Self::poll_fill)
                         .await
                         .map(|()| Sent::Interrupted)
                         .or(Err(error));
                 }
             }
-            // What comes after the last byte is the response proper.
-            listens = !pieces.is_empty();
+            // Once everything is written, a reply is the normal response and not an interruption.
+            checks_for_reply = !pieces.is_empty();
         }
     }
 
@@ -149,26 +151,26 @@ impl Link {
                 "cannot read the response ({why}); does the server use TLS, or another protocol?"
             ))
         };
-        // One limit for the whole header, so that it cannot trickle.
-        let read = |link: &mut Self, cx: &mut Context<'_>| loop {
-            let arrived = &link.inbox[link.unread.clone()];
+        // One limit for the whole header, so that a server cannot extend it by sending a byte at a time.
+        let read = |conn: &mut Self, cx: &mut Context<'_>| loop {
+            let arrived = &conn.buffer[conn.unread.clone()];
             if let Some(header) = wire::header(arrived, LONGEST_RESPONSE).map_err(foreign)? {
-                link.unread.start += 4 + header.len();
+                conn.unread.start += 4 + header.len();
                 return Poll::Ready(wire::decode(header).map_err(foreign));
             }
-            ready!(link.poll_fill(cx))?;
+            ready!(conn.poll_fill(cx))?;
         };
-        self.patiently(read).await
+        self.with_timeout(read).await
     }
 
     /// Fills `buf` with the next part of a body.
     pub(super) async fn read_exact(&mut self, buf: &mut [u8]) -> io::Result<()> {
         let mut filled = buf.len().min(self.unread.len());
-        buf[..filled].copy_from_slice(&self.inbox[self.unread.start..][..filled]);
+        buf[..filled].copy_from_slice(&self.buffer[self.unread.start..][..filled]);
         self.unread.start += filled;
         while filled < buf.len() {
             filled +=
-                self.patiently(|link, cx| link.stream.poll_read(cx, &mut buf[filled..])).await?;
+                self.with_timeout(|conn, cx| conn.stream.poll_read(cx, &mut buf[filled..])).await?;
         }
         Ok(())
     }
@@ -176,16 +178,16 @@ impl Link {
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
             self.unread = 0..0;
-            self.inbox.truncate(INBOX);
-            self.inbox.shrink_to_fit();
-        } else if self.unread.end == self.inbox.len() {
-            self.inbox.resize(2 * self.inbox.len(), 0);
+            self.buffer.truncate(BUFFER_SIZE);
+            self.buffer.shrink_to_fit();
+        } else if self.unread.end == self.buffer.len() {
+            self.buffer.resize(2 * self.buffer.len(), 0);
         }
-        self.unread.end += ready!(self.stream.poll_read(cx, &mut self.inbox[self.unread.end..]))?;
+        self.unread.end += ready!(self.stream.poll_read(cx, &mut self.buffer[self.unread.end..]))?;
         Poll::Ready(Ok(()))
     }
 
-    async fn patiently<T>(
+    async fn with_timeout<T>(
         &mut self,
         mut poll: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> io::Result<T> {
