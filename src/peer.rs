@@ -4,14 +4,14 @@ use std::net::{SocketAddr, SocketAddrV4};
 
 /// `X` is whatever else a few connections know of their peer. The rest pay nothing for it.
 #[derive(Debug)]
-pub(crate) enum Peer<X = ()> {
+pub(crate) enum PackedPeer<X = ()> {
     V4(SocketAddrV4),
     /// On a Unix socket.
     Nameless,
     Other(Box<(Option<SocketAddr>, Option<X>)>),
 }
 
-impl<X> Peer<X> {
+impl<X> PackedPeer<X> {
     pub(crate) fn new(addr: Option<SocketAddr>, extra: Option<X>) -> Self {
         match (addr, extra) {
             (Some(SocketAddr::V4(addr)), None) => Self::V4(addr),

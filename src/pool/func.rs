@@ -82,7 +82,7 @@ impl<T: Send + 'static> FuncPool<T> {
         main.threads.resize(capacity);
         main.gate.set_limit(capacity.saturating_add(*queue_len));
         drop(queue_len);
-        main.gate.call_waiters();
+        main.gate.wake_waiters();
         Ok(())
     }
 

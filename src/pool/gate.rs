@@ -125,7 +125,7 @@ impl Gate {
         self.left.fetch_add(1, Ordering::Release);
         fence(Ordering::SeqCst);
         if self.has_waiters.load(Ordering::Relaxed) {
-            self.call_waiters();
+            self.wake_waiters();
         }
     }
 
@@ -144,19 +144,19 @@ impl Gate {
         .await;
     }
 
-    /// Follow with [`call_waiters`](Self::call_waiters), once no lock is held.
+    /// Follow with [`wake_waiters`](Self::wake_waiters), once no lock is held.
     pub(crate) fn set_limit(&self, limit: usize) {
         self.entry.limit.store(limit as u64, Ordering::Relaxed);
     }
 
-    pub(crate) fn call_waiters(&self) {
+    pub(crate) fn wake_waiters(&self) {
         self.wake_due(self.waiters.lock());
     }
 
     /// Refuses everyone from now on, those who wait included.
     pub(crate) fn close(&self) {
         self.entry.entered.fetch_or(CLOSED, Ordering::AcqRel);
-        self.call_waiters();
+        self.wake_waiters();
     }
 
     pub(crate) fn is_closed(&self) -> bool {

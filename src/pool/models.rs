@@ -52,7 +52,7 @@ fn growing_or_closing_reaches_a_waiter() {
         let other = gate.clone();
         let waiter = thread::spawn(move || [block_on(other.enter()), block_on(other.enter())]);
         gate.set_limit(1);
-        gate.call_waiters();
+        gate.wake_waiters();
         gate.close();
         assert_eq!(waiter.join().unwrap()[1], Err(Refusal::Closed));
     });

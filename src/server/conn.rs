@@ -10,7 +10,7 @@ use super::file_range::FileRange;
 use super::output::Output;
 use super::settings::Settings;
 use crate::accept::Permit;
-use crate::peer::Peer;
+use crate::peer::PackedPeer;
 
 /// A handler's side of its connection.
 ///
@@ -56,9 +56,9 @@ pub struct Conn {
 }
 
 #[cfg(feature = "tls")]
-pub(super) type Remote = Peer<crate::tls::Info>;
+pub(super) type Remote = PackedPeer<crate::tls::Info>;
 #[cfg(not(feature = "tls"))]
-pub(super) type Remote = Peer;
+pub(super) type Remote = PackedPeer;
 
 impl Conn {
     pub(super) fn new(peer: Remote, server: Permit<Settings>) -> Self {

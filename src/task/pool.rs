@@ -129,7 +129,7 @@ impl TaskPool {
     pub fn resize(&self, capacity: usize) -> io::Result<()> {
         require(capacity > 0, "capacity", "at least 1")?;
         self.gate.set_limit(capacity);
-        self.gate.call_waiters();
+        self.gate.wake_waiters();
         Ok(())
     }
 

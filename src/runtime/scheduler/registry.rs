@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use slab::Slab;
 
-use crate::peer::Peer;
+use crate::peer::PackedPeer;
 use crate::runtime::report::TaskInfo;
 use crate::runtime::rescue::habit::Site;
 use crate::sync::atomic::{AtomicBool, Ordering};
@@ -54,7 +54,7 @@ struct State {
 struct Entry {
     waker: Waker,
     site: Arc<Site>,
-    peer: Peer,
+    peer: PackedPeer,
     label: Option<Label>,
 }
 
@@ -97,7 +97,7 @@ impl Registry {
         };
         let key = (state.tasks.vacant_key() << self.shard_bits | shard) as u32;
         let (task, waker) = make(key, site.clone());
-        state.tasks.insert(Entry { waker, site, peer: Peer::new(peer, None), label: None });
+        state.tasks.insert(Entry { waker, site, peer: PackedPeer::new(peer, None), label: None });
         Ok(task)
     }
 
