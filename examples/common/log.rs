@@ -41,7 +41,7 @@ pub fn start() -> io::Result<()> {
         write(&line);
     })?;
     WRITER.get_or_init(|| writer);
-    tracing_subscriber::fmt().with_max_level(level).with_writer(|| Queue).init();
+    tracing_subscriber::fmt().with_ansi(false).with_max_level(level).with_writer(|| Queue).init();
     Ok(())
 }
 
