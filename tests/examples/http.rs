@@ -113,12 +113,6 @@ fn the_official_parser_reads_both_servers_metrics() {
     }
 }
 
-/// A loopback address of this process's own, so that its fixed ports are free.
-fn own_host() -> String {
-    let [_, high, middle, low] = std::process::id().to_be_bytes();
-    format!("127.{}.{middle}.{low}", high + 1)
-}
-
 /// Makes requests on one connection for as long as `go_on` says so.
 fn load(front: &str, request: &str, answer: &str, go_on: impl Fn() -> bool) -> io::Result<()> {
     let mut stream = TcpStream::connect(front)?;

@@ -10,8 +10,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::common::*;
 
 /// `cargo test` builds the examples beside the tests; `--test examples` alone does not.
+/// `OVERSPILL_INSTALLED` names a folder to take them from instead.
 pub fn example(name: &str) -> Command {
-    let path = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
+    let built = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples");
+    let path = env::var_os("OVERSPILL_INSTALLED").map_or(built, Into::into).join(name);
     assert!(path.exists(), "run `cargo build --examples` first");
     Command::new(path)
 }
@@ -21,6 +23,13 @@ pub fn python(script: &str) -> Command {
     let mut command = Command::new(env::var_os("PYTHON").unwrap_or("/usr/bin/python3".into()));
     command.arg("-B").arg(format!("{}/python/{script}", env!("CARGO_MANIFEST_DIR")));
     command
+}
+
+/// A loopback address of this process's own, so that its fixed ports are free.
+#[cfg(feature = "http")]
+pub fn own_host() -> String {
+    let [_, high, middle, low] = std::process::id().to_be_bytes();
+    format!("127.{}.{middle}.{low}", high + 1)
 }
 
 /// The output of a command that must succeed.

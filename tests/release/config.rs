@@ -1,0 +1,82 @@
+//! The release's config file, which has every key.
+
+use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
+
+use overspill::config::Config;
+
+use crate::common::certs::Certs;
+use crate::common::raw::tree;
+use crate::support::*;
+use crate::{copy_data, fixture};
+
+/// Keys that `docs/config.md` has gained since the release, as members of a JSON object.
+const NEWER_KEYS: &str = "";
+
+#[test]
+fn it_means_what_it_did() {
+    let config = Config::load(fixture("config.json")).unwrap();
+    assert_eq!(config.listen_addr(), "localhost:7000");
+    assert_eq!(config.metrics_addr().unwrap(), "localhost:19101");
+    assert_eq!((config.max_open_files(), config.warnings().len()), (Some(1024), 0));
+    let described = config.describe_file_server();
+    for line in [
+        "DataDir: store",
+        "use_netpoll_mode: false",
+        "PageSize: 8192",
+        "UserPoolIoSched: C",
+        "IoThreads: 3",
+        "PriorIoThreads: 2",
+        "SetCpuAffinity: true",
+        "WaitingQueueLen: 100",
+        "SyncWrites: false",
+        "MaxFileSize: 1048576",
+        "Token: set",
+        "ReadToken: set",
+        "TlsCert: cert.pem",
+        "LogDir: log",
+        "LogCountPerFile: 500",
+    ] {
+        assert!(described.lines().any(|it| it == line), "no {line:?} in {described}");
+    }
+}
+
+/// `.ci/run` repeats this with the programs that the documented command installs.
+#[test]
+fn both_programs_take_every_documented_key_and_the_log_is_plain() {
+    let config = fs::read_to_string(fixture("config.json")).unwrap();
+    let config = config
+        .replacen('{', &format!("{{{NEWER_KEYS}"), 1)
+        .replace(r#""MetricsHost": "localhost""#, &format!(r#""MetricsHost": "{}""#, own_host()));
+    let rows = include_str!("../../docs/config.md").lines().filter(|row| row.starts_with("| `"));
+    let keys = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
+    let keys = Vec::from_iter(keys);
+    assert!(keys.len() >= 24, "{keys:?}");
+    for key in keys {
+        assert!(config.contains(&format!("\"{key}\"")), "add {key} to NEWER_KEYS");
+    }
+
+    let certs = Certs::new();
+    let site = certs.path("ca").parent().unwrap().to_owned();
+    fs::write(site.join("config.json"), config).unwrap();
+    copy_data(&site.join("store"));
+    let program = |name, flag, addr: &str| {
+        let mut command = example(name);
+        command.args([flag, addr]).current_dir(&site);
+        command.env_remove("OVERSPILL_TOKEN").env_remove("OVERSPILL_LOG").env_remove("NO_COLOR");
+        command
+    };
+    let mut server = Running::of(&mut program("file_server", "--listen", "127.0.0.1:0"));
+    output_of(program("file_client", "--server", &server.addr).args(["rm", "notes.txt"]));
+    assert!(!site.join("store/notes.txt").exists());
+
+    let mut scrape = TcpStream::connect((own_host(), 19101)).unwrap();
+    scrape.set_read_timeout(Some(crate::common::PATIENCE)).unwrap();
+    scrape.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    assert!(std::io::read_to_string(scrape).unwrap().contains("overspill_files_"));
+
+    server.stop(rustix::process::Signal::TERM);
+    let log = fs::read_to_string(site.join("log").join(&tree(&site.join("log"))[0])).unwrap();
+    assert!(log.contains(r#"DELETE "notes.txt""#) && !log.contains('\x1b'), "{log:?}");
+}
