@@ -115,6 +115,19 @@ fn a_relay_on_which_nothing_moves_times_out() {
 }
 
 #[test]
+fn a_relay_times_out_after_it_has_moved_to_another_waker() {
+    use std::task::{Context, Waker};
+
+    run(async {
+        let ((_left, mut a), (mut b, _right)) = (UnixStream::pair()?, UnixStream::pair()?);
+        let mut relay = std::pin::pin!(copy_bidirectional(&mut a, &mut b).idle_timeout(40 * MS));
+        let _ = relay.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        assert_eq!(relay.await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_descriptor_on_a_unix_stream_does_not_hide_the_data_behind_it() {
     use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
     use std::os::fd::AsFd;
