@@ -60,6 +60,41 @@ pub use error::Refused;
 pub use runtime::{Handle, Runtime, block_on};
 pub use task::{JoinError, JoinHandle, block_in_place, spawn, spawn_blocking};
 
+/// Runs an `async fn` on a new [`Runtime`], which shuts down when the function returns.
+///
+/// ```
+/// #[overspill::main(workers = 2)]
+/// async fn main() -> std::io::Result<()> {
+///     assert_eq!(overspill::spawn(async { 6 * 7 }).await?, 42);
+///     Ok(())
+/// }
+/// ```
+///
+/// The body runs in [`block_on`](Handle::block_on), on the calling thread. It need not be `Send`.
+///
+/// | Option | Effect |
+/// |---|---|
+/// | `workers = 2`, or `worker_threads = 2` | The number of workers. The default is one for each CPU |
+/// | `strict` | Blocking that was not announced is a panic. Needs the feature `stacks` |
+/// | `start_paused = true` | The clock is paused, and jumps to the next timer when nothing can run |
+/// | `tokio = true` | A guarded tokio runtime is entered on every thread. Needs the feature `tokio` |
+/// | `crate = "name"` | The path of this crate, if it has been renamed |
+///
+/// Each but the last calls the [`Builder`](runtime::Builder)'s method of that name.
+#[cfg(feature = "macros")]
+pub use overspill_macros::main;
+
+/// Makes a test of an `async fn`, with a [`Runtime`] of its own. It has the options of [`main`].
+///
+/// ```no_run
+/// #[overspill::test(workers = 1)]
+/// async fn a_task_gives_its_result() {
+///     assert_eq!(overspill::spawn(async { 7 }).await.unwrap(), 7);
+/// }
+/// ```
+#[cfg(feature = "macros")]
+pub use overspill_macros::test;
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;

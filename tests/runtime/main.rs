@@ -4,6 +4,7 @@
 mod common;
 
 mod habits;
+mod macros;
 mod net;
 mod shutdown;
 mod sockets;

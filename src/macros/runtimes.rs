@@ -1,0 +1,66 @@
+//! From options to a builder, for each of the two runtimes.
+
+use proc_macro::TokenStream;
+
+use crate::Role;
+use crate::options::Options;
+use crate::tokens::{Result, fill};
+
+/// Builds an `overspill::Runtime`.
+pub(crate) fn overspill(mut options: Options, _: Role) -> Result<TokenStream> {
+    let mut builder = fill("$::Runtime::builder()", [crate_path(&mut options)?]);
+    match (options.take("workers"), options.take("worker_threads")) {
+        (Some(_), Some(alias)) => return Err(alias.error("is another name for `workers`")),
+        (Some(it), None) | (None, Some(it)) => {
+            builder.extend(it.fill(".workers($)", [it.count()?]))
+        }
+        (None, None) => {}
+    }
+    for name in ["strict", "start_paused", "tokio"] {
+        if let Some(flag) = options.take_flag(name)? {
+            builder.extend(flag.fill(&format!(".{name}(true)"), []));
+        }
+    }
+    if let Some(flavor) = options.take("flavor") {
+        return Err(flavor.error("is for `overspill::tokio`; for one worker, write `workers = 1`"));
+    }
+    options.finish("`workers`, `strict`, `start_paused`, `tokio` and `crate`")?;
+    Ok(builder)
+}
+
+/// Builds a guarded tokio runtime, with the defaults and rules of tokio's own attributes.
+pub(crate) fn tokio(mut options: Options, role: Role) -> Result<TokenStream> {
+    let is_multi_thread = match options.take("flavor") {
+        None => role == Role::Main,
+        Some(flavor) => match &*flavor.string()? {
+            "multi_thread" => true,
+            "current_thread" => false,
+            _ => return Err(flavor.error("must be \"multi_thread\" or \"current_thread\"")),
+        },
+    };
+    let new = if is_multi_thread { "new_multi_thread" } else { "new_current_thread" };
+    let mut builder = fill(&format!("$::tokio::Builder::{new}()"), [crate_path(&mut options)?]);
+    for name in ["worker_threads", "spares"] {
+        let Some(it) = options.take(name) else { continue };
+        if !is_multi_thread {
+            return Err(it.error("needs `flavor = \"multi_thread\"`"));
+        }
+        let value = if name == "spares" { it.expression()? } else { it.count()? };
+        builder.extend(it.fill(&format!(".{name}($)"), [value]));
+    }
+    if let Some(paused) = options.take_flag("start_paused")? {
+        if is_multi_thread {
+            return Err(paused.error("needs `flavor = \"current_thread\"`"));
+        }
+        builder.extend(paused.fill(".configure(|tokio| { tokio.start_paused(true); })", []));
+    }
+    if let Some(name) = options.take("name") {
+        builder.extend(name.fill(".configure(|tokio| { tokio.name($); })", [name.expression()?]));
+    }
+    options.finish("`flavor`, `worker_threads`, `spares`, `start_paused`, `name` and `crate`")?;
+    Ok(builder)
+}
+
+fn crate_path(options: &mut Options) -> Result<TokenStream> {
+    options.take("crate").map_or_else(|| Ok(fill("::overspill", [])), |it| it.path())
+}
