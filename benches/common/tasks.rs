@@ -136,8 +136,9 @@ async fn contend<R: Rt>(shared: Arc<Mutex<u64>>) {
     }
 }
 
+/// Work for a CPU, in proportion to `steps`.
 #[inline(never)]
-fn compute(seed: u64, steps: u32) -> u64 {
+pub fn compute(seed: u64, steps: u32) -> u64 {
     (0..black_box(steps))
         .fold(black_box(seed), |x, _| (x ^ x >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15) + 1)
 }

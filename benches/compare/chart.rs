@@ -28,9 +28,11 @@ fn plot(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
     let point = |name| {
         Some((name, (table.spread(name, 1, None)?.median, table.spread(name, 0, None)?.median)))
     };
-    let points: Vec<_> = table.rows.iter().filter_map(|row| point(row.name)).collect();
+    let mut points: Vec<_> = table.rows.iter().filter_map(|row| point(row.name)).collect();
+    // plotters never finishes drawing an axis that is endless, or has no length.
+    points.retain(|(_, at)| at.0.is_finite() && at.1.is_finite());
     let (right, top) =
-        points.iter().fold((0.0, 0.0), |most, (_, at)| (at.0.max(most.0), at.1.max(most.1)));
+        points.iter().fold((1.0, 1.0), |most, (_, at)| (at.0.max(most.0), at.1.max(most.1)));
     let area = SVGBackend::new(path, (WIDTH as u32, 440)).into_drawing_area();
     area.fill(&WHITE)?;
     let mut chart = ChartBuilder::on(&area)
@@ -51,7 +53,13 @@ fn plot(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
 fn bars(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
     let value = |name| Some((name, table.spread(name, 0, None)?.median));
     let bars: Vec<_> = table.rows.iter().filter_map(|row| value(row.name)).collect();
-    let most = bars.iter().map(|bar| bar.1).fold(f64::MIN_POSITIVE, f64::max);
+    let finite = || bars.iter().map(|bar| bar.1).filter(|value| value.is_finite());
+    let (least, most) = (finite().fold(f64::MAX, f64::min), finite().fold(0.0, f64::max));
+    // On a linear scale, one huge bar would hide the differences between all the others.
+    let logarithmic = least > 0.0 && most > 100.0 * least;
+    let scale = |value: f64| if logarithmic { (2.0 * value / least).ln() } else { value };
+    let length = |value| (scale(value) / scale(most)).clamp(0.0, 1.0) * LONGEST_BAR;
+    let axis = format!("{}{}", table.metrics[0], if logarithmic { " (log scale)" } else { "" });
 
     let size = (WIDTH as u32, (HEAD + ROW * bars.len() as i32 + 8) as u32);
     let area = SVGBackend::new(path, size).into_drawing_area();
@@ -59,10 +67,9 @@ fn bars(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
         |size: i32, side| TextStyle::from(("sans-serif", size)).pos(Pos::new(side, VPos::Center));
     area.fill(&WHITE)?;
     area.draw_text(&table.title, &font(18, HPos::Left), (10, 16))?;
-    area.draw_text(table.metrics[0], &font(16, HPos::Left), (LEFT, 40))?;
+    area.draw_text(&axis, &font(16, HPos::Left), (LEFT, 40))?;
     for (top, (name, value)) in (HEAD..).step_by(ROW as usize).zip(bars) {
-        let (right, middle) =
-            (LEFT + 1 + (value.max(0.0) / most * LONGEST_BAR) as i32, top + ROW / 2);
+        let (right, middle) = (LEFT + 1 + length(value) as i32, top + ROW / 2);
         area.draw(&Rectangle::new(
             [(LEFT, top + 3), (right, top + ROW - 3)],
             colour(name).filled(),

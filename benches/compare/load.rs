@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use mio::net::TcpStream;
@@ -10,11 +10,10 @@ use mio::{Events, Interest, Poll, Token};
 use serde_json::json;
 
 use crate::process::{self, Core, Process};
+use crate::smoke;
 use crate::table::Spread;
 
 const MESSAGE: usize = 1024;
-/// A server that answers nothing for this long has failed.
-const PATIENCE: Duration = Duration::from_secs(30);
 /// How many consecutive requests give one sample of `Outcome::usual_p99`.
 const BATCH: usize = 1000;
 
@@ -58,6 +57,7 @@ pub struct Load(Process);
 impl Load {
     /// Returns once every connection has had one echo.
     pub fn connect(server: &Process, port: u16, connections: usize) -> io::Result<Self> {
+        let connections = smoke::count(connections);
         let mut command_line = process::role("load")?;
         command_line
             .extend([server.id() as usize, port.into(), connections].map(|n| n.to_string()));
@@ -69,6 +69,7 @@ impl Load {
     /// Servers that get the same `seed` get the same requests.
     pub fn run(&mut self, plan: Plan, seed: u32) -> io::Result<Outcome> {
         let Plan { rate, blocking, fresh, warm_up, seconds, requests } = plan;
+        let [warm_up, seconds] = [warm_up, seconds].map(smoke::seconds);
         let answer = self
             .0
             .ask(&json!([rate, blocking, fresh, warm_up, seconds, requests, seed]).to_string())?;
@@ -79,8 +80,7 @@ impl Load {
 /// The child's side: runs each plan that arrives on standard input.
 pub fn obey(args: &[String]) -> io::Result<()> {
     let [server, port, connections] = [0, 1, 2].map(|index| args[index].parse::<u32>().unwrap());
-    let mut generator =
-        Generator::connect(server, (Ipv4Addr::LOCALHOST, port as u16).into(), connections)?;
+    let mut generator = Generator::connect(server, port as u16, connections)?;
     for line in io::stdin().lines() {
         let (rate, blocking, fresh, warm_up, seconds, requests, seed) =
             serde_json::from_str(&line?)?;
@@ -91,6 +91,17 @@ pub fn obey(args: &[String]) -> io::Result<()> {
     Ok(())
 }
 
+/// Connects, and registers the socket with `index` as its token.
+pub fn dial(port: u16, poll: &Poll, index: usize) -> io::Result<TcpStream> {
+    let stream = std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    stream.set_nodelay(true).and(stream.set_nonblocking(true))?;
+    // Closing resets, so that no port is left in TIME_WAIT.
+    socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
+    let mut stream = TcpStream::from_std(stream);
+    poll.registry().register(&mut stream, Token(index), Interest::READABLE)?;
+    Ok(stream)
+}
+
 fn p99(latencies: &mut [Duration]) -> f64 {
     latencies.sort_unstable();
     latencies.get(latencies.len() * 99 / 100).map_or(f64::NAN, |it| it.as_secs_f64() * 1e6)
@@ -98,7 +109,7 @@ fn p99(latencies: &mut [Duration]) -> f64 {
 
 struct Generator {
     server: u32,
-    addr: SocketAddr,
+    port: u16,
     poll: Poll,
     clients: Vec<Client>,
     /// Clients with no request out, longest idle first.
@@ -122,29 +133,19 @@ struct Request {
 }
 
 impl Generator {
-    fn connect(server: u32, addr: SocketAddr, connections: u32) -> io::Result<Self> {
+    fn connect(server: u32, port: u16, connections: u32) -> io::Result<Self> {
         let mut rng = fastrand::Rng::with_seed(0);
         let plain: Vec<u8> = (0..8 * MESSAGE).map(|_| rng.u8(b'a'..=b'z')).collect();
         // Every eighth byte can start a blocking message.
         let blocking =
             (0..).zip(&plain).map(|(at, &byte)| if at % 8 == 0 { b'B' } else { byte }).collect();
         let (poll, free) = (Poll::new()?, (0..connections as usize).collect());
-        let mut generator = Self { server, addr, poll, clients: Vec::new(), free, plain, blocking };
+        let mut generator = Self { server, port, poll, clients: Vec::new(), free, plain, blocking };
         for index in 0..connections as usize {
-            let stream = generator.dial(index)?;
+            let stream = dial(port, &generator.poll, index)?;
             generator.clients.push(Client { stream, request: None });
         }
         Ok(generator)
-    }
-
-    fn dial(&self, index: usize) -> io::Result<TcpStream> {
-        let stream = std::net::TcpStream::connect(self.addr)?;
-        stream.set_nodelay(true).and(stream.set_nonblocking(true))?;
-        // Closing resets, so that no port is left in TIME_WAIT.
-        socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
-        let mut stream = TcpStream::from_std(stream);
-        self.poll.registry().register(&mut stream, Token(index), Interest::READABLE)?;
-        Ok(stream)
     }
 
     fn run(&mut self, plan: Plan, seed: u64) -> io::Result<Outcome> {
@@ -153,7 +154,7 @@ impl Generator {
         let start = Instant::now();
         let from = start + Duration::from_secs_f64(plan.warm_up);
         let until = from + Duration::from_secs_f64(plan.seconds);
-        let (mut sent, mut answered, mut last_answer) = (0, 0, start);
+        let (mut sent, mut answered) = (0, 0);
         let (mut first, mut last, server) = (None, None, self.server);
         loop {
             let now = Instant::now();
@@ -187,14 +188,11 @@ impl Generator {
                     p99: p99(&mut latencies),
                 });
             }
-            if now - last_answer > PATIENCE {
-                return Err(io::Error::other("the server stopped answering"));
-            }
             // It spins: a sleep would be too coarse to pace by, and would bill the server for wake-ups.
             self.poll.poll(&mut events, Some(Duration::ZERO))?;
             for event in &events {
                 let Some(request) = self.receive(event.token().0)? else { continue };
-                (answered, last_answer) = (answered + 1, now);
+                answered += 1;
                 if plan.rate > 0.0 && !request.blocks && request.due >= from {
                     latencies.push(request.due.elapsed());
                 }
@@ -209,7 +207,7 @@ impl Generator {
     fn send(&mut self, request: Request, fresh: bool) -> io::Result<()> {
         let index = self.free.pop_front().expect("the caller checked");
         if fresh {
-            self.clients[index].stream = self.dial(index)?;
+            self.clients[index].stream = dial(self.port, &self.poll, index)?;
         }
         (&self.clients[index].stream).write_all(self.message(&request))?;
         self.clients[index].request = Some(request);

@@ -9,7 +9,7 @@ use std::{io, thread};
 use overspill::pool::Pool;
 use overspill::task::TaskPool;
 
-use crate::{heap, process};
+use crate::{heap, process, smoke};
 
 pub const POOL: &str = "overspill Pool";
 pub const FUNC_POOL: &str = "overspill FuncPool";
@@ -37,6 +37,7 @@ pub struct Job {
 /// Tasks per second, peak MB and allocations per task. Counting those slows a Rust pool down, so
 /// it does that only if asked.
 pub fn run(name: &str, job: Job, count_allocations: bool) -> io::Result<[f64; 3]> {
+    let job = Job { tasks: smoke::count(job.tasks), ..job };
     let go =
         [(ANTS, "ants"), (ANTS_FUNC, "ants-func"), (ANTS_MULTI, "ants-multi"), (GOROUTINES, "go")];
     let numbers =

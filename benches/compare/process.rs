@@ -1,10 +1,13 @@
-//! Child processes: pinned, spoken to a line at a time, measured, and never left behind.
+//! Child processes: pinned, spoken to a line at a time, and measured.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, fs, thread};
+
+use crate::smoke;
 
 #[derive(Clone, Copy)]
 pub enum Core {
@@ -23,6 +26,11 @@ pub fn unsupported(why: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::Unsupported, why.into())
 }
 
+/// A smoke run skips nothing, since it is there to show that everything works.
+pub fn may_skip(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::Unsupported && !smoke::is_on()
+}
+
 /// The command line that starts this program in a role.
 pub fn role(role: &str) -> io::Result<Vec<String>> {
     Ok(vec![env::current_exe()?.display().to_string(), "--role".into(), role.into()])
@@ -37,10 +45,14 @@ pub fn require_program(program: &str, probe: &str) -> io::Result<()> {
     found.map(drop).map_err(|_| unsupported(format!("{program} is not installed")))
 }
 
-/// Builds one of the programs in `benches/go`.
+/// Builds one of the programs in `benches/go`, once for each scenario.
 pub fn go_program(name: &str) -> io::Result<String> {
-    require_program("go", "version")?;
+    static BUILT: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
     let (program, mut build) = (scratch(&format!("go-{name}")), Command::new("go"));
+    if BUILT.lock().unwrap().contains(&program) {
+        return Ok(program.display().to_string());
+    }
+    require_program("go", "version")?;
     build.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/go"));
     let built = build
         .args(["build", "-buildvcs=false", "-o"])
@@ -53,6 +65,7 @@ pub fn go_program(name: &str) -> io::Result<String> {
             String::from_utf8_lossy(&built.stderr)
         )));
     }
+    BUILT.lock().unwrap().push(program.clone());
     Ok(program.display().to_string())
 }
 
@@ -90,7 +103,8 @@ impl Process {
             assert!(pin.is_none_or(|&core| core_affinity::set_for_current(core)), "cannot pin");
             command.spawn()
         };
-        let mut child = thread::scope(|scope| scope.spawn(start).join().unwrap())?;
+        let mut child = thread::scope(|scope| scope.spawn(start).join().unwrap())
+            .map_err(|error| io::Error::other(format!("{}: {error}", command_line[0])))?;
         Ok(Self { output: BufReader::new(child.stdout.take().unwrap()), child })
     }
 
@@ -100,16 +114,24 @@ impl Process {
 
     /// Sends a line, and reads a line of numbers.
     pub fn ask(&mut self, line: &str) -> io::Result<Vec<f64>> {
-        writeln!(self.child.stdin.as_ref().unwrap(), "{line}")?;
+        // If the child has gone, reading says why.
+        let _ = writeln!(self.child.stdin.as_ref().unwrap(), "{line}");
         self.read()
     }
 
     pub fn read(&mut self) -> io::Result<Vec<f64>> {
         let mut answer = String::new();
         if self.output.read_line(&mut answer)? == 0 {
-            return Err(io::Error::other("a child process failed"));
+            return Err(io::Error::other(format!("a child ended ({})", self.child.wait()?)));
         }
-        answer.split_whitespace().map(|number| number.parse().map_err(io::Error::other)).collect()
+        // A child that fails says why, in place of the numbers.
+        let numbers = answer.split_whitespace().map(str::parse).collect::<Result<_, _>>();
+        numbers.map_err(|_| io::Error::other(answer.trim_end()))
+    }
+
+    /// Fails, with its last words, if it has ended.
+    pub fn check_running(&mut self) -> io::Result<()> {
+        self.child.try_wait()?.map_or(Ok(()), |_| self.read().map(drop))
     }
 
     #[cfg(feature = "http")]

@@ -2,36 +2,96 @@
 
 use std::fmt::Write;
 use std::path::Path;
+use std::time::Duration;
 use std::{fs, io};
 
-use crate::table::{Bound, Spread, Table, number};
-use crate::{chart, process};
+use crate::supervisor::Verdict;
+use crate::table::{Bound, Spread, Table, Target, number};
+use crate::{chart, process, smoke};
+
+/// The pages that may show a chart. Only the charts that they do show are kept in the docs.
+const PAGES: [&str; 2] = ["../README.md", "benchmarks.md"];
+
+/// What became of each scenario.
+#[derive(Default)]
+pub struct Summary(Vec<(String, Duration, Verdict)>);
+
+impl Summary {
+    pub fn add(&mut self, name: &str, time: Duration, verdict: Verdict) {
+        self.0.push((name.to_owned(), time, verdict));
+    }
+
+    /// Returns an error if a scenario failed. A missed target is not a failure.
+    pub fn print(&self) -> io::Result<()> {
+        let (mut total, mut ran, mut skipped, mut failed) = (0.0, 0, 0, Vec::new());
+        println!("Summary\n");
+        for (name, time, verdict) in &self.0 {
+            println!("{name:<28}{:>6.1} s  {verdict}", time.as_secs_f64());
+            total += time.as_secs_f64();
+            match verdict {
+                Verdict::Ran(_) => ran += 1,
+                Verdict::Skipped(_) => skipped += 1,
+                Verdict::Failed(_) => failed.push(name.as_str()),
+            }
+        }
+        println!("\n{ran} ran, {skipped} skipped and {} failed, in {total:.0} s", failed.len());
+        if failed.is_empty() {
+            return Ok(());
+        }
+        Err(io::Error::other(format!("{} failed", failed.join(", "))))
+    }
+}
 
 pub fn publish(name: &str, table: &Table, save: bool) -> io::Result<()> {
     let rounds = table.rows[0].rounds.len();
     let text =
         format!("{}. Rounds: {rounds}.\n\n{}{}", table.title, results(table), targets(table));
-    println!("{text}");
-    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
-    let charts = if save { docs.join("charts") } else { process::scratch("charts") };
-    fs::create_dir_all(&charts)?;
-    chart::draw(table, &charts.join(format!("{name}.svg")))
+    // A smoke run's figures mean nothing.
+    if !smoke::is_on() {
+        println!("{text}");
+    }
+    let chart = format!("charts/{name}.svg");
+    fs::create_dir_all(process::scratch("charts"))?;
+    chart::draw(table, &process::scratch(&chart))
         .map_err(|error| io::Error::other(error.to_string()))?;
     if save {
-        let section = format!("### {name}\n\n{text}\n![{name}](charts/{name}.svg)\n");
-        replace_section(&docs.join("benchmarks.md"), name, &section)?;
+        let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
+        replace_section(&docs.join("benchmark-results.md"), name, &text)?;
+        for page in PAGES {
+            if fs::read_to_string(docs.join(page))?.contains(&chart) {
+                fs::copy(process::scratch(&chart), docs.join(&chart))?;
+            }
+        }
     }
     Ok(())
 }
 
-/// The page's prose is written by hand. Each scenario owns what lies between its two markers.
+/// How the table's targets fared, in a few words.
+pub fn score(table: &Table) -> String {
+    let met = Vec::from_iter(table.targets.iter().filter_map(|it| Some(judge(table, it)?.1)));
+    match (met.iter().filter(|&&met| !met).count(), met.len()) {
+        (_, 0) => "ran".to_owned(),
+        (0, _) => "met every target".to_owned(),
+        (missed, all) => format!("missed {missed} of {all} targets"),
+    }
+}
+
+/// What was measured, and whether that meets the target. `None` if a contestant did not run.
+fn judge(table: &Table, target: &Target) -> Option<(Spread, bool)> {
+    let measured = table.spread(target.subject, target.metric, target.peer)?;
+    let met = match target.bound {
+        Bound::AtMost(bound) => measured.median <= bound,
+        Bound::AtLeast(bound) => measured.median >= bound,
+    };
+    Some((measured, met))
+}
+
+/// A scenario's section runs from its heading to the next. A new one goes at the end.
 fn replace_section(page: &Path, name: &str, section: &str) -> io::Result<()> {
-    let (text, open, close) =
-        (fs::read_to_string(page)?, format!("<!-- {name} -->\n"), "<!-- end -->");
-    let parts =
-        text.split_once(&open).and_then(|(before, rest)| Some((before, rest.split_once(close)?.1)));
-    let (before, after) = parts.unwrap_or((&text, "\n\n"));
-    fs::write(page, format!("{before}{open}{section}{close}{after}"))
+    let (text, heading) = (fs::read_to_string(page)?, format!("\n## {name}\n"));
+    let (before, rest) = text.split_once(&heading).unwrap_or((&text, ""));
+    let after = rest.find("\n## ").map_or("", |next| &rest[next..]);
+    fs::write(page, format!("{before}{heading}\n{section}{after}"))
 }
 
 fn results(table: &Table) -> String {
@@ -55,10 +115,10 @@ fn targets(table: &Table) -> String {
         return String::new();
     }
     let rows = table.targets.iter().filter_map(|target| {
-        let measured = table.spread(target.subject, target.metric, target.peer)?;
-        let (sign, bound, met) = match target.bound {
-            Bound::AtMost(bound) => ('≤', bound, measured.median <= bound),
-            Bound::AtLeast(bound) => ('≥', bound, measured.median >= bound),
+        let (measured, met) = judge(table, target)?;
+        let (sign, bound) = match target.bound {
+            Bound::AtMost(bound) => ('≤', bound),
+            Bound::AtLeast(bound) => ('≥', bound),
         };
         let peer = target.peer.map(|peer| format!(" × {peer}")).unwrap_or_default();
         let target =

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use crate::supervisor::step;
+
 pub struct Table {
     pub title: String,
     /// The first is the one that is charted, and compared with `baseline`'s.
@@ -15,7 +17,7 @@ pub struct Table {
 
 pub struct Row {
     pub name: &'static str,
-    /// A value per metric for each round.
+    /// A value per metric for each round. The time to an answer that never came is infinite.
     pub rounds: Vec<Vec<f64>>,
 }
 
@@ -45,7 +47,7 @@ impl Spread {
         values.sort_by(f64::total_cmp);
         let (last, quarter) = (values.len().checked_sub(1)?, values.len() / 4);
         let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
-        median.is_finite().then(|| Self {
+        (!median.is_nan()).then(|| Self {
             low: values[quarter],
             median,
             high: values[last - quarter],
@@ -75,13 +77,12 @@ impl Table {
                 let (name, contestant) =
                     &mut contestants[(turn + round as usize) % contestants.len()];
                 let row = self.rows.iter_mut().find(|row| row.name == *name).unwrap();
-                let named =
-                    |error: io::Error| io::Error::new(error.kind(), format!("{name}: {error}"));
-                row.rounds.push(measure(contestant, round).map_err(named)?);
+                step(format_args!("{name}, round {}", row.rounds.len() + 1))?;
+                row.rounds.push(measure(contestant, round)?);
             }
             eprint!(".");
         }
-        Ok(())
+        step("cleaning up")
     }
 
     /// Holds each subject to `bound`: against each peer, or absolutely if there are none.
@@ -109,11 +110,12 @@ impl Table {
             let row = self.rows.iter().find(|row| row.name == name)?;
             Some(row.rounds.iter().map(move |round| round[metric]))
         };
+        // No answer stays no answer, even beside a peer that gave none.
+        let ratio =
+            |(ours, theirs): (f64, f64)| if ours.is_infinite() { ours } else { ours / theirs };
         Spread::of(match peer {
             None => column(subject)?.collect(),
-            Some(peer) => {
-                column(subject)?.zip(column(peer)?).map(|(ours, theirs)| ours / theirs).collect()
-            }
+            Some(peer) => column(subject)?.zip(column(peer)?).map(ratio).collect(),
         })
     }
 }
@@ -121,6 +123,7 @@ impl Table {
 /// Three significant digits or more, with thousands apart.
 pub fn number(value: f64) -> String {
     match value.abs() {
+        f64::INFINITY => "no answer".to_owned(),
         1000.0.. => {
             let digits = format!("{value:.0}");
             let groups: Vec<_> =

@@ -18,8 +18,10 @@ use tokio::net::TcpStream;
 
 use crate::load::Outcome;
 use crate::process::{self, Core, Process};
+use crate::smoke;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+/// The histogram counts a longer latency as this.
+const LONGEST: Duration = Duration::from_secs(120);
 
 /// The parent's side.
 pub struct Clients {
@@ -37,6 +39,7 @@ impl Clients {
         kind: &str,
         setting: impl ToString,
     ) -> io::Result<Self> {
+        let count = smoke::count(count);
         let mut command_line = process::role("clients")?;
         command_line.extend([server.id() as usize, port.into(), count].map(|n| n.to_string()));
         command_line.extend([kind.to_owned(), setting.to_string()]);
@@ -46,7 +49,7 @@ impl Clients {
 
     /// Every client makes one exchange, and more until the time is up.
     pub fn run(&mut self, seconds: f64) -> io::Result<Outcome> {
-        self.process.ask(&seconds.to_string()).map(Outcome::of)
+        self.process.ask(&smoke::seconds(seconds).to_string()).map(Outcome::of)
     }
 
     /// Like `run`, after a warm-up a third as long.
@@ -131,13 +134,13 @@ impl Target {
         }
         for line in io::stdin().lines() {
             let length = Duration::from_secs_f64(line?.parse().map_err(io::Error::other)?);
-            clients = tokio::time::timeout(PATIENCE, self.round(clients, length)).await??;
+            clients = self.round(clients, length).await?;
         }
         Ok(())
     }
 
     async fn round<E: Exchange>(self, clients: Vec<E>, length: Duration) -> io::Result<Vec<E>> {
-        let latencies = Histogram::<u64>::new_with_max(PATIENCE.as_nanos() as u64, 3).unwrap();
+        let latencies = Histogram::<u64>::new_with_max(LONGEST.as_nanos() as u64, 3).unwrap();
         let latencies = Rc::new(RefCell::new(latencies));
         let (start, cpu) = (Instant::now(), process::cpu_time(self.server));
         let repeat = |mut client: E| {

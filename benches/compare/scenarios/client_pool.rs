@@ -2,7 +2,7 @@
 //! is all that is measured.
 
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{io, thread};
 
 use deadpool::managed::{self, Metrics, RecycleResult};
@@ -10,6 +10,7 @@ use overspill::Runtime;
 use overspill::client::{Builder, Connector, Pool};
 
 use super::{Scenario, scenario};
+use crate::smoke;
 use crate::table::Bound::AtLeast;
 use crate::table::Table;
 
@@ -88,7 +89,7 @@ fn take(threads: usize, rounds: u32) -> io::Result<Table> {
         let start = Instant::now();
         let work = || {
             (0..)
-                .take_while(|_| start.elapsed() < Duration::from_millis(200))
+                .take_while(|_| start.elapsed().as_secs_f64() < smoke::seconds(0.2))
                 .map(|_| batch())
                 .count()
         };

@@ -7,6 +7,7 @@ use super::{Scenario, prepare, scenario};
 use crate::load::{Load, Outcome, Plan};
 use crate::process::{keep_server_core_awake, status};
 use crate::servers::{self, *};
+use crate::smoke;
 use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::{Table, number};
 
@@ -119,14 +120,15 @@ fn idle(rounds: u32) -> io::Result<Table> {
     let mut table = Table::new("10,000 connections are idle after one echo each", &metrics, TOKIO);
     let servers = [HANDLER, HEARTBEAT, ASYNC, THREADS, MIO, TOKIO, SMOL, GO_NET, GNET, NBIO];
     let mut contestants = prepare(&servers, |name| servers::start(name, 0, &[]).map(|_| name))?;
+    let half_a_second = Duration::from_secs_f64(smoke::seconds(0.5));
     table.measure(&mut contestants, rounds, |name, _| {
         let (server, port) = servers::start(name, 0, &[])?;
         let _first = Load::connect(&server, port, 10)?;
         let before = status(server.id(), "RssAnon")?;
         let _rest = Load::connect(&server, port, CONNECTIONS)?;
-        thread::sleep(Duration::from_millis(500));
+        thread::sleep(half_a_second);
         let wake_ups = server.wake_ups()?;
-        thread::sleep(Duration::from_millis(500));
+        thread::sleep(half_a_second);
         let bytes = (status(server.id(), "RssAnon")? - before) * 1024.0 / CONNECTIONS as f64;
         Ok(vec![bytes, status(server.id(), "Threads")?, (server.wake_ups()? - wake_ups) * 2.0])
     })?;
@@ -192,7 +194,7 @@ fn ticks(rounds: u32) -> io::Result<Table> {
 }
 
 fn some_block(percent: f64, share_of_tokio: f64, rounds: u32) -> io::Result<Table> {
-    let servers = [HANDLER, ASYNC, THREADS, TOKIO, TOKIO_BLOCKING, GO_NET, GNET];
+    let servers = [HANDLER, ASYNC, THREADS, TOKIO, TOKIO_16_WORKERS, TOKIO_BLOCKING, GO_NET, GNET];
     let mut table = beside_blockers(percent, &servers, TOKIO, rounds)?;
     table.target(OURS, 0, AtMost(share_of_tokio), &[TOKIO]);
     table.target(OURS, 0, AtMost(1.5), &[GO_NET]);

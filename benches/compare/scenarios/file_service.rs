@@ -14,8 +14,9 @@ use super::{Scenario, prepare, scenario};
 use crate::clients::Clients;
 use crate::clients::files::{BLOCK, block, name};
 use crate::load::Outcome;
-use crate::process::{self, Process, cpu_time, status};
+use crate::process::{Process, cpu_time, status};
 use crate::servers::{self, FILES, NGINX, TOKIO_FS};
+use crate::smoke;
 use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::Table;
 
@@ -76,8 +77,7 @@ impl Site {
     fn start(name: &'static str, sync: bool) -> io::Result<Self> {
         // ext4 without a journal searches past recently deleted inodes, at a cost that swamps the rest.
         // This flag makes it put each new folder in a part of the disk that is not in use.
-        let sites = process::scratch("sites");
-        fs::create_dir_all(&sites)?;
+        let sites = std::env::temp_dir();
         let opened = File::open(&sites)?;
         let _ = ioctl_getflags(&opened)
             .and_then(|flags| ioctl_setflags(&opened, flags | IFlags::TOPDIR));
@@ -117,7 +117,9 @@ impl Site {
 
     fn fill(&self, files: std::ops::Range<usize>, size: usize) -> io::Result<()> {
         let (all, contents) = (
-            files.flat_map(|file| (0..CONNECTIONS).map(move |client| name(client, file))),
+            files.flat_map(|file| {
+                (0..smoke::count(CONNECTIONS)).map(move |client| name(client, file))
+            }),
             block(size),
         );
         all.into_iter().try_for_each(|name| fs::write(self.folder.path().join(name), &contents))
@@ -192,11 +194,11 @@ fn disk_alone(
     let work = |thread: usize| {
         core_affinity::set_for_current(core_affinity::get_core_ids().unwrap().pop().unwrap());
         let (mut contents, mut count) = (block(size), 0);
-        while start.elapsed().as_secs_f64() < seconds {
+        while start.elapsed().as_secs_f64() < smoke::seconds(seconds) {
             let path = folder.join(if writes {
                 format!("{}-{round}", name(count, thread))
             } else {
-                name(count % CONNECTIONS, 0)
+                name(count % smoke::count(CONNECTIONS), 0)
             });
             if writes {
                 let mut file = File::create(path.with_extension("tmp"))?;
@@ -297,7 +299,7 @@ fn busy_ping(rounds: u32) -> io::Result<Table> {
 }
 
 fn gibibyte(rounds: u32) -> io::Result<Table> {
-    const SIZE: usize = 1024 * BLOCK;
+    let size = smoke::limit(1024, 2) * BLOCK;
     let metrics = ["peak MB", "upload MB/s", "its CPU ms", "download MB/s", "its CPU ms "];
     let mut table = Table::new(
         "One file of 1 GiB goes up, not synced, and comes down from the cache",
@@ -309,8 +311,8 @@ fn gibibyte(rounds: u32) -> io::Result<Table> {
     table.measure(&mut contestants, rounds, |name, _| {
         let site = Site::start(name, false)?;
         let (up, down) =
-            (site.clients(1, "UPLOAD", SIZE)?.first, site.clients(1, "DOWNLOAD", SIZE)?.first);
-        let rate = |outcome: &Outcome| outcome.per_second * SIZE as f64 / 1e6;
+            (site.clients(1, "UPLOAD", size)?.first, site.clients(1, "DOWNLOAD", size)?.first);
+        let rate = |outcome: &Outcome| outcome.per_second * size as f64 / 1e6;
         Ok(vec![site.status("VmHWM")? / 1e3, rate(&up), up.cpu / 1e3, rate(&down), down.cpu / 1e3])
     })?;
     table.target(&[C], 0, AtMost(32.0), &[]);

@@ -8,7 +8,8 @@ use std::{io, thread};
 use overspill::pool::IoPool;
 
 use super::{Scenario, scenario};
-use crate::process::{self, cpu_time};
+use crate::process::cpu_time;
+use crate::smoke;
 use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::Table;
 use crate::tasks::Rt;
@@ -29,7 +30,7 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 fn cached(kib: usize, rounds: u32) -> io::Result<Table> {
-    let folder = tempfile::tempdir_in(process::scratch(""))?;
+    let folder = tempfile::tempdir()?;
     let contents: Arc<[u8]> = (0..kib * 1024).map(|at| (at % 251) as u8).collect();
     let paths: Vec<PathBuf> = (0..AT_ONCE).map(|n| folder.path().join(n.to_string())).collect();
     paths.iter().try_for_each(|path| std::fs::write(path, &contents))?;
@@ -65,7 +66,7 @@ where
         let reader = |path: &PathBuf| {
             let (path, contents) = (Arc::<Path>::from(path.as_path()), contents.clone());
             async move {
-                for _ in 0..READS_EACH {
+                for _ in 0..smoke::count(READS_EACH) {
                     assert!(read(path.clone()).await.unwrap() == *contents);
                 }
             }
@@ -84,7 +85,7 @@ fn urgent(rounds: u32) -> io::Result<Table> {
     let title = "A stat behind a full queue of 16 jobs that take 10 ms, on 4 threads";
     let mut table = Table::new(title, &["p99 µs", "median µs"], ORDINARY);
     table.measure(
-        &mut [(URGENT, (true, 500)), (ORDINARY, (false, 10))],
+        &mut [(URGENT, (true, smoke::count(500))), (ORDINARY, (false, 10))],
         rounds,
         |&mut (urgent, samples), _| {
             let pool = IoPool::builder().threads(4).queue_len(16).build()?;

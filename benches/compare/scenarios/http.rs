@@ -7,6 +7,7 @@ use crate::clients::Clients;
 use crate::process::{self, Core, Process, cpu_time, status};
 use crate::servers::http::*;
 use crate::servers::{self, NBIO_WEBSOCKET};
+use crate::smoke;
 use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::{Table, number};
 
@@ -49,6 +50,7 @@ fn start(name: &str, workers: usize, upstream: u16) -> io::Result<(Process, u16)
 }
 
 fn wrk(port: u16, path: &str, connections: usize, seconds: u32) -> io::Result<Process> {
+    let (connections, seconds) = (smoke::count(connections), smoke::limit(seconds, 1));
     let words = format!(
         "wrk -t1 -c{connections} -d{seconds}s --timeout 30s --latency http://127.0.0.1:{port}{path}"
     );

@@ -9,11 +9,15 @@ mod files;
 mod http;
 mod pools;
 mod protocols;
+#[cfg(feature = "http")]
+mod routes;
 mod tasks;
 
 use std::io;
 
+use crate::supervisor::step;
 use crate::table::Table;
+use crate::{process, servers};
 
 pub struct Scenario {
     pub name: String,
@@ -44,6 +48,8 @@ pub fn all() -> Vec<Scenario> {
         file_service::scenarios(),
         #[cfg(feature = "http")]
         http::scenarios(),
+        #[cfg(feature = "http")]
+        routes::scenarios(),
     ]
     .into_iter()
     .flatten()
@@ -56,10 +62,11 @@ fn prepare<C>(
     prepare: impl Fn(&'static str) -> io::Result<C>,
 ) -> io::Result<Vec<(&'static str, C)>> {
     let mut contestants = Vec::new();
-    for &name in names {
+    for &name in names.iter().filter(|name| servers::takes_part(name)) {
+        step(format_args!("setting up {name}"))?;
         match prepare(name) {
             Ok(contestant) => contestants.push((name, contestant)),
-            Err(error) if error.kind() == io::ErrorKind::Unsupported && !contestants.is_empty() => {
+            Err(error) if process::may_skip(&error) && !contestants.is_empty() => {
                 eprint!("(without {name}: {error}) ");
             }
             Err(error) => return Err(error),

@@ -6,6 +6,7 @@ use super::{Scenario, prepare, scenario};
 use crate::clients::Clients;
 use crate::process::{Core, status};
 use crate::servers::{self, *};
+use crate::smoke;
 use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::Table;
 
@@ -42,7 +43,7 @@ fn broadcast(rounds: u32) -> io::Result<Table> {
     let mut table = Table::new(title, &metrics, TOKIO_CHANNELS);
     let mut contestants = prepare(&[HANDLES, TOKIO_CHANNELS], |name| {
         let (server, port) = servers::start(name, "", &[])?;
-        Ok((Clients::connect(&server, port, 1, "broadcast", 10_000)?, server))
+        Ok((Clients::connect(&server, port, 1, "broadcast", smoke::limit(10_000, 100))?, server))
     })?;
     table.measure(&mut contestants, rounds, |(clients, server), _| {
         let outcome = clients.measure(0.3)?;

@@ -5,12 +5,13 @@ mod app;
 #[path = "../../../examples/http/ws.rs"]
 mod ws;
 
-use std::io;
 use std::net::TcpListener;
+use std::time::Duration;
+use std::{io, thread};
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{Request, State};
+use axum::extract::{Path, Request, State};
 use axum::routing::get;
 use axum::serve::ListenerExt;
 use futures_util::{SinkExt, StreamExt};
@@ -20,9 +21,11 @@ use overspill::client::Pool;
 use overspill::http::Client;
 
 use super::runtimes::{self, Running};
+use crate::tasks::compute;
 
 pub const AXUM: &str = "axum on overspill";
 pub const TOKIO_AXUM: &str = "axum on tokio";
+pub const TOKIO_AXUM_64: &str = "axum on tokio, 64 workers";
 pub const GATEWAY: &str = "overspill client";
 pub const GATEWAY_ONE_SHARD: &str = "overspill client, one shard";
 pub const TOKIO_GATEWAY: &str = "hyper-util client on tokio";
@@ -37,10 +40,12 @@ pub fn serve(
     upstream: u32,
 ) -> io::Result<Running> {
     let upstream: Uri = format!("http://127.0.0.1:{upstream}/").parse().unwrap();
-    let example = || Ok(app::router(app::reverser()?).route("/ws", get(ws::upgrade)));
+    let example =
+        || Ok(app::router(app::reverser()?).route("/ws", get(ws::upgrade)).merge(trouble()));
     match name {
         AXUM => on_overspill(listener, workers, example),
         TOKIO_AXUM => on_tokio(listener, workers, example),
+        TOKIO_AXUM_64 => on_tokio(listener, 64, example),
         GATEWAY => on_overspill(listener, workers, || gateway(Pool::builder(), upstream)),
         GATEWAY_ONE_SHARD => {
             on_overspill(listener, workers, || gateway(Pool::builder().shards(1), upstream))
@@ -54,6 +59,14 @@ pub fn serve(
     }
 }
 
+/// Routes that hold their thread, with no limit and no word to the runtime.
+fn trouble() -> Router {
+    Router::new()
+        .route("/hang", get(async || thread::sleep(Duration::MAX)))
+        .route("/sleep/{ms}", get(async |Path(ms)| thread::sleep(Duration::from_millis(ms))))
+        .route("/compute/{steps}", get(async |Path(steps)| compute(1, steps).to_string()))
+}
+
 fn on_overspill(
     listener: TcpListener,
     workers: usize,
@@ -63,7 +76,7 @@ fn on_overspill(
     runtime.block_on(async {
         let serving =
             overspill::http::serve(overspill::net::TcpListener::from_std(listener)?, app()?);
-        serving.idle_timeout(std::time::Duration::from_secs(3600)).start(&runtime)
+        serving.idle_timeout(Duration::from_secs(3600)).start(&runtime)
     })?;
     Ok(Box::new(runtime))
 }

@@ -13,7 +13,9 @@ mod service;
 mod tls;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
 use std::{io, thread};
 
 use overspill::server::Mode;
@@ -38,6 +40,7 @@ pub const MIO: &str = "bare mio";
 pub const CHANNEL: &str = "reactor + channel";
 pub const WRITABLE: &str = "write when writable";
 pub const TOKIO: &str = "tokio";
+pub const TOKIO_16_WORKERS: &str = "tokio, 16 workers";
 pub const TOKIO_LOCAL: &str = "tokio current-thread";
 pub const TOKIO_BLOCKING: &str = "tokio spawn_blocking";
 pub const SMOL: &str = "smol";
@@ -58,6 +61,23 @@ pub const TOKIO_FS: &str = "tokio::fs";
 pub const NGINX: &str = "nginx";
 #[cfg(feature = "tls")]
 pub use tls::{TLS_ASYNC, TLS_HANDLER, TOKIO_RUSTLS};
+
+pub const EARLIER_HANDLER: &str = "overspill handler, earlier build";
+pub const EARLIER_ASYNC: &str = "overspill async, earlier build";
+#[cfg(feature = "http")]
+pub const EARLIER_AXUM: &str = "axum on overspill, earlier build";
+/// A name that ends in this is the server before the comma, run by the program given to `--earlier`.
+const EARLIER: &str = ", earlier build";
+static EARLIER_BUILD: OnceLock<PathBuf> = OnceLock::new();
+
+pub fn set_earlier_build(program: &Path) {
+    EARLIER_BUILD.get_or_init(|| program.to_owned());
+}
+
+/// False for the servers of an earlier build, unless one was given.
+pub fn takes_part(name: &str) -> bool {
+    !name.ends_with(EARLIER) || EARLIER_BUILD.get().is_some()
+}
 
 /// Starts a server with one worker, on the server's core.
 pub fn start(name: &str, setting: impl ToString, wrapper: &[String]) -> io::Result<(Process, u16)> {
@@ -81,17 +101,23 @@ pub fn start_on(
         GO_NET | GNET | NBIO => {
             [vec![process::go_program("echo")?, name.replace("Go ", "")], args].concat()
         }
-        _ => [process::role("serve")?, vec![name.to_owned()], args].concat(),
+        _ => [rust_server(name)?, args].concat(),
     };
-    let server = Process::start(&[wrapper, &command_line].concat(), core)?;
-    let start = Instant::now();
-    while let Err(error) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)) {
-        if start.elapsed() > Duration::from_secs(30) {
-            return Err(io::Error::other(format!("{name} did not start: {error}")));
-        }
+    let mut server = Process::start(&[wrapper, &command_line].concat(), core)?;
+    while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
+        server.check_running()?;
         thread::sleep(Duration::from_millis(5));
     }
     Ok((server, port))
+}
+
+fn rust_server(name: &str) -> io::Result<Vec<String>> {
+    let mut command_line = process::role("serve")?;
+    if let Some(program) = EARLIER_BUILD.get().filter(|_| name.ends_with(EARLIER)) {
+        command_line[0] = program.display().to_string();
+    }
+    command_line.push(name.trim_end_matches(EARLIER).to_owned());
+    Ok(command_line)
 }
 
 /// The child's side: `NAME PORT WORKERS SETTING`. It exits when its input closes.
@@ -118,6 +144,7 @@ pub fn serve(args: &[String]) -> io::Result<()> {
         THREADS => runtimes::handler(listener, ours, work, Mode::ThreadPerConnection),
         ASYNC => runtimes::futures(listener, workers, work),
         TOKIO => runtimes::tokio::<false>(listener, workers, work),
+        TOKIO_16_WORKERS => runtimes::tokio::<false>(listener, 16, work),
         TOKIO_BLOCKING => runtimes::tokio::<true>(listener, workers, work),
         TOKIO_LOCAL => beside(runtimes::tokio_current_thread, listener),
         SMOL => beside(runtimes::smol, listener),
