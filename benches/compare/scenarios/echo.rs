@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{io, thread};
 
-use super::{Scenario, prepare, scenario};
+use super::{Scenario, long, prepare, scenario};
 use crate::load::{Load, Outcome, Plan};
 use crate::process::{keep_server_core_awake, status};
 use crate::servers::{self, *};
@@ -20,22 +20,19 @@ const ROUNDS_PER_PROCESS: u32 = 5;
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario("busy-100-conns", 11, |rounds| busy(100, 0.1, rounds)),
-        scenario("busy-10k-conns", 5, |rounds| busy(10_000, 0.25, rounds)),
-        scenario("paced-300-rps", 3, |rounds| paced(300.0, rounds)),
+        long(scenario("busy-10k-conns", 5, |rounds| busy(10_000, 0.25, rounds))),
+        long(scenario("paced-300-rps", 3, |rounds| paced(300.0, rounds))),
         scenario("paced-3k-rps", 3, |rounds| paced(3_000.0, rounds)),
-        scenario("paced-10k-rps", 3, |rounds| paced(10_000.0, rounds)),
+        long(scenario("paced-10k-rps", 3, |rounds| paced(10_000.0, rounds))),
         scenario("idle", 1, idle),
-        Scenario { long: true, ..scenario("scale-1k", 11, |rounds| scale(1_000, rounds)) },
-        Scenario { long: true, ..scenario("scale-10k", 11, |rounds| scale(10_000, rounds)) },
-        Scenario {
-            long: true,
-            ..scenario("scale-most", 11, |rounds| scale(most_connections(), rounds))
-        },
-        scenario("blocking-0.2", 3, |rounds| some_block(0.2, 0.1, rounds)),
+        long(scenario("scale-1k", 11, |rounds| scale(1_000, rounds))),
+        long(scenario("scale-10k", 11, |rounds| scale(10_000, rounds))),
+        long(scenario("scale-most", 11, |rounds| scale(most_connections(), rounds))),
+        long(scenario("blocking-0.2", 3, |rounds| some_block(0.2, 0.1, rounds))),
         scenario("blocking-1", 3, |rounds| some_block(1.0, 0.01, rounds)),
-        Scenario { long: true, ..scenario("watchdog-ticks", 11, ticks) },
+        long(scenario("watchdog-ticks", 11, ticks)),
         scenario("all-block-lasting", 5, |rounds| all_block(false, rounds)),
-        scenario("all-block-fresh", 5, |rounds| all_block(true, rounds)),
+        long(scenario("all-block-fresh", 5, |rounds| all_block(true, rounds))),
     ]
 }
 

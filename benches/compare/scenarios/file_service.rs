@@ -10,7 +10,7 @@ use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Scenario, prepare, scenario};
+use super::{Scenario, long, prepare, scenario};
 use crate::clients::Clients;
 use crate::clients::files::{BLOCK, block, name};
 use crate::load::Outcome;
@@ -37,20 +37,19 @@ const CONNECTIONS: usize = 500;
 const METRICS: [&str; 5] = ["requests/s", "CPU µs per request", "p99 ms", "threads", "peak MB"];
 
 pub fn scenarios() -> Vec<Scenario> {
-    let long = |scenario: Scenario| Scenario { long: true, ..scenario };
     vec![
         scenario("files-download-50k", 5, |rounds| download(50_000, rounds)),
         long(scenario("files-download-5k", 5, |rounds| download(5_000, rounds))),
         scenario("files-upload-50k", 3, |rounds| upload(50_000, false, rounds)),
         long(scenario("files-upload-5k", 3, |rounds| upload(5_000, false, rounds))),
-        scenario("files-upload-synced", 3, |rounds| upload(50_000, true, rounds)),
+        long(scenario("files-upload-synced", 3, |rounds| upload(50_000, true, rounds))),
         scenario("files-ping", 3, |rounds| {
             compare("Pings", &[C, JSON, TOKIO_16], "PING", 0, false, rounds)
         }),
         scenario("files-exist", 3, |rounds| {
             compare("Stats of cached files", &[C, TOKIO_16, NGINX], "STAT", 1, false, rounds)
         }),
-        scenario("files-delete", 3, |rounds| {
+        long(scenario("files-delete", 3, |rounds| {
             compare(
                 "Deletes of 5 KB files, not synced",
                 &[C, G, NO_POOL, TOKIO_16, NGINX],
@@ -59,10 +58,10 @@ pub fn scenarios() -> Vec<Scenario> {
                 false,
                 rounds,
             )
-        }),
-        scenario("files-threads", 1, threads),
-        scenario("files-busy-ping", 3, busy_ping),
-        scenario("files-1-gib", 1, gibibyte),
+        })),
+        long(scenario("files-threads", 1, threads)),
+        long(scenario("files-busy-ping", 3, busy_ping)),
+        long(scenario("files-1-gib", 1, gibibyte)),
     ]
 }
 

@@ -23,7 +23,7 @@ pub struct Scenario {
     pub name: String,
     /// Few enough that the whole run takes minutes.
     pub rounds: u32,
-    /// Takes minutes by itself, so it runs only with a filter or with `--full`.
+    /// Runs only with a filter or with `--full`, to keep the default run under ten minutes.
     pub long: bool,
     pub run: Box<dyn Fn(u32) -> io::Result<Table>>,
 }
@@ -34,6 +34,10 @@ fn scenario(
     run: impl Fn(u32) -> io::Result<Table> + 'static,
 ) -> Scenario {
     Scenario { name: name.into(), rounds, long: false, run: Box::new(run) }
+}
+
+fn long(scenario: Scenario) -> Scenario {
+    Scenario { long: true, ..scenario }
 }
 
 pub fn all() -> Vec<Scenario> {
