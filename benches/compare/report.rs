@@ -111,7 +111,7 @@ fn results(table: &Table) -> String {
 }
 
 fn targets(table: &Table) -> String {
-    if table.targets.is_empty() {
+    if table.targets.iter().all(|target| judge(table, target).is_none()) {
         return String::new();
     }
     let rows = table.targets.iter().filter_map(|target| {

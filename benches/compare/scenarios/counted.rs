@@ -126,6 +126,8 @@ impl Subject<'_> {
             let found = fs::read_to_string(&output)?.lines().find_map(total);
             found.ok_or_else(|| io::Error::other(format!("`{tool}` printed no total")))
         };
-        Ok((run(self.requests + 100)? - run(100)?) / self.requests as f64)
+        // Starting under valgrind is the slowest part of a smoke run, so that does it once.
+        let overhead = if smoke::is_on() { 0.0 } else { run(100)? };
+        Ok((run(self.requests + 100)? - overhead) / self.requests as f64)
     }
 }

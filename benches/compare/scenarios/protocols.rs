@@ -15,7 +15,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario("frames", 11, frames),
         scenario("broadcast", 7, broadcast),
         scenario("proxy-small", 11, |rounds| proxy(100, 256, rounds)),
-        scenario("proxy-bulk", 7, |rounds| proxy(4, 4 << 20, rounds)),
+        scenario("proxy-bulk", 7, |rounds| proxy(4, smoke::limit(4 << 20, 64 << 10), rounds)),
         #[cfg(feature = "tls")]
         scenario("tls-busy", 11, tls::busy),
         #[cfg(feature = "tls")]
