@@ -110,9 +110,12 @@ impl Table {
             let row = self.rows.iter().find(|row| row.name == name)?;
             Some(row.rounds.iter().map(move |round| round[metric]))
         };
-        // No answer stays no answer, even beside a peer that gave none.
-        let ratio =
-            |(ours, theirs): (f64, f64)| if ours.is_infinite() { ours } else { ours / theirs };
+        // No answer stays no answer, and nothing is known of a ratio to one.
+        let ratio = |pair: (f64, f64)| match pair {
+            (f64::INFINITY, _) => f64::INFINITY,
+            (_, f64::INFINITY) => f64::NAN,
+            (ours, theirs) => ours / theirs,
+        };
         Spread::of(match peer {
             None => column(subject)?.collect(),
             Some(peer) => column(subject)?.zip(column(peer)?).map(ratio).collect(),

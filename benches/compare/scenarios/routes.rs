@@ -54,6 +54,8 @@ fn computes(rounds: u32) -> io::Result<Table> {
     let probe = Probe { path, crowd: 32, patience: 15.0, ..DISTURBED };
     let mut table = beside("32 clients of a route that computes 100 ms", probe, rounds)?;
     table.target(&[AXUM], P99, AtMost(0.01), &[TOKIO_AXUM]);
+    // If tokio gives no answer, all that is known of its p99 is that it is over the patience.
+    table.target(&[AXUM], P99, AtMost(probe.patience * 1e3 / 100.0), &[]);
     table.target(&[AXUM], P99, AtMost(1.0), &[TOKIO_AXUM_64]);
     table.target(&[AXUM], THEIR_RATE, AtLeast(0.9), &[TOKIO_AXUM, TOKIO_AXUM_64]);
     Ok(table)
