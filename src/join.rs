@@ -165,6 +165,12 @@ impl<F: Future> Joinable<F> {
         Self { future: Some(future), promise }
     }
 
+    /// The future, unless it has been aborted or has ended.
+    pub(crate) fn unless_aborted(self: Pin<&mut Self>) -> Option<Pin<&mut F>> {
+        let this = self.project();
+        this.future.as_pin_mut().filter(|_| !this.promise.is_aborted())
+    }
+
     pub(crate) fn cancel(self: Pin<&mut Self>) {
         self.finish(Err(JoinError::cancelled()));
     }

@@ -8,10 +8,10 @@ use std::time::Duration;
 use socket2::Socket;
 
 use super::state::{Permit, ServerState, Stage};
-use crate::runtime::{Handle, Source};
+use crate::runtime::{Bulkhead, Handle, Source};
 use crate::{socket, sys, task, time};
 
-/// The pause after an `accept` error that has no known remedy.
+/// The pause after an `accept` error that has no known remedy, or while the server is crowded.
 const ERROR_PAUSE: Duration = Duration::from_millis(100);
 /// The most clients that are taken from the backlog at shutdown: Linux's usual length for it.
 const LAST_CLIENTS: usize = 4096;
@@ -44,11 +44,18 @@ impl<T, L: Launch<T>> Acceptor<T, L> {
         Ok(Self { listener: Source::new(listener, runtime)?, server, nonblocking, launch })
     }
 
-    /// Accepts until it is dropped.
-    pub(crate) async fn run(mut self) {
+    /// Accepts until it is dropped. `connections` is the bulkhead of what it launches.
+    pub(crate) async fn run(mut self, connections: Arc<Bulkhead>) {
         task::set_label("accept loop");
-        let server = self.server.clone();
+        let (server, runtime) = (self.server.clone(), Handle::current());
         loop {
+            // Connections that nobody reads would pile up until no other server could accept either.
+            while runtime.is_crowded(&connections) {
+                let why =
+                    io::Error::other("blocked handlers hold this server's share of descriptors");
+                server.warn("clients must wait", &why);
+                time::sleep(ERROR_PAUSE).await;
+            }
             let on_shortage = |error: &io::Error| server.warn("clients must wait", error);
             match socket::accept(&self.listener, self.nonblocking, on_shortage).await {
                 Ok((stream, peer)) => self.admit(stream, peer.as_socket()),

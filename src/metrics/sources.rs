@@ -10,19 +10,17 @@ pub(super) fn runtime(page: &mut Page, runtime: &Handle) {
         .add("workers", stats.workers, "Workers, of which the number never changes.")
         .add("tasks", stats.tasks, "Live tasks, connections included.")
         .add("temporary_threads", stats.temporary_threads, "Spill-over threads, busy or idle.")
+        .add("max_temporary_threads", stats.max_temporary_threads, "The cap on spill-over threads.")
+        .add("worker_panics_total", stats.worker_panics, "Panics in the runtime's own code.")
         .add("blocking_threads", stats.blocking_threads, "Threads of spawn_blocking, busy or idle.")
         .add("stalls_total", stats.stalls, "Times that a task held its worker up.")
         .add("rescues_total", stats.rescues, "Times that a worker moved to another thread.")
         .add(
             "rescues_refused_total",
             stats.rescues_refused,
-            "Runs that got no spare thread at the first try.",
+            "Runs that got no temporary thread at the first try.",
         )
-        .add(
-            "diverted_runs_total",
-            stats.diverted_runs,
-            "Runs of habitual blockers, sent straight to a spare thread.",
-        )
+        .add("diverted_runs_total", stats.diverted_runs, "Runs that began on a temporary thread.")
         .add(
             "reports_dropped_total",
             stats.reports_dropped,
@@ -32,6 +30,17 @@ pub(super) fn runtime(page: &mut Page, runtime: &Handle) {
         page.with(&[("worker", &index.to_string())])
             .add("worker_runs_total", worker.runs, "Runs of tasks.")
             .add("worker_queued", worker.queued, "Tasks that wait for their turn.");
+    }
+    for bulkhead in runtime.bulkheads() {
+        page.with(&[("bulkhead", &bulkhead.name), ("location", &bulkhead.location.to_string())])
+            .add("bulkhead_threads", bulkhead.threads, "Temporary threads that it holds.")
+            .add("bulkhead_waiting", bulkhead.waiting, "Tasks and requests that wait for a thread.")
+            .add("bulkhead_waited_total", bulkhead.waited, "Times that one had to wait.")
+            .add(
+                "bulkhead_refused_total",
+                bulkhead.refused,
+                "Requests refused for want of a thread.",
+            );
     }
     for culprit in runtime.culprits() {
         let task = culprit.task();

@@ -21,6 +21,12 @@ impl ThreadOptions {
         Self { stack_size: None, hook: None, cpus: Arc::new(sys::Cpus::of_process()) }
     }
 
+    /// The user's, or std's usual default.
+    pub(crate) fn stack_size(&self) -> usize {
+        let from_env = || std::env::var("RUST_MIN_STACK").ok()?.parse().ok();
+        self.stack_size.or_else(from_env).unwrap_or(2 << 20)
+    }
+
     pub(crate) fn spawn(
         &self,
         name: &str,

@@ -167,11 +167,11 @@ impl<J: Send + 'static> ThreadPool<J> {
         Ok(())
     }
 
-    /// Starts a job now, ahead of the queue, on an idle thread or a new one, if fewer than `most`
-    /// are at work. The job is made, under the lock, only once it has a thread.
-    pub(crate) fn start(self: &Arc<Self>, most: usize, job: impl FnOnce() -> J) -> io::Result<()> {
+    /// Starts a job now, ahead of the queue, on an idle thread or a new one, unless the pool is at its
+    /// capacity. The job is made, under the lock, only once it has a thread.
+    pub(crate) fn start(self: &Arc<Self>, job: impl FnOnce() -> J) -> io::Result<()> {
         let mut state = self.state.lock();
-        if state.busy() >= self.capacity().min(most) {
+        if state.busy() >= self.capacity() {
             return Err(io::ErrorKind::WouldBlock.into());
         }
         let key = self.idle_or_new(&mut state)?;
@@ -208,7 +208,7 @@ impl<J: Send + 'static> ThreadPool<J> {
     /// the queue. If the OS refuses a thread, the caller runs it.
     pub(super) fn start_or_run(self: &Arc<Self>, job: J) -> io::Result<()> {
         let mut job = Some(job);
-        let started = self.start(usize::MAX, || job.take().expect("it is asked for once"));
+        let started = self.start(|| job.take().expect("it is asked for once"));
         match (job, started) {
             (Some(job), Err(error)) if error.raw_os_error().is_some() => (self.run)(job),
             // The thread that it was promised is about to look for work.

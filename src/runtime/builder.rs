@@ -1,19 +1,22 @@
 //! A runtime's options, and its start.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fmt, io};
 
+use super::bulkhead::admission::Admission;
+use super::bulkhead::share::Capacity;
+use super::bulkhead::table::{Settings, Table};
 use super::report::{self, Reporter, Stall};
-use super::rescue::lanes::Lanes;
 use super::scheduler::awake::Awake;
 use super::scheduler::registry::Registry;
-use super::scheduler::worker::Worker;
-use super::shared::{Io, Shared};
-use super::{Handle, Runtime, context, rescue::watchdog};
+use super::scheduler::worker::{self, Worker};
+use super::shared::Shared;
+use super::threads::{self, Threads};
+use super::{BulkheadLimits, Handle, Runtime, rescue::watchdog};
 use crate::error::{context, require};
-use crate::pool::{IoPool, ThreadOptions, ThreadPool, ThreadPoolOptions};
-use crate::sync::Mutex;
+use crate::pool::{IoPool, ThreadOptions};
 use crate::sync::atomic::{AtomicBool, AtomicUsize};
 use crate::sys;
 
@@ -33,6 +36,7 @@ pub struct Builder {
     threads: ThreadOptions,
     io_pool: Option<IoPool>,
     on_stall: Option<report::Hook>,
+    bulkheads: Settings,
 }
 
 impl Builder {
@@ -41,12 +45,13 @@ impl Builder {
             workers: sys::cpu_count(),
             spill_over: true,
             watchdog_tick: Duration::from_micros(100),
-            max_temporary_threads: 512,
+            max_temporary_threads: 2048,
             max_blocking_threads: 512,
             keep_alive: Duration::from_secs(2),
             threads: ThreadOptions::new(),
             io_pool: None,
             on_stall: None,
+            bulkheads: Settings::default(),
         }
     }
 
@@ -58,7 +63,7 @@ impl Builder {
 
     /// Whether to observation for stalls and move stalled workers to other threads. On by default.
     ///
-    /// With it off there is no watchdog and no report. `block_in_place` still works.
+    /// With it off there is no watchdog, no report and no bulkhead. `block_in_place` still works.
     pub fn spill_over(mut self, on: bool) -> Self {
         self.spill_over = on;
         self
@@ -71,11 +76,25 @@ impl Builder {
         self
     }
 
-    /// The most threads that spill-over adds to the workers'. The default is 512.
+    /// The most threads that spill-over adds to the workers'. The default is 2,048.
     ///
-    /// At the cap, a stalled worker waits until a thread is free.
+    /// [Bulkheads](super#bulkheads) share them. The cap is lowered to fit the process's limits on
+    /// memory, threads and descriptors: [`Stats`](super::Stats::max_temporary_threads) has the outcome.
     pub fn max_temporary_threads(mut self, cap: usize) -> Self {
         self.max_temporary_threads = cap;
+        self
+    }
+
+    /// Sets the limits of each [bulkhead](super#bulkheads) that has this name: a route such as
+    /// `GET /users/{id}`, a label, or the name of a server's handler.
+    pub fn bulkhead(mut self, name: impl Into<Cow<'static, str>>, limits: BulkheadLimits) -> Self {
+        self.bulkheads.by_name.insert(name.into(), limits);
+        self
+    }
+
+    /// Sets the limits of every other bulkhead.
+    pub fn default_bulkhead(mut self, limits: BulkheadLimits) -> Self {
+        self.bulkheads.otherwise = limits;
         self
     }
 
@@ -141,35 +160,52 @@ impl Builder {
         require(ticks.contains(&self.watchdog_tick), "watchdog_tick", "from 20 µs to 10 ms")?;
         require(self.max_temporary_threads > 0, "max_temporary_threads", "at least 1")?;
         require(self.max_blocking_threads > 0, "max_blocking_threads", "at least 1")?;
+        let is_valid = |limits: &BulkheadLimits| limits.max_threads != Some(0);
+        let Settings { by_name, otherwise } = &self.bulkheads;
+        require(
+            by_name.values().all(is_valid) && is_valid(otherwise),
+            "max_threads",
+            "at least 1",
+        )?;
         self.start().map_err(|error| context("cannot start the runtime", error))
     }
 
+    /// The caps on temporary and on blocking threads, scaled down to what the system allows.
+    fn thread_caps(&self) -> [usize; 2] {
+        let allowed = sys::thread_allowance(self.threads.stack_size());
+        let allowed = allowed.saturating_sub(self.workers);
+        let blocking = self.max_blocking_threads.min(allowed / 3).max(1);
+        let temporary = self.max_temporary_threads.min(allowed.saturating_sub(blocking));
+        // A blocked thread nearly always keeps a socket or a file open.
+        [temporary.min(sys::descriptor_limit()).max(1), blocking]
+    }
+
     fn start(self) -> io::Result<Runtime> {
-        let pool = |name: &str, capacity| {
-            let (name, threads, keep_alive) =
-                (name.to_owned(), self.threads.clone(), Some(self.keep_alive));
-            ThreadPool::new(ThreadPoolOptions { name, threads, capacity, keep_alive, spins: false })
-        };
+        let [temporary, blocking] = self.thread_caps();
+        let capacity = Capacity { threads: temporary, cores: sys::cpu_count().max(self.workers) };
+        let reporting = threads::pool("overspill-stall", 1, &self.threads, self.keep_alive);
         let workers = (0..self.workers).map(|index| Worker::new(index).map(Arc::new));
         let shared = Arc::new(Shared {
             workers: workers.collect::<io::Result<_>>()?,
             tasks: Registry::new(self.workers),
             awake: Awake::new(self.workers),
             watchdog: OnceLock::new(),
-            lanes: Lanes::new(self.max_temporary_threads),
-            reporter: Reporter::new(pool("overspill-stall", 1), self.on_stall.clone()),
-            counters: Default::default(),
-            spares: pool("overspill-work", self.workers.saturating_add(self.max_temporary_threads)),
-            blocking: pool("overspill-block", self.max_blocking_threads),
-            dedicated: pool("overspill-conn", usize::MAX),
-            io: Mutex::new(
-                self.io_pool.clone().map_or_else(|| Io::Unstarted(self.threads.clone()), Io::Lent),
+            bulkheads: Table::new(self.bulkheads, capacity),
+            admission: Admission::new(capacity),
+            away: Default::default(),
+            threads: Threads::new(
+                [self.workers.saturating_add(temporary), blocking],
+                &self.threads,
+                self.keep_alive,
+                self.io_pool,
             ),
+            reporter: Reporter::new(reporting, self.on_stall),
+            counters: Default::default(),
             next_socket: AtomicUsize::new(0),
             stopped: AtomicBool::new(false),
             retrying: AtomicBool::new(false),
         });
-        for pool in [&shared.spares, &shared.blocking] {
+        for pool in [&shared.threads.spares, &shared.threads.blocking] {
             let runtime = Arc::downgrade(&shared);
             pool.on_refusal(move || runtime.upgrade().map_or((), Shared::retry_threads));
         }
@@ -186,8 +222,8 @@ impl Builder {
         let (seated, all_seated) = crossbeam_channel::bounded::<()>(0);
         for worker in &shared.workers {
             let (runtime, worker, seated) = (shared.clone(), worker.clone(), seated.clone());
-            let job = move || context::hold(runtime, worker, || drop(seated));
-            shared.spares.start(usize::MAX, || Box::new(job))?;
+            let job = move || worker::hold(runtime, worker, || drop(seated));
+            shared.threads.spares.start(|| Box::new(job))?;
         }
         drop(seated);
         let _ = all_seated.recv();

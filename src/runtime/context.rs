@@ -8,20 +8,20 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::Handle;
-use super::rescue::seat::Run;
-use super::rescue::spill::{self, Holder};
-use super::scheduler::registry::NO_TASK;
-use super::scheduler::task::Runnable;
-use super::scheduler::worker::{self, Worker};
+use super::scheduler::worker::Worker;
+pub(crate) use super::scheduler::worker::WorkerContext;
 use super::shared::Shared;
-use crate::unwind;
 
 thread_local! {
     /// In an `Rc`, so that no borrow lasts while user code, which may enter another, runs.
     static RUNTIME: RefCell<Option<Rc<Handle>>> = const { RefCell::new(None) };
-    /// `hold` clears it. `ManuallyDrop` spares each use the check for a thread-local's destructor.
+    /// Its holder clears it. `ManuallyDrop` spares each use the check for a thread-local's destructor.
     static WORKER: Cell<ManuallyDrop<Option<Rc<WorkerContext>>>> = const { Cell::new(ManuallyDrop::new(None)) };
     static TASK: Cell<Running> = const { Cell::new(Running::NOTHING) };
+    /// The running task has asked to change bulkheads, which it does when the run ends.
+    static MOVES: Cell<bool> = const { Cell::new(false) };
+    /// A request has labelled the task that polls it.
+    static SCOPED_LABEL: Cell<bool> = const { Cell::new(false) };
     /// Spreads the work that a thread without a worker submits over the workers, round-robin.
     static NEXT_WORKER: Cell<usize> = const { Cell::new(0) };
 }
@@ -39,62 +39,12 @@ impl Running {
     const NOTHING: Self = Self { key: 0, runtime: ptr::null(), waker: ptr::null() };
 }
 
-/// The worker that this thread holds. During a run another thread may take it over, so code inside a
-/// run may do with it only what any thread may: push to its queue, and set timers.
-pub(crate) struct WorkerContext {
-    pub(super) shared: Arc<Shared>,
-    pub(super) worker: Arc<Worker>,
-    pub(super) holder: Arc<Holder>,
-    /// The jobs left before the next poll.
-    pub(super) jobs_left: Cell<usize>,
-    /// Between runs, the tasks that a poll has woken, so that they take the queue's lock together.
-    pub(super) woken: RefCell<Vec<Runnable>>,
-    pub(super) polling: Cell<bool>,
-    run: Cell<Run>,
-    lost: Cell<bool>,
-}
-
-impl WorkerContext {
-    /// Runs user code where the watchdog can see it. Also says whether it was caught blocking.
-    #[inline(always)]
-    pub(super) fn watched<R>(&self, task: u32, code: impl FnOnce() -> R) -> (R, bool) {
-        let run = self.worker.seat.enter(task);
-        self.run.set(run);
-        let result = code();
-        (result, !self.worker.seat.leave(run) && self.end_flagged(run))
-    }
-
-    #[cold]
-    fn end_flagged(&self, run: Run) -> bool {
-        self.lost.set(!self.worker.seat.reclaim(run));
-        self.holder.end_stall(&self.shared)
-    }
-
-    #[inline]
-    pub(super) fn is_lost(&self) -> bool {
-        self.lost.get()
-    }
-}
-
-/// Works as the holder of `worker`. `seated` is called once the watchdog can see this thread.
-pub(super) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce()) {
-    let holder = Arc::new(Holder::current());
-    *worker.holder.lock() = Some(holder.clone());
-    seated();
-    let _runtime = enter(Handle { shared: shared.clone() });
-    let (jobs_left, woken, polling, run, lost) = Default::default();
-    let local =
-        Rc::new(WorkerContext { shared, worker, holder, jobs_left, woken, polling, run, lost });
-    replace_local(Some(local.clone()));
-    worker::work(&local);
-    replace_local(None);
-}
-
 #[inline(always)]
-fn replace_local(local: Option<Rc<WorkerContext>>) -> Option<Rc<WorkerContext>> {
+pub(super) fn replace_local(local: Option<Rc<WorkerContext>>) -> Option<Rc<WorkerContext>> {
     ManuallyDrop::into_inner(WORKER.replace(ManuallyDrop::new(local)))
 }
 
+/// The worker that this thread holds, or held when its present run began.
 #[inline(always)]
 pub(super) fn local() -> Option<Rc<WorkerContext>> {
     let local = replace_local(None);
@@ -102,25 +52,32 @@ pub(super) fn local() -> Option<Rc<WorkerContext>> {
     local
 }
 
-#[inline]
-pub(super) fn wake(local: &WorkerContext, waker: Waker) {
-    local.watched(NO_TASK, || unwind::contain(|| waker.wake()));
-}
-
-/// Lets a spare take this thread's worker, if it has one, because the thread is about to block.
-pub(crate) fn give_worker_away() {
-    if let Some(local) = local() {
-        spill::announce(&local, local.run.get());
-    }
-}
-
-/// Marks a task as running on this thread while `code` runs.
+/// Marks a task as running on this thread while `code` runs. Also says whether it asked to move.
 #[inline(always)]
-pub(super) fn in_task<R>(key: u32, shared: &Shared, waker: &Waker, code: impl FnOnce() -> R) -> R {
+pub(super) fn in_task<R>(
+    key: u32,
+    shared: &Shared,
+    waker: &Waker,
+    code: impl FnOnce() -> R,
+) -> (R, bool) {
     TASK.set(Running { key, runtime: shared, waker: waker.data() });
     let result = code();
     TASK.set(Running::NOTHING);
-    result
+    (result, MOVES.get() && MOVES.take())
+}
+
+pub(super) fn move_after_run() {
+    MOVES.set(true);
+}
+
+pub(super) fn note_scoped_label() {
+    SCOPED_LABEL.set(true);
+}
+
+#[cfg(feature = "http")]
+#[inline]
+pub(super) fn take_scoped_label() -> bool {
+    SCOPED_LABEL.take()
 }
 
 /// The key of the task that this thread is running for `shared`.
@@ -142,13 +99,18 @@ pub(super) fn with_runtime<R>(f: impl FnOnce(&Handle) -> R) -> Option<R> {
     RUNTIME.try_with(|runtime| runtime.borrow().clone()).ok()?.as_deref().map(f)
 }
 
+/// Calls `f` with the current runtime, if the running task is that one's.
+pub(super) fn with_task_runtime<R>(f: impl FnOnce(&Shared) -> R) -> Option<R> {
+    with_runtime(|runtime| current_task(&runtime.shared).map(|_| f(&runtime.shared)))?
+}
+
 /// The worker that this thread holds in `shared`, or else each in turn.
 #[inline]
 pub(super) fn worker_in(shared: &Shared) -> &Arc<Worker> {
     let own =
         local().filter(|local| ptr::eq(&*local.shared, shared)).map(|local| local.worker.index);
-    let dealt = || NEXT_WORKER.replace(NEXT_WORKER.get().wrapping_add(1)) % shared.workers.len();
-    &shared.workers[own.unwrap_or_else(dealt)]
+    let next = || NEXT_WORKER.replace(NEXT_WORKER.get().wrapping_add(1)) % shared.workers.len();
+    &shared.workers[own.unwrap_or_else(next)]
 }
 
 pub(super) fn nearest_worker() -> Option<Arc<Worker>> {

@@ -1,16 +1,21 @@
 //! The cloneable way into a runtime.
 
+use std::borrow::Cow;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::panic::Location;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Context;
 use std::{fmt, io};
 
-use super::rescue::habit::Site;
-use super::scheduler::registry::{Label, Origin};
+use super::bulkhead::table::{LABELS, Source};
+use super::bulkhead::{Bulkhead, BulkheadId, Kind};
+use super::rescue::thread::WatchedThread;
+use super::scheduler::registry::{Move, Origin};
+use super::scheduler::task::{self, Standing, Start};
 use super::shared::Shared;
-use super::{Culprit, NO_RUNTIME, Stats, WorkerStats, context, scheduler::budget, scheduler::task};
+use super::{BulkheadStats, Culprit, NO_RUNTIME, Stats, WorkerStats, budget, context, stats};
 use crate::join::{self, JoinHandle, Promise};
 use crate::pool::IoPool;
 use crate::wait;
@@ -55,6 +60,30 @@ impl Handle {
         self.spawn_from(Location::caller(), future)
     }
 
+    /// Starts a task in the [bulkhead](super#bulkheads) of this name, which its labels do not change.
+    ///
+    /// ```
+    /// let runtime = overspill::Runtime::new()?;
+    /// let export = runtime.spawn_in("exports", async { std::fs::exists("Cargo.toml") });
+    /// assert!(export.join()??);
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
+    /// A name has up to 256 bytes, and 4,096 can be in use. Past that, this is [`spawn`](Self::spawn).
+    #[track_caller]
+    pub fn spawn_in<F>(&self, bulkhead: &str, future: F) -> JoinHandle<F::Output>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send + 'static,
+    {
+        let location = Location::caller();
+        let named =
+            self.shared.bulkheads.named((LABELS, bulkhead), Kind::Named, Source::Fixed, location);
+        let code = Origin::Code(location);
+        let pinned = named.as_ref().map(|named| Origin::Pinned(named, &code));
+        self.start(pinned.unwrap_or(Origin::Code(location)).into(), future)
+    }
+
     pub(crate) fn spawn_from<F>(
         &self,
         location: &'static Location<'static>,
@@ -64,8 +93,17 @@ impl Handle {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
+        self.start(Origin::Code(location).into(), future)
+    }
+
+    #[inline]
+    pub(super) fn start<F>(&self, start: Start<'_>, future: F) -> JoinHandle<F::Output>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send + 'static,
+    {
         let (promise, handle) = join::promise();
-        match task::spawn(&self.shared, Origin::Code(location), future, promise) {
+        match task::spawn(&self.shared, start, future, promise, |_, _| Standing::Unknown) {
             Some(task) => handle.of_task(task),
             None => handle,
         }
@@ -82,7 +120,7 @@ impl Handle {
             let runtime = self.clone();
             let job = move || runtime.within(|| promise.run(work));
             // If the OS refuses a thread, the runtime asks again.
-            let _ = self.shared.blocking.submit(Box::new(job));
+            let _ = self.shared.threads.blocking.submit(Box::new(job));
         }
         handle
     }
@@ -91,7 +129,7 @@ impl Handle {
     ///
     /// It may be called inside a task, which first gives its worker to another thread.
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        context::give_worker_away();
+        super::give_worker_away();
         self.within(|| {
             let mut future = pin!(future);
             wait::block(poll_fn(|cx| {
@@ -106,7 +144,7 @@ impl Handle {
     /// # Errors
     /// If this call has to start it, and the OS refuses a thread.
     pub fn io_pool(&self) -> io::Result<IoPool> {
-        self.shared.io_pool()
+        self.shared.threads.io_pool(|| !self.shared.is_stopped())
     }
 
     /// The runtime's counters.
@@ -119,12 +157,17 @@ impl Handle {
         self.shared.workers.iter().map(|worker| WorkerStats::of(worker)).collect()
     }
 
+    /// The threads and waiting work of each [bulkhead](super#bulkheads) that has ever needed a thread.
+    pub fn bulkheads(&self) -> Vec<BulkheadStats> {
+        stats::bulkheads(&self.shared)
+    }
+
     /// What has blocked so far, by its place in the code and its label. Up to 256 labels are kept apart.
     pub fn culprits(&self) -> Vec<Culprit> {
         self.shared.counters.culprits.list()
     }
 
-    fn within<R>(&self, code: impl FnOnce() -> R) -> R {
+    pub(super) fn within<R>(&self, code: impl FnOnce() -> R) -> R {
         let _runtime = context::enter(self.clone());
         code()
     }
@@ -133,9 +176,24 @@ impl Handle {
         context::with_runtime(f)
     }
 
-    pub(crate) fn set_label(&self, label: &Label) {
-        if let Some(task) = context::current_task(&self.shared) {
-            self.shared.tasks.set_label(task, label);
+    pub(crate) fn set_label(&self, label: Cow<'static, str>) {
+        let Shared { tasks, bulkheads, .. } = &*self.shared;
+        let Some(task) = context::current_task(&self.shared) else { return };
+        let changed = tasks.set_label(task, Some(label.clone()));
+        if WatchedThread::with(|it| it.is_some_and(|it| it.scope() != BulkheadId::default())) {
+            // A request stays in its route's bulkhead, and its connection in its server's.
+            return context::note_scoped_label();
+        }
+        if changed && let Some((home, _)) = tasks.origin(task) {
+            let named =
+                bulkheads.named((LABELS, &label), Kind::Named, Source::Dynamic, home.location);
+            self.move_task(task, Move::Label(named));
+        }
+    }
+
+    pub(super) fn move_task(&self, task: u32, to: Move) {
+        if self.shared.tasks.begin_move(task, to) {
+            context::move_after_run();
         }
     }
 
@@ -148,26 +206,54 @@ impl Handle {
         self.shared.reporter.warn(message);
     }
 
+    /// Makes the bulkhead of a server's connections.
+    pub(crate) fn new_server(
+        &self,
+        handler: &'static str,
+        location: &'static Location<'static>,
+    ) -> Arc<Bulkhead> {
+        self.shared.bulkheads.server(Kind::Server(handler), handler, location)
+    }
+
     /// Starts the task of one of a server's connections.
     pub(crate) fn spawn_connection<F>(
         &self,
-        server: &Arc<Site>,
+        server: &Arc<Bulkhead>,
         peer: Option<SocketAddr>,
         future: F,
     ) where
         F: Future<Output = ()> + Send + 'static,
     {
-        task::spawn(&self.shared, Origin::Connection(server, peer), future, Promise::detached());
+        self.spawn_connection_with(server, peer, future, |_, _| Standing::Unknown);
     }
 
-    pub(crate) fn wake_connections(&self, server: &Arc<Site>) {
-        self.shared.tasks.wake(|site| Arc::ptr_eq(site, server));
+    /// Likewise, for a connection that can tell how it stands while it waits for a thread.
+    pub(crate) fn spawn_connection_with<F>(
+        &self,
+        server: &Arc<Bulkhead>,
+        peer: Option<SocketAddr>,
+        future: F,
+        standing: impl Fn(Pin<&mut F>, &mut Context<'_>) -> Standing + Send + 'static,
+    ) where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let start = Origin::Connection(server, peer).into();
+        task::spawn(&self.shared, start, future, Promise::detached(), standing);
+    }
+
+    pub(crate) fn wake_connections(&self, server: &Arc<Bulkhead>) {
+        self.shared.tasks.wake(|home| Arc::ptr_eq(home, server));
+    }
+
+    /// Whether a bulkhead's blocked and waiting work holds its share of the process's descriptors.
+    pub(crate) fn is_crowded(&self, bulkhead: &Bulkhead) -> bool {
+        self.shared.admission.is_crowded(bulkhead)
     }
 
     /// Gives `body` a thread of its own now, or fails.
     pub(crate) fn start_thread(&self, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let runtime = self.clone();
-        self.shared.dedicated.start(usize::MAX, || Box::new(move || runtime.within(body)))
+        self.shared.threads.dedicated.start(|| Box::new(move || runtime.within(body)))
     }
 }
 

@@ -14,8 +14,18 @@
 //! println!("{} rescue(s)", runtime.stats().rescues);
 //! # std::io::Result::Ok(())
 //! ```
+//!
+//! # Bulkheads
+//!
+//! All work belongs to a *bulkhead*: its HTTP route, else its task's [label](crate::task::set_label),
+//! else its server or the line that spawned it. Each may hold only a share of the temporary threads,
+//! and past that its work waits without one. So whatever one bulkhead does, the others keep answering.
+//!
+//! That needs no option. [`Builder::bulkhead`] changes one's limits, [`Handle::spawn_in`] puts a task
+//! in a named one, and [`Handle::bulkheads`] shows them.
 
 mod builder;
+mod bulkhead;
 mod context;
 mod handle;
 mod io;
@@ -27,24 +37,31 @@ mod scheduler;
 mod shared;
 mod shutdown;
 mod stats;
+mod threads;
 mod time;
 
 use std::ops::Deref;
 use std::time::Duration;
 
 pub use builder::Builder;
+pub use bulkhead::limits::{BulkheadLimits, BulkheadStats};
 pub use handle::Handle;
 pub use report::culprits::Culprit;
 pub use report::{Stall, StallCause, TaskInfo};
 pub use shutdown::ShutdownError;
 pub use stats::{Stats, WorkerStats};
 
-pub(crate) use context::give_worker_away;
-pub(crate) use io::readiness::Direction;
+pub(crate) use bulkhead::Bulkhead;
+pub(crate) use io::readiness::{Direction, Hangup};
 pub(crate) use io::source::Source;
-pub(crate) use rescue::habit::Site;
-pub(crate) use scheduler::{budget, registry::Label};
+pub(crate) use rescue::spill::give_worker_away;
+pub(crate) use scheduler::{budget, task::Standing};
 pub(crate) use time::timer::Timer;
+#[cfg(feature = "http")]
+pub(crate) use {
+    bulkhead::{BulkheadId, table::Source as NameSource},
+    rescue::isolate,
+};
 
 pub(crate) const NO_RUNTIME: &str =
     "no overspill runtime is running on this thread: call this inside `block_on` or a task";

@@ -1,18 +1,20 @@
 //! What all of a runtime's threads share.
 
-use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::Handle;
-use super::report::Reporter;
-use super::rescue::lanes::Lanes;
+use super::bulkhead::Bulkhead;
+use super::bulkhead::admission::Admission;
+use super::bulkhead::table::Table;
+use super::report::{Reporter, TaskInfo};
+use super::rescue::away::AwayRuns;
+use super::rescue::thread::WatchedThread;
 use super::scheduler::awake::Awake;
 use super::scheduler::registry::Registry;
 use super::scheduler::worker::Worker;
 use super::stats::Counters;
-use crate::pool::{IoPool, ThreadOptions, ThreadPool};
-use crate::sync::Mutex;
+use super::threads::Threads;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use crate::sync::thread::Thread;
 
@@ -25,51 +27,41 @@ const THREAD_RETRY: Duration = Duration::from_millis(10);
 // Aligned so that spawns, which count references, do not write a line that every run reads.
 #[repr(align(128))]
 pub(crate) struct Shared {
+    // Scheduling.
     pub(super) workers: Box<[Arc<Worker>]>,
     pub(super) tasks: Registry,
     pub(super) awake: Awake,
-    /// Unset with spill-over off.
-    pub(super) watchdog: OnceLock<Thread>,
-    pub(super) lanes: Lanes,
-    pub(super) reporter: Reporter,
-    pub(super) counters: Counters,
-    /// The threads that hold workers, have lost them, or run habitual blockers.
-    pub(super) spares: Arc<ThreadPool>,
-    /// For `spawn_blocking`.
-    pub(super) blocking: Arc<ThreadPool>,
-    /// For connections that have a thread each; their servers limit them.
-    pub(super) dedicated: Arc<ThreadPool>,
-    pub(super) io: Mutex<Io>,
     pub(super) next_socket: AtomicUsize,
     /// Workers exit when their queues are empty. Published by interrupting their polls.
     pub(super) stopped: AtomicBool,
+
+    // Rescue.
+    /// Unset with spill-over off.
+    pub(super) watchdog: OnceLock<Thread>,
+    pub(super) bulkheads: Table,
+    pub(super) admission: Arc<Admission>,
+    pub(super) away: AwayRuns,
+    pub(super) threads: Threads,
     /// A task is asking the OS again for a thread.
     pub(super) retrying: AtomicBool,
-}
 
-/// The pool for files.
-pub(crate) enum Io {
-    Unstarted(ThreadOptions),
-    Own(IoPool),
-    Lent(IoPool),
+    // Reports.
+    pub(super) reporter: Reporter,
+    pub(super) counters: Counters,
 }
 
 impl Shared {
-    pub(super) fn io_pool(&self) -> io::Result<IoPool> {
-        let mut io = self.io.lock();
-        match &*io {
-            Io::Own(pool) | Io::Lent(pool) => Ok(pool.clone()),
-            Io::Unstarted(_) if self.is_stopped() => {
-                Err(io::Error::other("the runtime has shut down"))
-            }
-            Io::Unstarted(options) => {
-                let mut builder = IoPool::builder();
-                builder.options = options.clone();
-                let pool = builder.build()?;
-                *io = Io::Own(pool.clone());
-                Ok(pool)
-            }
-        }
+    pub(super) fn spills_over(&self) -> bool {
+        self.watchdog.get().is_some()
+    }
+
+    /// Names the run of `task` that `thread` is in, and gives the bulkhead to charge it to.
+    pub(super) fn describe(
+        &self,
+        task: u32,
+        thread: &WatchedThread,
+    ) -> Option<(TaskInfo, Arc<Bulkhead>)> {
+        self.tasks.describe(task, self.bulkheads.get(thread.scope()))
     }
 
     #[inline]
@@ -117,7 +109,7 @@ impl Shared {
         Handle { shared: self.clone() }.spawn(async move {
             super::time::timer::pause(THREAD_RETRY).await;
             self.retrying.swap(false, Ordering::AcqRel);
-            let _ = (self.spares.notify(), self.blocking.notify());
+            let _ = (self.threads.spares.notify(), self.threads.blocking.notify());
         });
     }
 }

@@ -5,7 +5,7 @@ use std::{error, fmt, io};
 
 use super::context;
 use super::report::TaskInfo;
-use super::shared::{Io, Shared};
+use super::shared::Shared;
 use crate::pool::EXIT_GRACE;
 use crate::sync::atomic::Ordering;
 use crate::sync::thread::JoinHandle;
@@ -20,18 +20,17 @@ pub(super) fn run(
     timeout: Duration,
 ) -> Result<(), ShutdownError> {
     let deadline = wait::deadline_in(timeout);
-    context::give_worker_away();
+    super::give_worker_away();
 
     // 1. Refuse new tasks, and have the workers drop the rest. A destructor may block or use a
     //    socket, so everything else still runs.
     shared.tasks.close();
     shared.tasks.wake(|_| true);
-    shared.lanes.release_waiting();
     let caller = context::current_task(shared);
     shared.tasks.wait(deadline, caller);
     // A connection's thread outlives its task by a turn, in which it may set a timer.
-    shared.dedicated.close();
-    shared.dedicated.join(Some(deadline));
+    shared.threads.dedicated.close();
+    shared.threads.dedicated.join(Some(deadline));
 
     // 2. Fail the sockets and timers that are held elsewhere, and stop the workers.
     shared.stopped.store(true, Ordering::Release);
@@ -45,7 +44,12 @@ pub(super) fn run(
     }
 
     // 3. Let the pools finish what they accepted, and join their threads.
-    let pools = [&shared.spares, &shared.blocking, &shared.dedicated, &shared.reporter.pool];
+    let pools = [
+        &shared.threads.spares,
+        &shared.threads.blocking,
+        &shared.threads.dedicated,
+        &shared.reporter.pool,
+    ];
     for pool in pools {
         pool.close();
         // Nothing will ask again for a thread that the OS refuses now.
@@ -54,13 +58,14 @@ pub(super) fn run(
         }
     }
     let deadline = deadline.max(Instant::now() + EXIT_GRACE);
-    let own_io = match &*shared.io.lock() {
-        Io::Own(pool) => Some(pool.clone()),
-        _ => None,
+    let joined = pools.iter().map(|pool| pool.join(Some(deadline))).sum::<usize>();
+    let threads = joined + shared.threads.stop_io_pool(deadline);
+    let describe = |key| match shared.away.thread_of(key) {
+        Some(thread) => shared.describe(key, &thread),
+        None => shared.tasks.describe(key, None),
     };
-    let joined = pools.iter().map(|pool| pool.join(Some(deadline)));
-    let threads = joined.chain(own_io.into_iter().map(|pool| pool.stop(deadline))).sum();
-    let tasks = shared.tasks.wait(Instant::now(), caller);
+    let left = shared.tasks.wait(Instant::now(), caller).into_iter().filter_map(describe);
+    let tasks = Vec::from_iter(left.map(|(task, _)| task));
     if threads == 0 && tasks.is_empty() { Ok(()) } else { Err(ShutdownError { tasks, threads }) }
 }
 

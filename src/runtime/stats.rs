@@ -1,9 +1,12 @@
 //! A runtime's counters. No shared one is written on the path of a task that does not block.
 
+use std::collections::BTreeMap;
+
+use super::BulkheadStats;
 use super::report::culprits::Culprits;
 use super::scheduler::worker::Worker;
 use super::shared::Shared;
-use crate::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Default)]
 pub(crate) struct Counters {
@@ -11,8 +14,7 @@ pub(crate) struct Counters {
     pub(super) rescues: AtomicU64,
     pub(super) rescues_refused: AtomicU64,
     pub(super) diverted_runs: AtomicU64,
-    /// Threads that are blocked in a run which began on a worker.
-    pub(super) blocked_threads: AtomicUsize,
+    pub(super) worker_panics: AtomicU64,
     pub(super) culprits: Culprits,
 }
 
@@ -26,18 +28,23 @@ pub struct Stats {
     pub tasks: usize,
     /// Spill-over threads beyond one per worker, busy or idle.
     pub temporary_threads: usize,
+    /// The cap on those, after it was fitted to the process's limits.
+    pub max_temporary_threads: usize,
     /// `spawn_blocking` threads, busy or idle.
     pub blocking_threads: usize,
-    /// Stalls found so far. Blocking that a task announced is no stall.
+    /// Times that a run was found holding up a worker. Blocking that a task announced is no stall.
     pub stalls: u64,
     /// Times that a worker moved to another thread.
     pub rescues: u64,
-    /// Runs that could not be given a spare thread at the first try.
+    /// Runs that could not be given a temporary thread at the first try: their bulkhead held its
+    /// share, or there was none to be had.
     pub rescues_refused: u64,
-    /// Runs of habitual blockers, which went straight to a spare thread.
+    /// Runs that began on a temporary thread, as their bulkhead blocks or computes by habit.
     pub diverted_runs: u64,
     /// Stall reports that were dropped because the hook or the log could not keep up.
     pub reports_dropped: u64,
+    /// Panics in the runtime's own code, from which a worker recovered. Each is a bug in this crate.
+    pub worker_panics: u64,
 }
 
 impl Stats {
@@ -46,15 +53,39 @@ impl Stats {
         Self {
             workers,
             tasks: shared.tasks.len(),
-            temporary_threads: shared.spares.threads().saturating_sub(workers),
-            blocking_threads: shared.blocking.threads(),
+            temporary_threads: shared.threads.spares.threads().saturating_sub(workers),
+            max_temporary_threads: shared.admission.capacity.threads,
+            blocking_threads: shared.threads.blocking.threads(),
             stalls: counters.stalls.load(Relaxed),
             rescues: counters.rescues.load(Relaxed),
-            rescues_refused: counters.rescues_refused.load(Relaxed),
+            rescues_refused: counters.rescues_refused.load(Relaxed)
+                + shared.admission.delayed.load(Relaxed),
             diverted_runs: counters.diverted_runs.load(Relaxed),
             reports_dropped: shared.reporter.dropped(),
+            worker_panics: counters.worker_panics.load(Relaxed),
         }
     }
+}
+
+/// The bulkheads that have ever needed a thread. Those with one name and location count as one.
+pub(super) fn bulkheads(shared: &Shared) -> Vec<BulkheadStats> {
+    let mut all = BTreeMap::new();
+    for bulkhead in shared.bulkheads.list() {
+        let [charged, waited, refused] =
+            [&bulkhead.charged, &bulkhead.waited, &bulkhead.refused].map(|it| it.load(Relaxed));
+        if charged + waited + refused == 0 {
+            continue;
+        }
+        let (name, location) = (bulkhead.name.to_string(), bulkhead.location);
+        let (threads, waiting) = shared.admission.load(&bulkhead);
+        let empty = BulkheadStats { name, location, threads: 0, waiting: 0, waited: 0, refused: 0 };
+        let sum = all.entry((bulkhead.name.clone(), location)).or_insert(empty);
+        sum.threads += threads;
+        sum.waiting += waiting;
+        sum.waited += waited;
+        sum.refused += refused;
+    }
+    all.into_values().collect()
 }
 
 /// A snapshot of one worker, from [`Handle::worker_stats`](super::Handle::worker_stats).

@@ -17,7 +17,7 @@ use super::{Handler, Server};
 use crate::accept::{Acceptor, ServerState};
 use crate::error::require;
 use crate::net::{self, ToSocketAddrs};
-use crate::runtime::{Handle, Site};
+use crate::runtime::Handle;
 use crate::socket;
 
 /// Options for a [`Server`].
@@ -245,7 +245,7 @@ impl<A: Clone> Bound<A> {
         let in_reactor = mode == Mode::Reactor;
         let limit = max_connections.unwrap_or(if in_reactor { 2_000_000 } else { 12_000 });
         let server = ServerState::new(limit, settings);
-        let site = Site::new(Location::caller(), Some(H::name()));
+        let site = runtime.new_server(H::name(), Location::caller());
         let launcher = Arc::new(Launcher {
             runtime: runtime.clone(),
             site: site.clone(),
@@ -257,6 +257,7 @@ impl<A: Clone> Bound<A> {
         });
         let launch = move |stream, peer, permit| launcher.launch(stream, peer, permit);
         let acceptor = Acceptor::new(self.listener, server.clone(), in_reactor, launch, runtime)?;
-        Ok(Server::new(self.addr, runtime, server, site, runtime.spawn(acceptor.run())))
+        let accepting = runtime.spawn(acceptor.run(site.clone()));
+        Ok(Server::new(self.addr, runtime, server, site, accepting))
     }
 }

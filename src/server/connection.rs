@@ -82,6 +82,15 @@ impl<H: Handler, T: Transport> Connection<H, T> {
         })
     }
 
+    pub(super) fn is_paused(&self) -> bool {
+        self.session.paused
+    }
+
+    /// Records why it is about to be ended. No handler is called.
+    pub(super) fn fail(&mut self, reason: CloseReason) {
+        self.session.fail(reason);
+    }
+
     /// Calls `on_close`, once, and decides whether closing the socket will reset it.
     pub(super) fn end(&mut self, socket: &Socket, fault: Option<CloseReason>) {
         if self.session.is_over() {

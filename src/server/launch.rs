@@ -13,12 +13,12 @@ use super::settings::Settings;
 use super::transport::{Plain, Transport};
 use super::{Conn, Handler, Mode, reactor, threaded};
 use crate::accept::Permit;
-use crate::runtime::{Handle, Site, Source};
+use crate::runtime::{Bulkhead, Handle, Source};
 use crate::socket;
 
 pub(super) struct Launcher<H> {
     pub(super) runtime: Handle,
-    pub(super) site: Arc<Site>,
+    pub(super) site: Arc<Bulkhead>,
     pub(super) factory: Factory<H>,
     pub(super) mode: Mode,
     pub(super) nodelay: bool,
@@ -91,8 +91,9 @@ impl<H: Handler> Launcher<H> {
         let (runtime, peer) = (&self.runtime, conn.peer_addr());
         let connection = Connection::new(Session::new(self.factory.clone(), conn), transport);
         if self.mode == Mode::Reactor {
-            let task = reactor::drive(socket, connection);
-            runtime.spawn_connection(&self.site, peer, task);
+            let task = reactor::Driver::new(socket, connection);
+            runtime
+                .spawn_connection_with(&self.site, peer, task, |it, cx| it.get_mut().standing(cx));
         } else {
             let task = threaded::drive(runtime, socket, connection)?;
             runtime.spawn_connection(&self.site, peer, task);

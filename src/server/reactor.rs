@@ -1,7 +1,7 @@
 //! The driver for [`Mode::Reactor`](super::Mode::Reactor): a connection is a small task.
 
-use std::future::poll_fn;
 use std::io;
+use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use socket2::Socket;
@@ -9,11 +9,11 @@ use socket2::Socket;
 use super::connection::{Connection, ReadInput};
 use super::transport::Transport;
 use super::{CloseReason, Handler};
-use crate::runtime::Source;
+use crate::runtime::{Hangup, Source, Standing};
 use crate::socket;
 use crate::socket::buffer::ReadBuffer;
 
-struct Driver<H: Handler, T: Transport> {
+pub(super) struct Driver<H: Handler, T: Transport> {
     // First, so that the descriptor is closed before the connection's permit is released.
     socket: Source<Socket>,
     connection: Connection<H, T>,
@@ -27,18 +27,33 @@ struct Reader<'a> {
     asked: bool,
 }
 
-pub(super) fn drive<H: Handler, T: Transport>(
-    socket: Source<Socket>,
-    connection: Connection<H, T>,
-) -> impl Future<Output = ()> {
-    let mut driver = Driver { socket, connection };
-    poll_fn(move |cx| driver.poll(cx))
+impl<H: Handler, T: Transport> Driver<H, T> {
+    pub(super) fn new(socket: Source<Socket>, connection: Connection<H, T>) -> Self {
+        Self { socket, connection }
+    }
+
+    /// For a connection that needs a thread. Only a reset makes it unwanted: if the peer has merely
+    /// closed, the handler is still owed the input.
+    pub(super) fn standing(&mut self, cx: &mut Context<'_>) -> Standing {
+        if self.socket.watch_hangup(cx) == Hangup::Full
+            && let Some(error) = self.socket.get().take_error().unwrap_or_else(Some)
+        {
+            self.connection.fail(CloseReason::Io(error));
+            return Standing::Unwanted;
+        }
+        if self.connection.is_paused() { Standing::Paused } else { Standing::BetweenMessages }
+    }
 }
 
-impl<H: Handler, T: Transport> Driver<H, T> {
+/// The handler is never pinned.
+impl<H: Handler, T: Transport> Unpin for Driver<H, T> {}
+
+impl<H: Handler, T: Transport> Future for Driver<H, T> {
+    type Output = ();
+
     #[inline(always)]
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Self { socket, connection } = self;
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let Self { socket, connection } = self.get_mut();
         if connection.is_new() {
             socket.follow_input(cx.waker());
         }

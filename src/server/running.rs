@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use crate::accept::{ServerState, Stage};
 use crate::join::JoinHandle;
-use crate::runtime::{self, Handle, Site};
+use crate::runtime::{self, Bulkhead, Handle};
 use crate::{time, wait};
 
 /// Time for connections to end once they are cut. Only a blocked handler takes longer.
@@ -47,7 +47,7 @@ pub struct Server<A = SocketAddr> {
     addr: A,
     runtime: Handle,
     server: Arc<ServerState<dyn Send + Sync>>,
-    site: Arc<Site>,
+    site: Arc<Bulkhead>,
     accepting: JoinHandle<()>,
 }
 
@@ -90,7 +90,7 @@ impl<A> Server<A> {
         addr: A,
         runtime: &Handle,
         server: Arc<ServerState<dyn Send + Sync>>,
-        site: Arc<Site>,
+        site: Arc<Bulkhead>,
         accepting: JoinHandle<()>,
     ) -> Self {
         Self { addr, runtime: runtime.clone(), server, site, accepting }
@@ -146,6 +146,7 @@ impl<A: Clone> Server<A> {
             }
             let open = server.open();
             server.set_stage(Stage::Cut);
+            site.cut();
             runtime.wake_connections(&site);
             let _ = time::timeout(CUT_GRACE, server.drained()).await;
             Err(cut(open))

@@ -18,6 +18,8 @@ pub(super) struct Session<H> {
     input: Input,
     /// The handler has seen all of `input`, and asked for more.
     needs_more: bool,
+    /// `poll_ready` was pending when it was last asked.
+    pub(super) paused: bool,
     end_of_input: EndOfInput,
     told_of_shutdown: bool,
     /// The first thing to go wrong, if anything has.
@@ -60,6 +62,7 @@ impl<H: Handler> Session<H> {
             conn,
             input: Input::default(),
             needs_more: false,
+            paused: false,
             end_of_input: EndOfInput::NotYet,
             told_of_shutdown: false,
             fault: None,
@@ -116,6 +119,7 @@ impl<H: Handler> Session<H> {
         };
         // No input is kept, so it does not matter whether the handler asked for more last time.
         let mut needs_more = false;
+        self.paused = false;
         match feed(handler, &mut self.conn, cx, &mut fresh, &mut needs_more) {
             Ok(Demand::More) if fresh.is_empty() && !self.input_has_ended() => Demand::More,
             fed => {
@@ -140,6 +144,7 @@ impl<H: Handler> Session<H> {
 
     #[inline(never)]
     fn after_feeding(&mut self, cx: &mut Context<'_>, fed: io::Result<Demand>) -> Demand {
+        self.paused = matches!(fed, Ok(Demand::Paused));
         match (fed, self.end_of_input) {
             (Err(error), _) => self.fail(CloseReason::Handler(error)),
             (Ok(Demand::More), EndOfInput::NotYet) => {

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::Duration;
 
 use mio::Interest;
 use rustix::fs::{CWD, Mode, OFlags, RenameFlags, ResolveFlags, openat2, renameat_with};
@@ -43,6 +44,64 @@ impl ThreadProbe {
             _ => ThreadState::Runnable,
         })
     }
+}
+
+/// Names a thread to the kernel. It holds no descriptor, and is harmless once the thread has exited.
+#[derive(Clone, Copy)]
+pub(crate) struct ThreadId(rustix::thread::Pid);
+
+impl ThreadId {
+    pub(crate) fn current() -> Self {
+        Self(rustix::thread::gettid())
+    }
+
+    /// A probe for one look or a few.
+    pub(crate) fn probe(self) -> ThreadProbe {
+        ThreadProbe(File::open(format!("/proc/self/task/{}/stat", self.0.as_raw_nonzero())).ok())
+    }
+
+    /// The CPU time that the thread has used.
+    #[expect(unsafe_code, reason = "rustix cannot name another thread's clock")]
+    pub(crate) fn cpu_time(self) -> Option<Duration> {
+        // The kernel's encoding of a thread's scheduler clock, which `pthread_getcpuclockid` also gives.
+        let clock = !self.0.as_raw_nonzero().get() << 3 | 6;
+        let mut time = MaybeUninit::<libc::timespec>::zeroed();
+        // SAFETY: the pointer is valid for a write of `timespec`, whose integers may all be zero.
+        let (status, time) =
+            unsafe { (libc::clock_gettime(clock, time.as_mut_ptr()), time.assume_init()) };
+        (status == 0).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+    }
+}
+
+/// The bytes that are left for thread stacks under a limit on the process's address space.
+///
+/// glibc reserves 64 MiB for each of up to eight heaps per core, as new threads first allocate. That
+/// alone can use up such a limit, so this also keeps the heaps to a quarter of it.
+pub(super) fn room_for_stacks(limit: usize) -> usize {
+    #[cfg(target_env = "gnu")]
+    if let heaps = (limit / 4 / (64 << 20)).max(1)
+        && heaps < 8 * super::cpu_count()
+    {
+        #[expect(unsafe_code, reason = "rustix has no mallopt")]
+        // SAFETY: the call takes two integers, and locks what it changes.
+        unsafe {
+            libc::mallopt(libc::M_ARENA_MAX, heaps as libc::c_int)
+        };
+    }
+    let pages = read_number("/proc/self/statm").unwrap_or(0);
+    (limit - limit / 4).saturating_sub(pages * rustix::param::page_size())
+}
+
+/// The lowest `pids.max` of the process's cgroup and those above it: systemd's `TasksMax=`, or a pod's.
+pub(super) fn cgroup_thread_limit() -> usize {
+    let cgroups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own = cgroups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let limit = |group| read_number(Path::new("/sys/fs/cgroup").join(group).join("pids.max"));
+    Path::new(own).ancestors().filter_map(limit).min().unwrap_or(usize::MAX)
+}
+
+fn read_number(path: impl AsRef<Path>) -> Option<usize> {
+    std::fs::read_to_string(path).ok()?.split_whitespace().next()?.parse().ok()
 }
 
 /// How often this thread has gone to sleep. Unlike a clock, it is not fooled by preemption.

@@ -6,9 +6,12 @@
 #[cfg_attr(not(all(target_os = "linux", not(overspill_portable))), path = "portable.rs")]
 mod platform;
 
+mod limits;
+
 use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
 
+pub(crate) use limits::{descriptor_limit, thread_allowance};
 pub(crate) use platform::*;
 use rustix::fs::AtFlags;
 

@@ -2,6 +2,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::time::Duration;
 
 use mio::Interest;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, openat, statat};
@@ -29,6 +30,35 @@ impl ThreadProbe {
     pub(crate) fn state(&self) -> Option<ThreadState> {
         None
     }
+}
+
+/// POSIX gives a thread's CPU time only to the thread itself.
+#[derive(Clone, Copy)]
+pub(crate) struct ThreadId(std::thread::ThreadId);
+
+impl ThreadId {
+    pub(crate) fn current() -> Self {
+        Self(std::thread::current().id())
+    }
+
+    pub(crate) fn probe(self) -> ThreadProbe {
+        ThreadProbe
+    }
+
+    pub(crate) fn cpu_time(self) -> Option<Duration> {
+        let own =
+            || rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().ok();
+        (self.0 == std::thread::current().id()).then(own)?
+    }
+}
+
+/// What is in use is unknown, so half is taken to be.
+pub(super) fn room_for_stacks(limit: usize) -> usize {
+    limit / 2
+}
+
+pub(super) fn cgroup_thread_limit() -> usize {
+    usize::MAX
 }
 
 /// Unknown, so a long run counts as one that slept.

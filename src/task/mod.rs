@@ -21,7 +21,7 @@ use std::task::Poll;
 
 pub use self::pool::{TaskPool, TaskPoolBuilder};
 pub use crate::join::{JoinError, JoinHandle};
-use crate::runtime::{self, Handle, Label};
+use crate::runtime::{self, Handle};
 
 /// Starts a task on the current runtime.
 ///
@@ -74,6 +74,10 @@ pub async fn yield_now() {
 
 /// Names the running task in stall and shutdown reports. Outside a task it does nothing.
 ///
+/// From its next `.await` on, the task is in the [bulkhead](crate::runtime#bulkheads) of that name,
+/// with the other tasks that have the label. Up to 64 labels have bulkheads at a time; a task with a
+/// further one stays in that of its spawn site or server. An HTTP request stays in its route's.
+///
 /// ```
 /// # overspill::block_on(async {
 /// overspill::spawn(async {
@@ -82,6 +86,5 @@ pub async fn yield_now() {
 /// # });
 /// ```
 pub fn set_label(label: impl Into<Cow<'static, str>>) {
-    let label = Label::new(label.into());
-    Handle::with_current(|runtime| runtime.set_label(&label));
+    Handle::with_current(|runtime| runtime.set_label(label.into()));
 }

@@ -4,42 +4,57 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
+use crate::sync::Padded;
+
 /// A waiter's position. Tickets are unique in the process, and a later one is greater, so those of
 /// different queues can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Ticket(u64);
 
+static NEXT: Padded<AtomicU64> = Padded(AtomicU64::new(0));
+
 impl Ticket {
     pub(crate) fn next() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// A position behind all who have had a ticket so far, which others may share.
+    #[inline]
+    pub(crate) fn latest() -> Self {
+        Self(NEXT.load(Ordering::Relaxed))
     }
 }
 
 /// A first-in, first-out queue of wakers, which a waiter may leave at any time. Its owner locks it.
 ///
 /// A waiter keeps its [`Ticket`]. So one that is woken, and finds that it must wait again, goes back
-/// to its old position.
-#[derive(Debug, Default)]
-pub(crate) struct WaitQueue(BTreeMap<Ticket, Waker>);
+/// to its old position. An owner that wants another order gives a key of its own.
+#[derive(Debug)]
+pub(crate) struct WaitQueue<K = Ticket>(BTreeMap<K, Waker>);
 
-impl WaitQueue {
+impl<K> Default for WaitQueue<K> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Ord + Copy> WaitQueue<K> {
     /// Queues `waker` under `ticket`. Returns the waker that it replaces.
     #[must_use]
-    pub(crate) fn insert(&mut self, ticket: Ticket, waker: Waker) -> Option<Waker> {
+    pub(crate) fn insert(&mut self, ticket: K, waker: Waker) -> Option<Waker> {
         self.0.insert(ticket, waker)
     }
 
     /// Cancels a wait. `None` means that the waiter had already been popped: if that gave it
     /// something, the caller must pass it on.
     #[must_use]
-    pub(crate) fn remove(&mut self, ticket: Ticket) -> Option<Waker> {
+    pub(crate) fn remove(&mut self, ticket: K) -> Option<Waker> {
         self.0.remove(&ticket)
     }
 
     /// Takes out the oldest waiter.
     #[must_use]
-    pub(crate) fn pop(&mut self) -> Option<(Ticket, Waker)> {
+    pub(crate) fn pop(&mut self) -> Option<(K, Waker)> {
         self.0.pop_first()
     }
 
@@ -48,7 +63,11 @@ impl WaitQueue {
         std::iter::from_fn(|| self.pop()).map(|(_, waker)| waker)
     }
 
-    pub(crate) fn oldest(&self) -> Option<Ticket> {
+    pub(crate) fn contains(&self, ticket: K) -> bool {
+        self.0.contains_key(&ticket)
+    }
+
+    pub(crate) fn oldest(&self) -> Option<K> {
         self.0.keys().next().copied()
     }
 

@@ -60,10 +60,52 @@ impl Gate {
         self.0.0.lock().unwrap().1
     }
 
+    pub fn is_open(&self) -> bool {
+        self.0.0.lock().unwrap().0
+    }
+
     pub fn open(&self) {
         self.0.0.lock().unwrap().0 = true;
         self.0.1.notify_all();
     }
+}
+
+/// A pool of database connections, for which a caller blocks its thread.
+#[derive(Clone)]
+pub struct BlockingPool(Arc<(Mutex<usize>, Condvar)>);
+
+impl BlockingPool {
+    pub fn new(connections: usize) -> Self {
+        Self(Arc::new((Mutex::new(connections), Condvar::new())))
+    }
+
+    pub fn get(&self) -> impl Drop + Send + use<> {
+        struct Connection(BlockingPool);
+        impl Drop for Connection {
+            fn drop(&mut self) {
+                *self.0.0.0.lock().unwrap() += 1;
+                self.0.0.1.notify_one();
+            }
+        }
+        *self.0.1.wait_while(self.0.0.lock().unwrap(), |free| *free == 0).unwrap() -= 1;
+        Connection(self.clone())
+    }
+}
+
+/// Uses this much CPU time.
+pub fn compute(time: Duration) {
+    use rustix::time::{ClockId, clock_gettime};
+    let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
+    let start = used();
+    while used() - start < time {}
+}
+
+/// Sets the soft limit on descriptors, which only a test that runs [`alone`] may do.
+pub fn limit_descriptors(limit: u64) {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limits = Rlimit { current: Some(limit), ..getrlimit(Resource::Nofile) };
+    setrlimit(Resource::Nofile, limits)
+        .expect("this test needs a higher hard limit on descriptors");
 }
 
 /// Runs the calling test's `body` in a process of its own, where it can count threads and bytes.

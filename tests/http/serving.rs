@@ -213,8 +213,8 @@ fn dropping_the_future_stops_the_server() {
 fn hyper_runs_on_the_adapters_with_its_own_timeout() {
     let test = async {
         let (ours, _silent) = overspill::net::UnixStream::pair().unwrap();
-        let service = hyper::service::service_fn(async |_| {
-            io::Result::Ok(hyper::Response::new(String::new()))
+        let service = hyper::service::service_fn(|_| {
+            std::future::ready(io::Result::Ok(hyper::Response::new(String::new())))
         });
         let mut options = hyper::server::conn::http1::Builder::new();
         options.timer(http::rt::Timer::new()).header_read_timeout(10 * MS);

@@ -33,6 +33,23 @@ impl Site {
         Self { server: options(http::serve(listener, app)).start(&runtime).unwrap(), runtime }
     }
 
+    /// For a service that is no plain `Router`.
+    pub fn serving<S, B>(runtime: Runtime, service: S) -> Self
+    where
+        S: tower::Service<
+                hyper::Request<http::Body>,
+                Response = hyper::Response<B>,
+                Error = std::convert::Infallible,
+                Future: Send,
+            > + Clone
+            + Send
+            + 'static,
+        B: hyper::body::Body<Data: Send, Error: Into<axum::BoxError>> + Send + 'static,
+    {
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        Self { server: http::serve(listener, service).start(&runtime).unwrap(), runtime }
+    }
+
     pub fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.server.local_addr())
     }

@@ -3,7 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
-mod habits;
+mod bulkheads;
 mod macros;
 mod net;
 mod shutdown;

@@ -82,10 +82,11 @@ fn tasks_queued_behind_a_dead_database_are_cancelled() {
     let gate = Gate::default();
     let query = |gate: Gate| runtime.spawn(async move { gate.wait() });
     let tasks: Vec<_> = (0..50).map(|_| query(gate.clone())).collect();
-    eventually("the rest queue", || gate.arrived() == 15 && runtime.stats().diverted_runs == 47);
+    let waiting = || runtime.bulkheads().iter().map(|it| it.waiting).sum::<usize>();
+    eventually("the rest queue", || gate.arrived() == 6 && waiting() == 44);
     assert!(runtime.shutdown(100 * MS).is_err());
     eventually("they are cancelled", || {
-        tasks.iter().filter(|task| task.is_finished()).count() == 35
+        tasks.iter().filter(|task| task.is_finished()).count() == 44
     });
     gate.open();
 }

@@ -144,45 +144,6 @@ fn a_waker_that_blocks_is_a_stall_like_any_other() {
 }
 
 #[test]
-#[cfg_attr(overspill_portable, ignore = "needs thread states")]
-fn computing_tasks_get_at_most_one_extra_thread_per_worker() {
-    alone(|| {
-        let before = threads();
-        let (runtime, stop) = (runtime(2), Arc::new(AtomicBool::new(false)));
-        let spin = |stop: Arc<AtomicBool>| async move { while !stop.load(SeqCst) {} };
-        let tasks: Vec<_> = (0..12).map(|_| runtime.spawn(spin(stop.clone()))).collect();
-        eventually("both workers are refused a second spare", || {
-            runtime.stats().rescues_refused >= 2
-        });
-        thread::sleep(100 * MS);
-        assert_eq!(threads() - before, 2 * 2 + 1);
-        stop.store(true, SeqCst);
-        tasks.into_iter().for_each(|task| task.join().unwrap());
-    });
-}
-
-#[test]
-fn computing_tasks_do_not_take_up_the_spares_that_blocking_has_left() {
-    let runtime = Runtime::builder().workers(1).keep_alive(PATIENCE).build().unwrap();
-    let (gate, spinning, stop) =
-        (Gate::default(), Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
-    let blocked = [(); 8].map(|()| block_at(&runtime, &gate));
-    eventually("all block", || gate.arrived() == 8);
-    gate.open();
-    blocked.into_iter().for_each(|task| task.join().unwrap());
-    let spin = |(spinning, stop): (Arc<AtomicUsize>, Arc<AtomicBool>)| async move {
-        spinning.fetch_add(1, SeqCst);
-        while !stop.load(SeqCst) {}
-    };
-    let _tasks = [(); 8].map(|()| runtime.spawn(spin((spinning.clone(), stop.clone()))));
-    eventually("a refusal", || runtime.stats().rescues_refused > 0 || spinning.load(SeqCst) == 8);
-    let most = spinning.load(SeqCst);
-    stop.store(true, SeqCst);
-    // Without a thread's state, a long run is taken for a blocked one.
-    assert!(most <= 2 || cfg!(overspill_portable), "{most} ran at once");
-}
-
-#[test]
 fn past_the_cap_work_waits_and_rescue_resumes() {
     let runtime = Runtime::builder().workers(1).max_temporary_threads(2).build().unwrap();
     let (early, late) = (Gate::default(), Gate::default());

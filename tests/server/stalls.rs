@@ -1,10 +1,12 @@
 //! Handlers that block.
 
 use std::io::{self, Write};
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Context, Poll, ready};
 
 use overspill::Runtime;
-use overspill::server::Mode;
+use overspill::server::{Conn, Handler, Mode};
 
 use crate::common::*;
 use crate::lifecycle::blocks_on_b;
@@ -37,10 +39,98 @@ fn a_server_on_a_dead_database_leaves_another_answering(mode: Mode) {
     let (dead, healthy) = (start(blocks_on_b(&database)), start(blocks_on_b(&database)));
     let mut waiting: Vec<_> = (0..100).map(|_| connect(&dead)).collect();
     waiting.iter_mut().for_each(|client| client.write_all(b"B").unwrap());
-    eventually("its share of threads is stuck", || database.arrived() >= 15);
+    eventually("its share of threads is stuck", || database.arrived() >= 6);
     (0..20).for_each(|_| round_trip(&connect(&healthy), b"ping"));
     database.open();
     waiting.iter().for_each(|client| expect(client, b"B"));
+}
+
+#[test]
+fn a_connection_that_waits_for_a_thread_keeps_its_input_unless_it_is_reset_or_cut() {
+    let runtime = Runtime::builder().workers(1).max_temporary_threads(4).build().unwrap();
+    let database = Gate::default();
+    let handler = blocks_on_b(&database);
+    let bound = options(Mode::Reactor).bind("127.0.0.1:0").unwrap();
+    let server = bound.serve(&runtime, move || handler.clone()).unwrap();
+    let waiting = || runtime.bulkheads().iter().map(|it| it.waiting).sum::<usize>();
+    let send = || {
+        let mut client = connect(&server);
+        client.write_all(b"B").unwrap();
+        client
+    };
+    let mut clients = Vec::from_iter((0..10).map(|_| send()));
+    eventually("it is full", || database.arrived() + waiting() == 10 && waiting() > 0);
+
+    let (before, [reset, finished]) = (waiting(), [send(), send()]);
+    eventually("both wait", || waiting() == before + 2);
+    finished.shutdown(std::net::Shutdown::Write).unwrap();
+    socket2::SockRef::from(&reset).set_linger(Some(std::time::Duration::ZERO)).unwrap();
+    drop(reset);
+    eventually("the reset one is gone", || server.stats().connections == 11);
+    database.open();
+    clients.push(finished);
+    clients.iter().for_each(|client| expect(client, b"B"));
+
+    let database = Gate::default();
+    let handler = blocks_on_b(&database);
+    let bound = options(Mode::Reactor).bind("127.0.0.1:0").unwrap();
+    let server = bound.serve(&runtime, move || handler.clone()).unwrap();
+    let mut clients = Vec::from_iter((0..10).map(|_| connect(&server)));
+    clients.iter_mut().for_each(|client| client.write_all(b"B").unwrap());
+    eventually("it is full", || database.arrived() + waiting() == 10 && waiting() > 0);
+    assert!(server.shutdown(MS).is_err());
+    eventually("none waits", || waiting() == 0);
+    database.open();
+}
+
+#[test]
+fn handlers_that_hold_a_blocking_pools_connections_while_paused_all_go_on() {
+    struct Query(BlockingPool, Option<(Box<dyn Send>, overspill::time::Sleep)>);
+    impl Handler for Query {
+        fn on_data(&mut self, _: &mut Conn, _: &[u8]) -> io::Result<usize> {
+            self.1 = Some((Box::new(self.0.get()), overspill::time::sleep(MS)));
+            Ok(1)
+        }
+
+        fn poll_ready(&mut self, conn: &mut Conn, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+            if let Some((_, query)) = &mut self.1 {
+                ready!(Pin::new(query).poll(cx));
+                self.1 = None;
+                conn.send(b"!");
+            }
+            Poll::Ready(Ok(()))
+        }
+    }
+    let runtime = Runtime::builder().workers(2).max_temporary_threads(32).build().unwrap();
+    let (pool, bound) = (BlockingPool::new(4), options(Mode::Reactor).bind("127.0.0.1:0").unwrap());
+    let server = bound.serve(&runtime, move || Query(pool.clone(), None)).unwrap();
+    let mut clients = Vec::from_iter((0..100).map(|_| connect(&server)));
+    for _ in 0..12 {
+        clients.iter_mut().for_each(|client| client.write_all(b"?").unwrap());
+        clients.iter().for_each(|client| expect(client, b"!"));
+    }
+}
+
+#[test]
+fn a_server_on_a_dead_database_leaves_descriptors_for_another() {
+    alone(|| {
+        limit_descriptors(1024);
+        let (runtime, database) = (runtime(1), Gate::default());
+        let start = |handler| {
+            let factory = move || Clone::clone(&handler);
+            options(Mode::Reactor).bind("127.0.0.1:0").unwrap().serve(&runtime, factory).unwrap()
+        };
+        let (dead, healthy) = (start(blocks_on_b(&database)), start(blocks_on_b(&database)));
+        let held = || runtime.bulkheads().iter().map(|it| it.threads + it.waiting).sum::<usize>();
+        for sent in 1..=1500 {
+            connect(&dead).write_all(b"B").unwrap();
+            eventually("it is taken", || held() >= sent.min(384));
+        }
+        round_trip(&connect(&healthy), b"ping");
+        assert!(dead.stats().connections < 512);
+        database.open();
+        eventually("none was lost", || database.arrived() == 1500);
+    });
 }
 
 #[test]

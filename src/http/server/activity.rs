@@ -11,8 +11,8 @@ use socket2::Socket;
 
 use super::settings::Settings;
 use crate::accept::ServerState;
-use crate::runtime::Source;
-use crate::socket;
+use crate::runtime::{Hangup, Source};
+use crate::{socket, sys};
 
 /// The socket as hyper, or TLS beneath hyper, holds it. It records each read and write. After an
 /// upgrade it belongs to the application.
@@ -41,6 +41,10 @@ pub(super) struct Activity {
     /// HTTP/2 responses that wait for flow control: each body has given a frame, and has not been
     /// asked for the next.
     pub(super) flow_blocked: AtomicU32,
+    /// The HTTP/1 request waits for a thread, and its handler has not been called.
+    pub(super) queued: Flag,
+    /// The next write's first byte has been sent already, by [`Activity::has_left`].
+    sent_ahead: Flag,
     /// The [`TrackedSocket`] has been dropped. The wake-up that follows makes this visible.
     pub(super) released: Flag,
 }
@@ -87,6 +91,8 @@ impl Activity {
         let (read, wrote, write_blocked, requested, body_polled, in_flight, flow_blocked, released) =
             Default::default();
         Arc::new(Self {
+            queued: Flag::default(),
+            sent_ahead: Flag::default(),
             socket,
             server,
             read,
@@ -100,8 +106,31 @@ impl Activity {
         })
     }
 
+    /// Whether the client of a queued request has gone. Call it once hyper has flushed its output.
+    ///
+    /// A client that has gone looks like one that has only finished sending, until it is sent
+    /// something and answers with a reset. So this sends the response's first byte, which is known.
+    #[cold]
+    pub(super) fn has_left(&self, cx: &mut Context<'_>) -> bool {
+        match self.socket.watch_hangup(cx) {
+            Hangup::None => false,
+            Hangup::Half if self.server.settings.half_close => {
+                if !self.sent_ahead.get() && !self.write_blocked.get() {
+                    let first = [self.server.settings.first_byte()];
+                    let sent =
+                        self.socket.get().send_with_flags(&first, sys::SEND_FLAGS.bits() as _);
+                    self.sent_ahead.set(sent.is_ok());
+                }
+                false
+            }
+            Hangup::Half | Hangup::Full => true,
+        }
+    }
+
+    /// Makes a write, unless its first byte was sent ahead: then only that counts as written.
     #[inline]
-    fn note_write(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+    fn write(&self, write: impl FnOnce() -> Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        let written = if self.sent_ahead.take() { Poll::Ready(Ok(1)) } else { write() };
         self.write_blocked.set(written.is_pending());
         written.map_ok(|len| {
             self.wrote.add(len);
@@ -133,7 +162,7 @@ impl AsyncWrite for TrackedSocket {
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.activity.note_write(socket::poll_write(&self.activity.socket, cx, buf))
+        self.activity.write(|| socket::poll_write(&self.activity.socket, cx, buf))
     }
 
     #[inline]
@@ -142,12 +171,7 @@ impl AsyncWrite for TrackedSocket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.activity.note_write(socket::poll_write_vectored(
-            &self.activity.socket,
-            cx,
-            bufs,
-            false,
-        ))
+        self.activity.write(|| socket::poll_write_vectored(&self.activity.socket, cx, bufs, false))
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {

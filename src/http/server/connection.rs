@@ -15,6 +15,7 @@ use tower_service::Service;
 
 use super::activity::{Activity, TrackedSocket};
 use super::exchange::{Adapter, StreamExecutor};
+use super::route::Routed;
 use super::settings::{Peer, Settings};
 use super::supervisor::{Protocol, Supervisor};
 use crate::accept::Permit;
@@ -63,7 +64,7 @@ pin_project_lite::pin_project! {
 pub(super) fn serve<S: App>(
     socket: Socket,
     permit: Permit<Settings>,
-    service: S,
+    service: Routed<S>,
     executor: StreamExecutor,
 ) -> io::Result<impl Future<Output = ()> + Send> {
     if executor.peer.is_some() {
@@ -93,7 +94,7 @@ pub(super) fn serve<S: App>(
 /// Does the TLS handshake, if any, and finds out which HTTP the client speaks.
 async fn open<S: App>(
     supervisor: &mut Supervisor,
-    service: S,
+    service: Routed<S>,
     executor: StreamExecutor,
 ) -> Option<Pin<Box<dyn Protocol>>> {
     let activity = supervisor.activity.clone();

@@ -12,14 +12,18 @@ use hyper::{Request, Response, StatusCode, Version};
 use tower_service::Service;
 
 use super::activity::Activity;
+use super::connection::App;
+use super::refusal;
+use super::route::{self, Route, Routed};
 use super::settings::Peer;
 use crate::accept::Stage;
-use crate::http::Body;
-use crate::runtime::{Handle, Site};
+use crate::http::{Body, BoxError};
+use crate::runtime::isolate::{self, Isolated, Overloaded, Trace};
+use crate::runtime::{Bulkhead, BulkheadId, Handle};
 
 /// A tower service as hyper wants it.
 pub(super) struct Adapter<S> {
-    pub(super) service: S,
+    pub(super) service: Routed<S>,
     pub(super) peer: Peer,
     pub(super) activity: Arc<Activity>,
 }
@@ -28,7 +32,7 @@ pub(super) struct Adapter<S> {
 #[derive(Clone)]
 pub(super) struct StreamExecutor {
     pub(super) runtime: Handle,
-    pub(super) site: Arc<Site>,
+    pub(super) site: Arc<Bulkhead>,
     pub(super) peer: Option<SocketAddr>,
 }
 
@@ -39,31 +43,43 @@ struct InFlight {
     http1: bool,
 }
 
-pin_project_lite::pin_project! {
-    /// The service is called at the first poll, which in HTTP/2 is in the stream's own task. So a
-    /// handler that blocks holds up no other stream.
-    pub(super) struct Exchange<S: Service<Request<Body>>> {
-        #[pin]
-        progress: Progress<S, S::Future>,
-        in_flight: Option<InFlight>,
-    }
+/// Boxed, so that it can leave for a task of its own after it has begun.
+type BoxedCall<S> = Pin<Box<Call<S, <S as Service<Request<Body>>>::Future>>>;
+
+/// A request, from its head until its response begins.
+pub(super) struct Exchange<S: App> {
+    call: Isolated<BoxedCall<S>, Route>,
+    in_flight: Option<InFlight>,
+    grpc: bool,
 }
 
 pin_project_lite::pin_project! {
+    /// The service is called at the first poll, which in HTTP/2 is in the stream's own task. So a
+    /// handler that blocks holds up no other stream.
     #[project = Projected]
-    enum Progress<S, F> {
+    enum Call<S, F> {
         Waiting { service: S, request: Option<Request<Body>> },
         Called { #[pin] response: F },
     }
 }
 
 pin_project_lite::pin_project! {
-    /// A response's body, which keeps its request in flight.
+    /// A response's body, which keeps its request in flight. A refusal has none.
     pub(super) struct Outgoing<B> {
         #[pin]
-        body: B,
+        body: Option<B>,
+        streaming: Streaming,
         in_flight: InFlight,
     }
+}
+
+/// A body that is made as it is sent can block like its handler. So the task that sends it joins the
+/// request's bulkhead meanwhile.
+struct Streaming {
+    bulkhead: BulkheadId,
+    /// It must join before the next frame. A body that is there already has only one, and never does.
+    due: bool,
+    joined: bool,
 }
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
@@ -72,12 +88,9 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamE
     }
 }
 
-impl<S, B> hyper::service::Service<Request<Incoming>> for Adapter<S>
-where
-    S: Service<Request<Body>, Response = Response<B>> + Clone,
-{
-    type Response = Response<Outgoing<B>>;
-    type Error = S::Error;
+impl<S: App> hyper::service::Service<Request<Incoming>> for Adapter<S> {
+    type Response = Response<Outgoing<S::Body>>;
+    type Error = BoxError;
     type Future = Exchange<S>;
 
     #[inline]
@@ -93,33 +106,75 @@ where
             request.body_mut().at_end(|| drop(receiving));
         }
         settings.peer_extensions.iter().for_each(|add| add(&self.peer, request.extensions_mut()));
-        let progress = Progress::Waiting { service: self.service.clone(), request: Some(request) };
-        Exchange { progress, in_flight: Some(InFlight::new(&self.activity, http1)) }
+        let grpc = route::is_grpc(&request);
+        let (service, route) = self.service.choose(&request, grpc);
+        let call =
+            Isolated::new(route, Box::pin(Call::Waiting { service, request: Some(request) }));
+        Exchange { call, in_flight: Some(InFlight::new(&self.activity, http1)), grpc }
     }
 }
 
-impl<S: Service<Request<Body>, Response = Response<B>>, B> Future for Exchange<S> {
-    type Output = Result<Response<Outgoing<B>>, S::Error>;
+impl<S: Service<Request<Body>, Error: Into<BoxError>, Future = F>, F> Future for Call<S, F>
+where
+    F: Future<Output = Result<S::Response, S::Error>>,
+{
+    type Output = Result<S::Response, BoxError>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        loop {
+            match self.as_mut().project() {
+                Projected::Waiting { service, request } => {
+                    ready!(service.poll_ready(cx)).map_err(Into::into)?;
+                    let response = service.call(request.take().expect("it is called once"));
+                    self.set(Self::Called { response });
+                }
+                Projected::Called { response } => return response.poll(cx).map_err(Into::into),
+            }
+        }
+    }
+}
+
+impl<S: App> Future for Exchange<S> {
+    type Output = Result<Response<Outgoing<S::Body>>, BoxError>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let mut response = loop {
-            match this.progress.as_mut().project() {
-                Projected::Waiting { service, request } => {
-                    ready!(service.poll_ready(cx))?;
-                    let response = service.call(request.take().expect("it is called once"));
-                    this.progress.set(Progress::Called { response });
-                }
-                Projected::Called { response } => break ready!(response.poll(cx))?,
-            }
-        };
-        let in_flight = this.in_flight.take().expect("it is not polled after its end");
+        let this = self.get_mut();
+        let (polled, trace) = Trace::of(|| this.call.poll(cx));
+        let in_flight = this.in_flight.as_ref().expect("it is not polled after its end");
         let draining = in_flight.activity.server.stage() != Stage::Serving;
-        if draining && in_flight.http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        let queued = polled.is_pending() && trace.queued;
+        if in_flight.http1 {
+            in_flight.activity.queued.set(queued && !draining);
+        }
+        // Nothing of a queued request is done, so at shutdown its client can safely try elsewhere.
+        let outcome =
+            if queued && draining { Err(Overloaded { crowded: false }) } else { ready!(polled) };
+
+        let in_flight = this.in_flight.take().expect("it was there above");
+        let close = draining && in_flight.http1;
+        let mut response = match outcome {
+            Ok(response) => response?.map(|body| Outgoing::new(Some(body), trace, in_flight)),
+            Err(why) => refusal::response(why, this.grpc, Outgoing::new(None, trace, in_flight)),
+        };
+        if close && response.status() != StatusCode::SWITCHING_PROTOCOLS {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Poll::Ready(Ok(response.map(|body| Outgoing { body, in_flight })))
+        Poll::Ready(Ok(response))
+    }
+}
+
+impl<B: hyper::body::Body> Outgoing<B> {
+    #[inline]
+    fn new(body: Option<B>, trace: Trace, in_flight: InFlight) -> Self {
+        let due =
+            trace.was_diverted && body.as_ref().is_some_and(|it| it.size_hint().exact().is_none());
+        Self {
+            body,
+            streaming: Streaming { bulkhead: trace.ended_in, due, joined: false },
+            in_flight,
+        }
     }
 }
 
@@ -133,7 +188,11 @@ impl<B: hyper::body::Body> hyper::body::Body for Outgoing<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let this = self.project();
-        let frame = this.body.poll_frame(cx);
+        let Some(body) = this.body.as_pin_mut() else { return Poll::Ready(None) };
+        let frame = match this.streaming.poll_join(cx) {
+            Poll::Ready(bulkhead) => isolate::within(bulkhead, || body.poll_frame(cx)),
+            Poll::Pending => Poll::Pending,
+        };
         if !this.in_flight.http1 {
             this.in_flight.activity.body_polled.set(true);
             this.in_flight.set_flow_blocked(matches!(frame, Poll::Ready(Some(_))));
@@ -143,12 +202,33 @@ impl<B: hyper::body::Body> hyper::body::Body for Outgoing<B> {
 
     #[inline]
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.body.as_ref().is_none_or(B::is_end_stream)
     }
 
     #[inline]
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        self.body.as_ref().map_or(SizeHint::with_exact(0), B::size_hint)
+    }
+}
+
+impl Streaming {
+    #[inline]
+    fn poll_join(&mut self, cx: &mut Context<'_>) -> Poll<BulkheadId> {
+        if self.due {
+            self.joined = true;
+            ready!(isolate::poll_join(self.bulkhead, cx));
+        }
+        self.due = !self.joined;
+        Poll::Ready(self.bulkhead)
+    }
+}
+
+impl Drop for Streaming {
+    #[inline]
+    fn drop(&mut self) {
+        if self.joined {
+            isolate::go_home();
+        }
     }
 }
 

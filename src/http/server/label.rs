@@ -1,73 +1,80 @@
-//! Naming a request's task for its route.
+//! The layer that puts each request in its route's bulkhead, once axum has routed it.
 
-use std::any::Any;
-use std::borrow::Cow;
-use std::cell::RefCell;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::task::{Context, Poll};
+use std::any::TypeId;
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::{LazyLock, mpsc};
+use std::task::{Context, Poll, ready};
 
-use axum::Router;
-use axum::extract::MatchedPath;
-use hyper::{Method, Request};
-use tower_layer::Layer;
+use axum::extract::Request as AxumRequest;
+use axum::response::Response as AxumResponse;
+use axum::routing::future::RouteFuture;
+use axum::routing::{MethodRouter, Route as AxumRoute, any_service};
+use hyper::Request;
+use tower_layer::{Layer, layer_fn};
 use tower_service::Service;
 
-use crate::runtime::{Handle, Label};
+use super::refusal;
+use super::route::{self, Route, RouterId};
+use crate::runtime::isolate::Isolated;
 
-thread_local! {
-    /// The labels last used, the latest first, each with the number of the router that it is from.
-    static RECENT: RefCell<[Option<(u64, Label)>; 16]> = RefCell::default();
-}
-
-/// [Labels](crate::task::set_label) each request's task with its method and its axum route, such as
-/// `GET /users/{id}`. Never the path or the query, which may hold secrets.
+/// Names each request for its method and its axum route, such as `GET /users/{id}`, and puts it in the
+/// [bulkhead](crate::runtime#bulkheads) of that name. The name never has the path or the query, which
+/// may hold secrets.
 ///
 /// [`serve`](super::serve) adds it to a plain `Router`. If yours is wrapped in another service, add it
-/// with `Router::layer`.
+/// with a `Router::layer` call of its own. Around anything but a router's routes it can only
+/// [label](crate::task::set_label) requests.
 ///
 /// ```
 /// use axum::{Router, routing::get};
-/// use overspill::http::RouteLabelLayer;
 ///
-/// # overspill::block_on(async {
-/// let app = Router::new()
-///     .route("/users/{id}", get(async || "a stall here is reported as GET /users/{id}"))
-///     .layer(RouteLabelLayer::new());
-/// # let listener = overspill::net::TcpListener::bind("127.0.0.1:0").await?;
-/// # let url = format!("http://{}/users/7", listener.local_addr()?);
-/// # overspill::spawn(overspill::http::serve(listener, app).into_future());
-/// # assert_eq!(overspill::http::Client::builder().build()?.get(&url).await?.status(), 200);
-/// # std::io::Result::Ok(())
-/// # })?;
-/// # std::io::Result::Ok(())
+/// let app: Router = Router::new()
+///     .route("/users/{id}", get(async || "a user"))
+///     .layer(overspill::http::RouteLabelLayer::new());
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct RouteLabelLayer {
-    router: u64,
+    router: RouterId,
 }
 
 /// The service of [`RouteLabelLayer`].
 #[derive(Clone, Debug)]
 pub struct RouteLabel<S> {
     inner: S,
-    router: u64,
+    router: RouterId,
 }
 
-/// A server's service, with the layer added if it is a `Router`.
-///
-/// Any layer costs a tenth of a small request. When a request's path is exactly a route that was seen
-/// recently, its label is known without the layer, so it goes to a copy of the router that has none.
+/// Calls a route in its bulkhead.
 #[derive(Clone)]
-pub(super) struct Labelled<S> {
-    service: S,
-    unlayered: Option<(S, u64)>,
+pub(super) struct Isolate {
+    pub(super) inner: AxumRoute,
+    pub(super) router: RouterId,
 }
+
+pub(super) enum IsolateFuture {
+    Isolated {
+        future: Isolated<RouteFuture<Infallible>, Route>,
+        grpc: bool,
+    },
+    /// There is no bulkhead to be had.
+    Plain(RouteFuture<Infallible>),
+}
+
+/// Calls the [`Isolate`] that is in the request's extensions.
+#[derive(Clone)]
+struct Trampoline;
 
 impl RouteLabelLayer {
     /// The layer.
     pub fn new() -> Self {
-        Self::default()
+        Self { router: RouterId::next() }
+    }
+}
+
+impl Default for RouteLabelLayer {
+    fn default() -> Self {
+        Self::new()
     }
 }
 
@@ -88,84 +95,87 @@ impl<S: Service<Request<B>>, B> Service<Request<B>> for RouteLabel<S> {
         self.inner.poll_ready(cx)
     }
 
-    fn call(&mut self, request: Request<B>) -> S::Future {
-        let route =
-            request.extensions().get::<MatchedPath>().map_or("(no route)", MatchedPath::as_str);
-        if !reuse_label(self.router, request.method(), route) {
-            let label = Arc::new(Cow::Owned([name(request.method()), " ", route].concat()));
-            RECENT.with_borrow_mut(|[.., oldest]| *oldest = Some((self.router, label)));
-            reuse_label(self.router, request.method(), route);
-        }
-        self.inner.call(request)
+    /// The future's type is the inner service's, so it cannot be wrapped. But axum's routes all have
+    /// one type, so the call can go to another route, which wraps it inside.
+    fn call(&mut self, mut request: Request<B>) -> S::Future {
+        let Some(slot) = as_route(&mut self.inner) else {
+            crate::task::set_label(route::name(request.method(), route::matched_path(&request)));
+            return self.inner.call(request);
+        };
+        let inner = std::mem::replace(slot, Trampoline::route());
+        request.extensions_mut().insert(Isolate { inner: inner.clone(), router: self.router });
+        let future = self.inner.call(request);
+        *as_route(&mut self.inner).expect("its type has not changed") = inner;
+        future
     }
 }
 
-impl<S: Clone + 'static> Labelled<S> {
-    pub(super) fn new(mut service: S) -> Self {
-        static ROUTERS: AtomicU64 = AtomicU64::new(1);
-        fn change(service: &mut dyn Any, how: impl FnOnce(Router) -> Router) -> Option<()> {
-            service.downcast_mut().map(|router| *router = how(std::mem::take(router)))
-        }
-        // This makes each handler into a route now, so that both routers share its layers' state.
-        let unlayered = change(&mut service, |router| router.with_state(()))
-            .map(|()| (service.clone(), ROUTERS.fetch_add(1, Relaxed)));
-        if let Some((_, router)) = unlayered {
-            change(&mut service, |it| it.layer(RouteLabelLayer { router }));
-        }
-        Self { service, unlayered }
+/// `Any` would do this, if `S` were known to be `'static`.
+#[expect(unsafe_code, reason = "a downcast without a lifetime bound")]
+fn as_route<S>(service: &mut S) -> Option<&mut AxumRoute> {
+    let is_route = typeid::of::<S>() == TypeId::of::<AxumRoute>();
+    // SAFETY: the two types differ at most in their lifetimes, and `Route` has none.
+    is_route.then(|| unsafe { &mut *std::ptr::from_mut(service).cast() })
+}
+
+impl Trampoline {
+    fn route() -> AxumRoute {
+        // axum lets nobody make a `Route`, but it hands one to each layer.
+        static ROUTE: LazyLock<AxumRoute> = LazyLock::new(|| {
+            let (sender, routes) = mpsc::channel();
+            let keep = layer_fn(move |route: AxumRoute| (sender.send(route.clone()), route).1);
+            let _: MethodRouter = any_service(Trampoline).layer(keep);
+            routes.try_recv().expect("a service is layered at once")
+        });
+        ROUTE.clone()
     }
 }
 
-impl<S: Service<Request<B>>, B> Service<Request<B>> for Labelled<S> {
-    type Response = S::Response;
-    type Error = S::Error;
-    type Future = S::Future;
+impl Service<AxumRequest> for Trampoline {
+    type Response = AxumResponse;
+    type Error = Infallible;
+    type Future = IsolateFuture;
 
-    /// A `Router` is always ready, so the unlayered copy need not be asked.
-    #[inline]
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.service.poll_ready(cx)
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
     }
 
-    #[inline]
-    fn call(&mut self, request: Request<B>) -> S::Future {
-        match &mut self.unlayered {
-            Some((service, router))
-                if reuse_label(*router, request.method(), request.uri().path()) =>
-            {
-                service.call(request)
-            }
-            _ => self.service.call(request),
+    fn call(&mut self, mut request: AxumRequest) -> IsolateFuture {
+        request.extensions_mut().remove::<Isolate>().expect("`RouteLabel` put it in").call(request)
+    }
+}
+
+impl Service<AxumRequest> for Isolate {
+    type Response = AxumResponse;
+    type Error = Infallible;
+    type Future = IsolateFuture;
+
+    /// An axum route is always ready.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: AxumRequest) -> IsolateFuture {
+        let (route, grpc) = (Route::of(self.router, &request), route::is_grpc(&request));
+        // The route does nothing until its future is polled.
+        let future = self.inner.call(request);
+        match route {
+            Some(route) => IsolateFuture::Isolated { future: Isolated::new(route, future), grpc },
+            None => IsolateFuture::Plain(future),
         }
     }
 }
 
-/// Gives the running task this label, if it is among the recent ones.
-fn reuse_label(router: u64, method: &Method, route: &str) -> bool {
-    let is_it = |(from, label): &(u64, Label)| {
-        *from == router
-            && label.strip_suffix(route).and_then(|it| it.strip_suffix(' ')) == Some(name(method))
-    };
-    RECENT
-        .with_borrow_mut(|recent| {
-            let found = recent.iter().position(|it| it.as_ref().is_some_and(is_it))?;
-            recent[..=found].rotate_right(1);
-            let (_, label) = recent[0].as_ref()?;
-            Handle::with_current(|runtime| runtime.set_label(label))
-        })
-        .is_some()
-}
+impl Future for IsolateFuture {
+    type Output = Result<AxumResponse, Infallible>;
 
-/// A client may invent methods, and each would be a new label in the metrics.
-fn name(method: &Method) -> &str {
-    match *method {
-        Method::GET
-        | Method::POST
-        | Method::PUT
-        | Method::DELETE
-        | Method::HEAD
-        | Method::PATCH
-        | Method::OPTIONS => method.as_str(),
-        _ => "OTHER",
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.get_mut() {
+            Self::Plain(future) => Pin::new(future).poll(cx),
+            Self::Isolated { future, grpc } => Poll::Ready(
+                ready!(future.poll(cx))
+                    .unwrap_or_else(|why| Ok(refusal::response(why, *grpc, Default::default()))),
+            ),
+        }
     }
 }

@@ -4,6 +4,8 @@ mod activity;
 mod connection;
 mod exchange;
 mod label;
+mod refusal;
+mod route;
 mod settings;
 mod supervisor;
 
@@ -25,8 +27,11 @@ use super::{Body, BoxError};
 use crate::accept::{Acceptor, Permit, ServerState};
 use crate::error::require;
 use crate::net::{TcpListener, UnixListener};
-use crate::runtime::{Handle, Site};
+use crate::runtime::{Handle, isolate};
 use crate::server::Server;
+
+/// What reports and metrics call a server's handler.
+const HANDLER: &str = "HTTP connection";
 
 /// Serves `service` on `listener`, in HTTP/1.1 and HTTP/2, with upgrades.
 ///
@@ -246,20 +251,22 @@ where
             "upgraded_idle_timeout",
             "above zero, or `None`",
         )?;
-        let service = label::Labelled::new(service);
+        let service =
+            route::Routed::new(service, isolate::new_bulkhead(runtime, HANDLER, location));
         let ((addr, socket), server) =
             (listener.open()?, ServerState::new(max_connections, settings));
-        let (host, site) = (runtime.clone(), Site::new(location, Some("HTTP connection")));
+        let (host, site) = (runtime.clone(), runtime.new_server(HANDLER, location));
         let executor =
             exchange::StreamExecutor { runtime: host.clone(), site: site.clone(), peer: None };
         let launch = move |stream, peer, permit: Permit<Settings>| {
             let executor = exchange::StreamExecutor { peer, ..executor.clone() };
-            let task = connection::serve(stream, permit, service.clone(), executor.clone())?;
+            let task = connection::serve(stream, permit, service.fork(), executor.clone())?;
             host.spawn_connection(&executor.site, peer, task);
             Ok(())
         };
-        let accepting =
-            runtime.spawn(Acceptor::new(socket, Arc::clone(&server), true, launch, runtime)?.run());
+        let accepting = runtime.spawn(
+            Acceptor::new(socket, Arc::clone(&server), true, launch, runtime)?.run(site.clone()),
+        );
         Ok(Server::new(addr, runtime, server, site, accepting))
     }
 }

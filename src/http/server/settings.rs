@@ -41,3 +41,15 @@ impl Peer {
         self.tls.as_deref()
     }
 }
+
+impl Settings {
+    /// What every HTTP/1 response begins with on the wire.
+    pub(super) fn first_byte(&self) -> u8 {
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            // The type of a record of application data.
+            return 23;
+        }
+        b'H'
+    }
+}

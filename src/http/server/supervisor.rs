@@ -131,7 +131,8 @@ impl Supervisor {
         }
         let expired =
             deadline.check(activity.socket.get(), wait, limit, cx.waker()) == Check::Expired;
-        if !expired && activity.server.stage() != Stage::Cut {
+        let abandoned = activity.queued.get() && activity.has_left(cx);
+        if !expired && !abandoned && activity.server.stage() != Stage::Cut {
             return Ok(());
         }
         if busy || wait == Wait::Write {

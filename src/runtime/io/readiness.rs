@@ -23,6 +23,8 @@ pub(crate) const WRITABLE: u8 = 2;
 /// From now on a short read may leave something behind: the peer closed, say, or sent an urgent byte.
 pub(crate) const IRREGULAR: u8 = 4;
 pub(crate) const FAILED: u8 = 8;
+/// The peer has stopped sending, though its input may not all have been read.
+pub(crate) const ENDED: u8 = 16;
 
 /// A [`Stamp`] is these two bits below a count of moves.
 const READY: u32 = 1;
@@ -33,6 +35,15 @@ const ONE_MOVE: u32 = 8;
 pub(crate) enum Direction {
     Read,
     Write,
+}
+
+/// What is known of a peer without reading from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hangup {
+    None,
+    /// It has stopped sending. It may have left, or be waiting for an answer.
+    Half,
+    Full,
 }
 
 /// One worker's sockets.
@@ -168,6 +179,19 @@ impl Table {
         let replaced = slot.wait(Direction::Write, waker, None);
         drop((table, replaced));
         Poll::Pending
+    }
+
+    /// Waits as the sole reader for whatever comes next, even with input unread.
+    pub(crate) fn watch_hangup(&self, readiness: &Readiness, waker: &Waker) -> Hangup {
+        let mut table = self.0.lock();
+        let slot = &mut table[readiness.key()];
+        let (events, replaced) = (slot.fresh, slot.wait(Direction::Read, waker, None));
+        drop((table, replaced));
+        match (events & FAILED, events & ENDED) {
+            (0, 0) => Hangup::None,
+            (0, _) => Hangup::Half,
+            _ => Hangup::Full,
+        }
     }
 
     pub(crate) fn leave(

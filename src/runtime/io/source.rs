@@ -9,7 +9,7 @@ use std::{fmt, io};
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 
-use super::readiness::{Direction, IRREGULAR, READABLE, Readiness, Stamp};
+use super::readiness::{Direction, Hangup, IRREGULAR, READABLE, Readiness, Stamp};
 use crate::runtime::scheduler::worker::Worker;
 use crate::runtime::{Handle, scheduler::budget};
 use crate::sys;
@@ -145,6 +145,11 @@ impl<T: AsFd> Source<T> {
     /// Ready when the socket may have an error, for an owner that neither reads nor writes.
     pub(crate) fn poll_failed(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.entry.worker.sockets.poll_failed(&self.entry.readiness, cx.waker())
+    }
+
+    /// Whether the peer has hung up, for an owner that is not reading. The next event wakes it.
+    pub(crate) fn watch_hangup(&self, cx: &mut Context<'_>) -> Hangup {
+        self.entry.worker.sockets.watch_hangup(&self.entry.readiness, cx.waker())
     }
 
     #[inline(always)]

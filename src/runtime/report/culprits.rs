@@ -14,7 +14,7 @@ const MOST_LABELLED: usize = 256;
 const LONGEST_LABEL: usize = 256;
 
 /// The stalls of the tasks that share a place in the code and a label. From
-/// [`Handle::culprits`](super::Handle::culprits).
+/// [`Handle::culprits`](crate::Handle::culprits).
 #[derive(Clone, Debug)]
 pub struct Culprit {
     task: Option<TaskInfo>,

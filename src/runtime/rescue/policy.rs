@@ -2,14 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use crate::runtime::bulkhead::score::{HEAVY, LONG};
 use crate::runtime::report::StallCause;
 use crate::runtime::rescue::seat::Run;
 use crate::sys::ThreadState;
 
 /// Page faults show as disk waits, and are mostly over sooner than a rescue would be.
 const DISK_PATIENCE: Duration = Duration::from_millis(1);
-/// Longer than a scheduler's time slice, so that ordinary preemption is no stall.
-const RUNNING_PATIENCE: Duration = Duration::from_millis(20);
 /// Without a thread's state, a long run is taken for a blocked one.
 const BLIND_PATIENCE: Duration = Duration::from_millis(5);
 /// When the whole process was frozen, a run looks old at the second look. It is gone by the third.
@@ -30,7 +29,12 @@ const EAGER: bool = cfg!(overspill_eager);
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Healthy,
+    /// Asleep, but perhaps only for a moment.
     Suspect,
+    /// Computing, on a worker whose runs have been few enough to be heavy.
+    MayBeHeavy,
+    /// It has computed for [`HEAVY`]. Said once for each run.
+    Heavy,
     Stalled(StallCause),
 }
 
@@ -39,19 +43,34 @@ pub(crate) struct Observation {
     run: Run,
     since: Instant,
     looks: u32,
+    /// The thread's CPU time at the first look at this run.
+    cpu: Option<Duration>,
+    /// The runs before this one took [`HEAVY`] each, on average.
+    sparse: bool,
+    heavy: bool,
+    last_look: Instant,
 }
 
 impl Observation {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { run: Run::default(), since: now, looks: 0 }
+        Self {
+            run: Run::default(),
+            since: now,
+            looks: 0,
+            cpu: None,
+            sparse: false,
+            heavy: false,
+            last_look: now,
+        }
     }
 
     /// Returns how many runs have begun since the last look.
     pub(crate) fn observe(&mut self, run: Run, now: Instant) -> u32 {
         let runs = run.runs_since(self.run);
         if run != self.run {
-            *self = Self { run, since: now, looks: 0 };
+            *self = Self { run, sparse: now - self.last_look >= HEAVY * runs, ..Self::new(now) };
         }
+        self.last_look = now;
         self.looks = self.looks.saturating_add(1);
         runs
     }
@@ -64,8 +83,16 @@ impl Observation {
         self.looks > 1
     }
 
-    pub(crate) fn judge(&self, state: Option<ThreadState>, now: Instant) -> Verdict {
+    /// `cpu` is the thread's CPU time, which tells computing from waiting for a CPU. Another thread
+    /// would be no cure for that.
+    pub(crate) fn judge(
+        &mut self,
+        state: Option<ThreadState>,
+        cpu: Option<Duration>,
+        now: Instant,
+    ) -> Verdict {
         let age = now - self.since;
+        let used = cpu.map_or(age, |cpu| cpu.saturating_sub(*self.cpu.get_or_insert(cpu)));
         let lasted = |patience| age >= patience && self.looks >= FEWEST_LOOKS;
         match state {
             _ if EAGER => Verdict::Stalled(StallCause::Unknown),
@@ -74,9 +101,14 @@ impl Observation {
                 Verdict::Stalled(StallCause::Disk)
             }
             Some(ThreadState::Sleeping | ThreadState::DiskWait) => Verdict::Suspect,
-            Some(ThreadState::Runnable) if lasted(RUNNING_PATIENCE) => {
+            Some(ThreadState::Runnable) if lasted(LONG) && used >= LONG / 2 => {
                 Verdict::Stalled(StallCause::Running)
             }
+            Some(ThreadState::Runnable) if used >= HEAVY && !self.heavy => {
+                self.heavy = true;
+                Verdict::Heavy
+            }
+            Some(ThreadState::Runnable) if self.sparse && !self.is_long() => Verdict::MayBeHeavy,
             None if lasted(BLIND_PATIENCE) => Verdict::Stalled(StallCause::Unknown),
             _ => Verdict::Healthy,
         }
@@ -91,7 +123,8 @@ pub(crate) struct Pace {
     last_run: Instant,
     last_stall: Option<Instant>,
     runs: u32,
-    suspicious: bool,
+    /// The longest that the next look may be put off.
+    soon: Duration,
 }
 
 impl Pace {
@@ -102,7 +135,7 @@ impl Pace {
             last_run: now,
             last_stall: None,
             runs: 0,
-            suspicious: false,
+            soon: Duration::MAX,
         }
     }
 
@@ -113,8 +146,12 @@ impl Pace {
         }
     }
 
-    pub(crate) fn look_again_soon(&mut self) {
-        self.suspicious = true;
+    pub(crate) fn confirm(&mut self) {
+        self.look_again_in(CONFIRMATION);
+    }
+
+    pub(crate) fn look_again_in(&mut self, pause: Duration) {
+        self.soon = self.soon.min(pause);
     }
 
     /// Quicker looks find the next blocked run sooner. They would not help with computing.
@@ -136,11 +173,12 @@ impl Pace {
     pub(crate) fn next_look(&mut self, now: Instant) -> Duration {
         let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.last_look, now));
         let runs = std::mem::take(&mut self.runs);
-        if std::mem::take(&mut self.suspicious) || EAGER {
+        let soon = std::mem::replace(&mut self.soon, Duration::MAX);
+        if EAGER {
             return CONFIRMATION;
         }
         let calm = (elapsed * RUNS_PER_LOOK).checked_div(runs).unwrap_or(LONGEST_TICK);
-        let calm = calm.clamp(SHORTEST_CALM_TICK, LONGEST_TICK);
+        let calm = calm.clamp(SHORTEST_CALM_TICK, LONGEST_TICK).min(soon);
         self.last_stall.map_or(calm, |stall| calm.min(self.alert_tick + (now - stall) / CALMING))
     }
 }
@@ -153,13 +191,13 @@ mod tests {
     const MS: Duration = Duration::from_millis(1);
     const ALERT_TICK: Duration = Duration::from_micros(100);
 
-    /// The verdicts on one run, looked at after each of these times.
+    /// The verdicts on one run that has a CPU all the time, looked at after each of these times.
     fn verdicts(state: Option<ThreadState>, times: &[Duration]) -> Vec<Verdict> {
         let (start, run) = (Instant::now(), Seat::default().enter(0));
         let mut observation = Observation::new(start);
         let look = |&time: &Duration| {
             observation.observe(run, start + time);
-            observation.judge(state, start + time)
+            observation.judge(state, Some(time), start + time)
         };
         times.iter().map(look).collect()
     }
@@ -178,11 +216,27 @@ mod tests {
 
     #[test]
     fn a_running_thread_needs_both_time_and_three_looks() {
-        use Verdict::{Healthy, Stalled};
+        use Verdict::{Healthy, Heavy, Stalled};
         let running = Some(ThreadState::Runnable);
-        let expected = [Healthy, Healthy, Stalled(StallCause::Running)];
+        let expected = [Healthy, Heavy, Stalled(StallCause::Running)];
         assert_eq!(verdicts(running, &[Duration::ZERO, 500 * MS, 502 * MS]), expected);
-        assert_eq!(verdicts(running, &[Duration::ZERO, MS, 19 * MS]), [Healthy, Healthy, Healthy]);
+        assert_eq!(
+            verdicts(running, &[Duration::ZERO, 4 * MS, 19 * MS]),
+            [Healthy, Heavy, Healthy]
+        );
+    }
+
+    #[test]
+    fn waiting_for_a_cpu_is_no_stall() {
+        let (start, run) = (Instant::now(), Seat::default().enter(0));
+        let mut observation = Observation::new(start);
+        for now in (0..100).map(|look| start + look * 10 * MS) {
+            observation.observe(run, now);
+            assert_eq!(
+                observation.judge(Some(ThreadState::Runnable), Some(MS), now),
+                Verdict::Healthy
+            );
+        }
     }
 
     #[test]

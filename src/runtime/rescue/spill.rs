@@ -5,109 +5,76 @@
 //! run ends first, it stays where it is.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use super::away::Away;
 use super::seat::Run;
-use crate::runtime::context::{self, WorkerContext};
-use crate::runtime::report::{Stall, StallCause};
-use crate::runtime::scheduler::worker::Worker;
+use super::thread::WatchedThread;
+use crate::runtime::bulkhead::BulkheadId;
+use crate::runtime::bulkhead::score::Outcome;
+use crate::runtime::context;
+use crate::runtime::report::StallCause;
+use crate::runtime::scheduler::worker::{self, Worker};
 use crate::runtime::shared::Shared;
-use crate::sync::Mutex;
 use crate::sync::atomic::Ordering;
-use crate::sys::ThreadProbe;
 
-/// What others may know of the thread that holds, or held, a worker.
-pub(crate) struct Holder {
-    pub(crate) probe: ThreadProbe,
-    /// Locked across the flagging of a run, so a thread that finds its run flagged finds this too.
-    flagged: Mutex<Option<Flagged>>,
-}
-
-struct Flagged {
-    /// Asleep or about to be, as opposed to computing.
-    blocked: bool,
-    /// What was reported, and when the run was first seen. An announced block has no report.
-    report: Option<(Stall, Instant)>,
-    refused: bool,
-}
-
-impl Holder {
-    pub(crate) fn current() -> Self {
-        Self { probe: ThreadProbe::current(), flagged: Mutex::new(None) }
+/// Lets a spare take this thread's worker, if it has one, because the thread is about to block.
+pub(crate) fn give_worker_away() {
+    if let Some(local) = context::local() {
+        spill(&local.shared, &local.worker, &local.thread, local.run(), None);
+        return;
     }
-
-    /// Called by the thread itself as its flagged run ends. Says whether the run blocked.
-    pub(crate) fn end_stall(&self, shared: &Shared) -> bool {
-        let flagged = self.flagged.lock().take().expect("written by whoever flagged the run");
-        shared.counters.blocked_threads.fetch_sub(flagged.blocked.into(), Ordering::Relaxed);
-        if let Some((stall, since)) = flagged.report {
-            let duration = since.elapsed();
-            shared.counters.culprits.add(stall.task(), 0, duration);
-            shared.reporter.send(Stall { duration, over: true, ..stall });
-        }
-        flagged.blocked
-    }
+    WatchedThread::with(|thread| {
+        let key = thread.filter(|thread| thread.is_away())?.lock_away();
+        context::with_task_runtime(|shared| shared.away.update(&key, |run| run.announced = true))
+    });
 }
 
-/// For a task that is about to block.
-pub(crate) fn announce(local: &WorkerContext, run: Run) {
-    spill(&local.shared, &local.worker, &local.holder, run, None);
-}
-
-/// For the watchdog, on every look at a stalled run. True the first time.
-pub(crate) fn rescue(
+/// Flags a run, and sends for a spare. `found` is why the watchdog calls it a stall, and when it first
+/// saw it; a run that announces itself has none. True the first time for each run.
+pub(crate) fn spill(
     shared: &Arc<Shared>,
     worker: &Arc<Worker>,
-    holder: &Holder,
-    run: Run,
-    found: (StallCause, Instant),
-) -> bool {
-    spill(shared, worker, holder, run, Some(found))
-}
-
-fn spill(
-    shared: &Arc<Shared>,
-    worker: &Arc<Worker>,
-    holder: &Holder,
+    thread: &Arc<WatchedThread>,
     run: Run,
     found: Option<(StallCause, Instant)>,
 ) -> bool {
-    let counters = &shared.counters;
-    let blocked = found.is_none_or(|(cause, _)| cause != StallCause::Running);
     // Looked up first: if the run is still there to flag, its key had not been reused.
-    let (task, site) = shared.tasks.describe(run.task()).unzip();
-    let mut flagged = holder.flagged.lock();
+    let (task, bulkhead) = shared.describe(run.task(), thread).unzip();
+    let mut key = thread.lock_away();
     if !worker.seat.flag(run) {
         return false;
     }
-    let first = flagged.is_none();
-    let flagged = flagged.get_or_insert_with(|| {
-        counters.blocked_threads.fetch_add(blocked.into(), Ordering::Relaxed);
-        if let Some(site) = site.filter(|_| blocked) {
-            site.note(true);
+    let first = key.get().is_none();
+    if first {
+        // Before the spare is sent for, so that its first run already finds the bulkhead charged.
+        let asleep = found.is_none_or(|(cause, _)| cause != StallCause::Running);
+        let permit = bulkhead.map(|bulkhead| shared.admission.charge(&bulkhead, asleep));
+        let since = found.map_or_else(Instant::now, |(_, since)| since);
+        let mut away = Away::new(thread, run.task(), permit, since);
+        away.note(if asleep { Outcome::Blocked } else { Outcome::Long });
+        away.announced = found.is_none();
+        shared.counters.stalls.fetch_add(found.is_some().into(), Ordering::Relaxed);
+        shared.away.insert(shared, &mut key, away);
+    }
+    let rescued = send_spare(shared, worker);
+    shared.away.update(&key, |away| {
+        if !rescued && !std::mem::replace(&mut away.unrescued, true) {
+            shared.counters.rescues_refused.fetch_add(1, Ordering::Relaxed);
         }
-        let report = found.map(|(cause, since)| {
-            // Before the spare is sent for, so that whoever sees the rescue sees the count.
-            counters.stalls.fetch_add(1, Ordering::Relaxed);
-            counters.culprits.add(task.as_ref(), 1, Duration::ZERO);
-            (Stall { task, cause, duration: since.elapsed(), over: false }, since)
-        });
-        Flagged { blocked, report, refused: false }
+        if let Some((cause, _)) = found.filter(|_| first) {
+            away.report(shared, task, cause);
+        }
     });
-
-    // More threads do not help a busy machine: computing gets one extra thread per worker.
-    let asleep = counters.blocked_threads.load(Ordering::Relaxed) + shared.lanes.threads();
-    let most_threads = if blocked { usize::MAX } else { 2 * shared.workers.len() + asleep };
-    if !send_spare(shared, worker, most_threads) && !std::mem::replace(&mut flagged.refused, true) {
-        counters.rescues_refused.fetch_add(1, Ordering::Relaxed);
-    }
-    if let Some((stall, _)) = flagged.report.as_ref().filter(|_| first) {
-        shared.reporter.send(stall.clone());
-    }
     first
 }
 
-fn send_spare(shared: &Arc<Shared>, worker: &Arc<Worker>, most_threads: usize) -> bool {
+/// Called by a thread as its flagged run ends. Says what the run did, and whom that was charged to.
+pub(crate) fn end_flagged(shared: &Shared, thread: &WatchedThread) -> (Outcome, BulkheadId) {
+    shared.away.remove(thread).expect("listed by whoever flagged the run").end(shared)
+}
+
+fn send_spare(shared: &Arc<Shared>, worker: &Arc<Worker>) -> bool {
     if !worker.seat.call_spare() {
         return true;
     }
@@ -115,14 +82,14 @@ fn send_spare(shared: &Arc<Shared>, worker: &Arc<Worker>, most_threads: usize) -
     let spare = move || {
         if wanted.seat.take() {
             runtime.counters.rescues.fetch_add(1, Ordering::Relaxed);
-            context::hold(runtime, wanted, || ());
+            worker::hold(runtime, wanted, || ());
         }
     };
-    if shared.watchdog.get().is_none() {
+    if !shared.spills_over() {
         // Nobody would ask again, so the request waits in the queue for a thread.
-        return shared.spares.submit(Box::new(spare)).is_ok();
+        return shared.threads.spares.submit(Box::new(spare)).is_ok();
     }
-    let sent = shared.spares.start(most_threads, || Box::new(spare)).is_ok();
+    let sent = shared.threads.spares.start(|| Box::new(spare)).is_ok();
     if !sent {
         worker.seat.recall();
     }

@@ -6,22 +6,28 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::away::{self, SWEEP};
 use super::policy::{Observation, Pace, Verdict};
 use super::spill;
+use crate::runtime::bulkhead::score::{HEAVY, Outcome};
 use crate::runtime::scheduler::worker::Worker;
 use crate::runtime::shared::Shared;
 
 pub(crate) fn run(shared: &Arc<Shared>, alert_tick: Duration) {
     crate::sys::sharpen_sleeps();
-    let mut observations: Vec<Observation> =
-        shared.workers.iter().map(|_| Observation::new(Instant::now())).collect();
-    let mut pace = Pace::new(alert_tick, Instant::now());
+    let start = Instant::now();
+    let mut observations = Vec::from_iter(shared.workers.iter().map(|_| Observation::new(start)));
+    let (mut pace, mut last_sweep) = (Pace::new(alert_tick, start), start);
     while !shared.is_stopped() {
         let now = Instant::now();
         for (worker, observation) in shared.workers.iter().zip(&mut observations) {
             look(shared, worker, observation, &mut pace, now);
         }
-        if pace.is_idle(now) && shared.awake.watchdog_parks() {
+        if now - last_sweep >= SWEEP {
+            last_sweep = now;
+            away::sweep(shared, now);
+        }
+        if pace.is_idle(now) && !shared.away.needs_sweep() && shared.awake.watchdog_parks() {
             thread::park();
             shared.awake.watchdog_wakes();
             pace.resume(Instant::now());
@@ -44,17 +50,28 @@ fn look(
     }
     // If the worker has changed hands since the look, the run is over and cannot be flagged.
     let Some(holder) = worker.holder.lock().clone() else { return };
-    match observation.judge(holder.probe.state(), now) {
+    let has_backlog = worker.queue.len() > 0;
+    match observation.judge(holder.probe.state(), holder.thread.id.cpu_time(), now) {
         Verdict::Healthy => {}
-        Verdict::Suspect => pace.look_again_soon(),
+        Verdict::Suspect => pace.confirm(),
+        Verdict::MayBeHeavy if has_backlog => pace.look_again_in(HEAVY + HEAVY / 8),
+        // Too short to rescue, but a queue of such runs holds the worker up as one long one would.
+        Verdict::Heavy if has_backlog => {
+            let described = shared.describe(run.task(), &holder.thread);
+            if let Some((_, bulkhead)) = described.filter(|_| worker.seat.look() == run) {
+                bulkhead.note(Outcome::Heavy);
+            }
+        }
+        Verdict::MayBeHeavy | Verdict::Heavy => {}
         Verdict::Stalled(cause) => {
-            if spill::rescue(shared, worker, &holder, run, (cause, observation.since())) {
+            let found = Some((cause, observation.since()));
+            if spill::spill(shared, worker, &holder.thread, run, found) {
                 pace.note_stall(cause, now);
             }
         }
     }
     // A lone task is no backlog, unless the run ahead of it is long.
-    if observation.is_long() && worker.queue.len() > 0 {
+    if observation.is_long() && has_backlog {
         shared.unpark_sibling();
     }
 }

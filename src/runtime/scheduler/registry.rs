@@ -11,8 +11,9 @@ use std::time::Instant;
 use slab::Slab;
 
 use crate::peer::PackedPeer;
+use crate::runtime::bulkhead::table::Table;
+use crate::runtime::bulkhead::{Bulkhead, Kind};
 use crate::runtime::report::TaskInfo;
-use crate::runtime::rescue::habit::Site;
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Condvar, Mutex};
 
@@ -25,16 +26,9 @@ const KEPT_CAPACITY: usize = 16 * 1024;
 pub(crate) struct Registry {
     shards: Box<[Shard]>,
     shard_bits: u32,
-    sites: Mutex<Sites>,
     /// Relaxed: set before each shard is locked to wake its tasks, and those publish it.
     closed: AtomicBool,
 }
-
-/// A thin pointer, since every task has room for one.
-pub(crate) type Label = Arc<Cow<'static, str>>;
-
-/// By the address of their `Location`.
-type Sites = BTreeMap<usize, Arc<Site>>;
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -47,21 +41,46 @@ struct Shard {
 #[derive(Default)]
 struct State {
     tasks: Slab<Entry>,
-    /// Spares a spawn the lock on the registry's own map.
-    sites: Sites,
+    /// By the address of their `Location`. It spares a spawn the lock on the table of bulkheads.
+    sites: BTreeMap<usize, Arc<Bulkhead>>,
 }
 
 struct Entry {
     waker: Waker,
-    site: Arc<Site>,
+    /// The bulkhead of its spawn site or its server.
+    home: Arc<Bulkhead>,
     peer: PackedPeer,
-    label: Option<Label>,
+    extra: Option<Box<Extra>>,
+}
+
+/// What most tasks never have.
+#[derive(Default)]
+struct Extra {
+    label: Option<Cow<'static, str>>,
+    /// Its bulkhead, if that is not its home.
+    bulkhead: Option<Arc<Bulkhead>>,
+    /// What `bulkhead` becomes when the present run ends. That run stays charged to the bulkhead that
+    /// let it start, since only that one can keep more such runs from starting.
+    next: Option<Arc<Bulkhead>>,
+    /// It was put in its bulkhead on purpose, and a label does not move it.
+    pinned: bool,
 }
 
 /// Where a task comes from.
 pub(crate) enum Origin<'a> {
     Code(&'static Location<'static>),
-    Connection(&'a Arc<Site>, Option<SocketAddr>),
+    Connection(&'a Arc<Bulkhead>, Option<SocketAddr>),
+    /// It goes in this bulkhead, wherever it comes from.
+    Pinned(&'a Arc<Bulkhead>, &'a Origin<'a>),
+}
+
+/// Where a task goes when its present run ends.
+pub(crate) enum Move {
+    /// To its label's bulkhead, or home if that has none, unless it is pinned.
+    Label(Option<Arc<Bulkhead>>),
+    /// To this bulkhead, in which it is pinned, or else home.
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
+    Pin(Option<Arc<Bulkhead>>),
 }
 
 impl Registry {
@@ -69,7 +88,6 @@ impl Registry {
         Self {
             shards: (0..shards).map(|_| Shard::default()).collect(),
             shard_bits: shards.next_power_of_two().trailing_zeros(),
-            sites: Mutex::default(),
             closed: AtomicBool::new(false),
         }
     }
@@ -79,11 +97,12 @@ impl Registry {
         (&self.shards[shard as usize], (key >> self.shard_bits) as usize)
     }
 
-    /// Makes a task from its key and site, and lists it. After `close`, gives `make` back unused.
+    /// Makes a task from its key and bulkhead, and lists it. After `close`, gives `make` back unused.
     #[inline]
-    pub(crate) fn insert<T, M: FnOnce(u32, Arc<Site>) -> (T, Waker)>(
+    pub(crate) fn insert<T, M: FnOnce(u32, Arc<Bulkhead>) -> (T, Waker)>(
         &self,
         shard: usize,
+        bulkheads: &Table,
         origin: Origin<'_>,
         make: M,
     ) -> Result<T, M> {
@@ -91,22 +110,14 @@ impl Registry {
         if self.is_closed() {
             return Err(make);
         }
-        let (site, peer) = match origin {
-            Origin::Code(location) => (self.site(&mut state.sites, location), None),
-            Origin::Connection(site, peer) => (site.clone(), peer),
-        };
+        let (home, peer, pinned) = state.resolve(bulkheads, &origin);
         let key = (state.tasks.vacant_key() << self.shard_bits | shard) as u32;
-        let (task, waker) = make(key, site.clone());
-        state.tasks.insert(Entry { waker, site, peer: PackedPeer::new(peer, None), label: None });
+        let (task, waker) = make(key, pinned.unwrap_or(&home).clone());
+        let extra =
+            pinned.map(|it| Extra { bulkhead: Some(it.clone()), pinned: true, ..Extra::default() });
+        let (peer, extra) = (PackedPeer::new(peer, None), extra.map(Box::new));
+        state.tasks.insert(Entry { waker, home, peer, extra });
         Ok(task)
-    }
-
-    fn site(&self, cache: &mut Sites, location: &'static Location<'static>) -> Arc<Site> {
-        let address = std::ptr::from_ref(location).addr();
-        let shared = || {
-            self.sites.lock().entry(address).or_insert_with(|| Site::new(location, None)).clone()
-        };
-        cache.entry(address).or_insert_with(shared).clone()
     }
 
     pub(crate) fn remove(&self, key: u32) {
@@ -122,18 +133,64 @@ impl Registry {
         }
     }
 
-    pub(crate) fn set_label(&self, key: u32, label: &Label) {
-        let (shard, index) = self.locate(key);
-        let place = &mut shard.state.lock().tasks[index].label;
-        if place.as_ref().is_none_or(|old| !Arc::ptr_eq(old, label)) {
-            *place = Some(label.clone());
-        }
+    /// `None` for [`NO_TASK`], or for a task that has ended.
+    fn with<R>(&self, key: u32, f: impl FnOnce(&mut Entry) -> R) -> Option<R> {
+        let (shard, index) = self.locate(Some(key).filter(|&key| key != NO_TASK)?);
+        shard.state.lock().tasks.get_mut(index).map(f)
     }
 
-    /// `None` for [`NO_TASK`], or for a task that has ended.
-    pub(crate) fn describe(&self, key: u32) -> Option<(TaskInfo, Arc<Site>)> {
-        let (shard, index) = self.locate(Some(key).filter(|&key| key != NO_TASK)?);
-        shard.state.lock().tasks.get(index).map(|entry| (entry.describe(), entry.site.clone()))
+    /// True if that changes the label.
+    pub(crate) fn set_label(&self, key: u32, label: Option<Cow<'static, str>>) -> bool {
+        self.with(key, |entry| {
+            let old = &mut entry.extra.get_or_insert_default().label;
+            std::mem::replace(old, label) != *old
+        }) == Some(true)
+    }
+
+    /// True if the task must call [`complete_move`](Self::complete_move) when its run ends.
+    pub(crate) fn begin_move(&self, key: u32, to: Move) -> bool {
+        self.with(key, |entry| {
+            let extra = entry.extra.get_or_insert_default();
+            match to {
+                Move::Label(_) if extra.pinned => return false,
+                Move::Label(next) => extra.next = next,
+                Move::Pin(next) => (extra.pinned, extra.next) = (next.is_some(), next),
+            }
+            true
+        }) == Some(true)
+    }
+
+    /// Returns the task's new bulkhead.
+    pub(crate) fn complete_move(&self, key: u32) -> Arc<Bulkhead> {
+        let moved = self.with(key, |entry| {
+            let extra = entry.extra.get_or_insert_default();
+            extra.bulkhead = extra.next.take();
+            entry.bulkhead().clone()
+        });
+        moved.expect("only a live task moves")
+    }
+
+    /// The bulkhead of a task's spawn site or server, and its peer.
+    pub(crate) fn origin(&self, key: u32) -> Option<(Arc<Bulkhead>, Option<SocketAddr>)> {
+        self.with(key, |entry| (entry.home.clone(), entry.peer.addr()))
+    }
+
+    /// Whether the task's server has cut its connections.
+    pub(crate) fn is_cut(&self, key: u32) -> bool {
+        self.with(key, |entry| entry.home.is_cut()) == Some(true)
+    }
+
+    /// Names a task, and gives the bulkhead that its present run belongs to. `scope` is that of the
+    /// request that it is polling, if any.
+    pub(crate) fn describe(
+        &self,
+        key: u32,
+        scope: Option<Arc<Bulkhead>>,
+    ) -> Option<(TaskInfo, Arc<Bulkhead>)> {
+        self.with(key, |entry| {
+            let bulkhead = scope.unwrap_or_else(|| entry.bulkhead().clone());
+            (entry.describe(&bulkhead), bulkhead)
+        })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -150,40 +207,69 @@ impl Registry {
         self.closed.store(true, Ordering::Relaxed);
     }
 
-    /// Wakes the tasks whose site is `chosen`.
-    pub(crate) fn wake(&self, chosen: impl Fn(&Arc<Site>) -> bool) {
+    /// Wakes the tasks whose spawn site or server is `chosen`.
+    pub(crate) fn wake(&self, chosen: impl Fn(&Arc<Bulkhead>) -> bool) {
         for shard in &self.shards {
             let state = shard.state.lock();
-            let entries = state.tasks.iter().filter(|(_, entry)| chosen(&entry.site));
+            let entries = state.tasks.iter().filter(|(_, entry)| chosen(&entry.home));
             let wakers: Vec<Waker> = entries.map(|(_, entry)| entry.waker.clone()).collect();
             drop(state);
             wakers.into_iter().for_each(Waker::wake);
         }
     }
 
-    /// Waits for every task but the caller's to end, and describes those that miss the deadline.
-    pub(crate) fn wait(&self, deadline: Instant, caller: Option<u32>) -> Vec<TaskInfo> {
+    /// Waits for every task but the caller's to end, and gives the keys of those that miss the deadline.
+    pub(crate) fn wait(&self, deadline: Instant, caller: Option<u32>) -> Vec<u32> {
         let mut left = Vec::new();
-        for shard in &self.shards {
+        for (number, shard) in self.shards.iter().enumerate() {
             let caller =
                 caller.map(|key| self.locate(key)).filter(|(own, _)| std::ptr::eq(*own, shard));
             let caller = caller.map(|(_, index)| index);
             let done = |state: &State| state.tasks.len() == usize::from(caller.is_some());
             let state = shard.ended.wait_until(shard.state.lock(), Some(deadline), done);
             let others = state.tasks.iter().filter(|&(index, _)| Some(index) != caller);
-            left.extend(others.map(|(_, entry)| entry.describe()));
+            left.extend(others.map(|(index, _)| (index << self.shard_bits | number) as u32));
         }
         left
     }
 }
 
+impl State {
+    /// A new task's home, its peer, and the bulkhead that it is pinned in.
+    #[inline]
+    fn resolve<'a>(
+        &mut self,
+        bulkheads: &Table,
+        origin: &Origin<'a>,
+    ) -> (Arc<Bulkhead>, Option<SocketAddr>, Option<&'a Arc<Bulkhead>>) {
+        match *origin {
+            Origin::Code(location) => {
+                let site = self.sites.entry(std::ptr::from_ref(location).addr());
+                (site.or_insert_with(|| bulkheads.site(location)).clone(), None, None)
+            }
+            Origin::Connection(server, peer) => (server.clone(), peer, None),
+            Origin::Pinned(bulkhead, origin) => {
+                let (home, peer, _) = self.resolve(bulkheads, origin);
+                (home, peer, Some(bulkhead))
+            }
+        }
+    }
+}
+
 impl Entry {
-    fn describe(&self) -> TaskInfo {
+    fn bulkhead(&self) -> &Arc<Bulkhead> {
+        self.extra.as_ref().and_then(|extra| extra.bulkhead.as_ref()).unwrap_or(&self.home)
+    }
+
+    /// Without a label of its own, it is named for its route, or for the bulkhead that it was put in.
+    fn describe(&self, bulkhead: &Bulkhead) -> TaskInfo {
+        let label = self.extra.as_ref().and_then(|extra| extra.label.clone());
+        let is_named = bulkhead.name != self.home.name || self.home.kind == Kind::Requests;
         TaskInfo {
-            location: self.site.location,
-            handler: self.site.handler,
+            location: self.home.location,
+            handler: if let Kind::Server(handler) = self.home.kind { Some(handler) } else { None },
             peer: self.peer.addr(),
-            label: self.label.as_deref().cloned(),
+            label: label.or_else(|| is_named.then(|| bulkhead.name.clone())),
         }
     }
 }

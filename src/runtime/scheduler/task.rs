@@ -1,6 +1,5 @@
-//! A task: how it is made, where it goes when woken, and what surrounds each of its runs.
+//! A task: how it is made, and where it goes when woken.
 
-use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -9,45 +8,63 @@ use async_task::{ScheduleInfo, WithInfo};
 
 use super::budget;
 use super::registry::Origin;
-use super::worker::{Job, Worker};
+use super::worker::{Job, WorkerContext};
 use crate::join::{Joinable, Promise};
-use crate::runtime::context::{self, WorkerContext};
-use crate::runtime::rescue::habit::{self, Habit, Site};
+use crate::runtime::bulkhead::score::History;
+use crate::runtime::context;
+use crate::runtime::rescue::divert::{self, Claim, Member};
 use crate::runtime::shared::Shared;
-use crate::runtime::{Handle, rescue::lanes};
 
 pub(crate) type Runnable = async_task::Runnable<Arc<Shared>>;
 
-thread_local! {
-    /// Left by a task that declined to run on a worker, for `schedule` to find straight after.
-    static LEAVING: Cell<Option<Arc<Site>>> = const { Cell::new(None) };
+/// How a task begins.
+pub(crate) struct Start<'a> {
+    pub(crate) origin: Origin<'a>,
+    pub(crate) history: History,
+    /// A thread that it has been given already, and on which it first runs.
+    pub(crate) claim: Option<Claim>,
+}
+
+impl<'a> From<Origin<'a>> for Start<'a> {
+    #[inline]
+    fn from(origin: Origin<'a>) -> Self {
+        Self { origin, history: History::new(), claim: None }
+    }
 }
 
 /// Starts a task, and returns its waker. After shutdown the future is cancelled instead.
+///
+/// `standing` is asked before the task waits for a thread, and at each wake-up while it does.
+#[inline]
 pub(crate) fn spawn<F>(
     shared: &Arc<Shared>,
-    origin: Origin<'_>,
+    Start { origin, history, claim }: Start<'_>,
     future: F,
     promise: Promise<F::Output>,
+    standing: impl Fn(Pin<&mut F>, &mut Context<'_>) -> Standing + Send + 'static,
 ) -> Option<Waker>
 where
     F: Future + Send + 'static,
     F::Output: Send + 'static,
 {
-    let future = Joinable::new(future, promise);
-    let worker = context::worker_in(shared);
-    let make = |key, site| {
-        let ticket = Ticket { shared: shared.clone(), site, key, habit: Habit::default() };
+    let body = Work { future: Joinable::new(future, promise), standing };
+    let (worker, has_thread) = (context::worker_in(shared), claim.is_some());
+    let make = |key, bulkhead| {
+        let member = Member::new(key, bulkhead, history, claim);
         let builder = async_task::Builder::new().metadata(shared.clone());
-        let (runnable, task) = builder.spawn(|_| Task { future, ticket }, WithInfo(schedule));
+        let (runnable, task) = builder.spawn(|_| Task { body, member }, WithInfo(schedule));
         task.detach();
         let waker = runnable.waker();
         (runnable, waker)
     };
-    let runnable = shared.tasks.insert(worker.index, origin, make).ok()?;
+    let runnable = shared.tasks.insert(worker.index, &shared.bulkheads, origin, make).ok()?;
     let waker = runnable.waker();
-    push(worker, runnable);
-    shared.share_backlog(worker);
+    if has_thread {
+        divert::divert(runnable);
+    } else {
+        worker.submit(Job::Run(runnable));
+        shared.share_backlog(worker);
+    }
     Some(waker)
 }
 
@@ -64,158 +81,108 @@ fn schedule(runnable: Runnable, info: ScheduleInfo) {
 #[inline(never)]
 fn schedule_from_run(local: &WorkerContext, runnable: Runnable, yielded: bool) {
     if yielded {
-        if let Some(site) = LEAVING.take() {
-            return lanes::divert(&site, runnable);
+        if divert::is_leaving() {
+            return divert::divert(runnable);
         }
         // Poll before it runs again, or a task that always yields would hold up events.
         local.jobs_left.set(local.jobs_left.get().min(local.worker.queue.len()));
     }
-    push(&local.worker, runnable);
+    local.worker.submit(Job::Run(runnable));
     if yielded || context::current_task(&local.shared).is_some() {
         local.shared.share_backlog(&local.worker);
     }
 }
 
 #[inline(never)]
-pub(crate) fn schedule_from_outside(runnable: Runnable) {
+fn schedule_from_outside(runnable: Runnable) {
     let shared = runnable.metadata().clone();
     let worker = context::worker_in(&shared);
-    push(worker, runnable);
+    worker.submit(Job::Run(runnable));
     shared.share_backlog(worker);
 }
 
-#[inline]
-fn push(worker: &Worker, runnable: Runnable) {
-    match worker.queue.push(Job::Run(runnable)) {
-        Ok(()) => drop(worker.unpark()),
-        Err(Job::Run(runnable)) => cancel_late(runnable),
-        Err(Job::Wake(_)) => unreachable!("the same job comes back"),
-    }
-}
-
-/// Drops a task that missed its runtime's shutdown. Not here: its waker's caller may hold a lock.
-#[cold]
-fn cancel_late(runnable: Runnable) {
-    let runtime = Handle { shared: runnable.metadata().clone() };
-    let _ = runtime.start_thread(move || drop(runnable));
-}
-
 pin_project_lite::pin_project! {
-    struct Task<F: Future> {
+    struct Task<B> {
         #[pin]
-        future: Joinable<F>,
-        ticket: Ticket,
+        body: B,
+        member: Member,
     }
 }
 
-/// A task's entry in the registry, which it gives up after its future has been dropped.
-struct Ticket {
-    shared: Arc<Shared>,
-    site: Arc<Site>,
-    key: u32,
-    habit: Habit,
-}
-
-impl<F: Future> Future for Task<F> {
+impl<B: Body> Future for Task<B> {
     type Output = ();
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let (this, local) = (self.project(), context::local());
-        let ticket = this.ticket;
-        match local {
-            Some(local) if ticket.habit.is_clean() && ticket.site.habit().is_clean() => {
-                let poll = || poll_body(ticket.key, &local.shared, this.future, cx);
-                let (poll, blocked) = local.watched(ticket.key, poll);
-                if blocked {
-                    ticket.habit = ticket.habit.after(true);
-                }
-                poll
-            }
-            local => ticket.run_scored(local.as_deref(), this.future, cx),
-        }
+        let this = self.project();
+        this.member.poll(this.body, cx)
     }
 }
 
-/// A task's future, whose type the rarer kinds of run erase, so that they are compiled only once.
-trait Body: Future<Output = ()> {
+/// What a task can tell of itself without being run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Unknown,
+    /// It was aborted, or its peer has gone. It is dropped, and not polled again.
+    Unwanted,
+    /// A connection whose handler waits for input.
+    BetweenMessages,
+    /// A connection whose handler waits for something else.
+    Paused,
+}
+
+/// A task's future, as the runtime needs it. None of these panics.
+pub(crate) trait Body {
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()>;
+
+    /// Drops the future.
     fn cancel(self: Pin<&mut Self>);
+
+    /// It runs no user code.
+    fn standing(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Standing;
 }
 
-impl<F: Future> Body for Joinable<F> {
+pin_project_lite::pin_project! {
+    struct Work<F: Future, G> {
+        #[pin]
+        future: Joinable<F>,
+        standing: G,
+    }
+}
+
+impl<F: Future, G: Fn(Pin<&mut F>, &mut Context<'_>) -> Standing> Body for Work<F, G> {
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        self.project().future.poll(cx)
+    }
+
     fn cancel(self: Pin<&mut Self>) {
-        Joinable::cancel(self);
+        self.project().future.cancel();
+    }
+
+    fn standing(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Standing {
+        let this = self.project();
+        this.future
+            .unless_aborted()
+            .map_or(Standing::Unwanted, |future| (this.standing)(future, cx))
     }
 }
 
-impl Ticket {
-    /// A run of a task that has blocked of late, or whose site has.
-    fn run_scored(
-        &mut self,
-        local: Option<&WorkerContext>,
-        body: Pin<&mut (dyn Body + '_)>,
-        cx: &mut Context<'_>,
-    ) -> Poll<()> {
-        let (key, shared, waker) = (self.key, &*self.shared, cx.waker());
-        if (self.habit.is_marked() || self.site.habit().is_marked())
-            && local.is_some()
-            && lanes::are_open(shared)
-        {
-            LEAVING.set(Some(self.site.clone()));
-            waker.wake_by_ref();
-            return Poll::Pending;
-        }
-        let (poll, blocked) = match local {
-            // If this run blocks, the site hears of it then, not only if the run ever ends.
-            Some(local) => local.watched(key, || poll_body(key, shared, body, cx)),
-            None => run_diverted(key, shared, &self.site, body, cx),
-        };
-        self.habit = self.habit.after(blocked);
-        if !blocked {
-            self.site.note(false);
-        }
-        poll
-    }
-}
-
-#[inline(never)]
-fn run_diverted(
-    key: u32,
-    shared: &Shared,
-    site: &Site,
-    body: Pin<&mut (dyn Body + '_)>,
-    cx: &mut Context<'_>,
-) -> (Poll<()>, bool) {
-    let (poll, blocked) = habit::measured(site, || poll_body(key, shared, body, cx));
-    if let Some(duration) = blocked {
-        shared.counters.culprits.add(
-            shared.tasks.describe(key).map(|it| it.0).as_ref(),
-            1,
-            duration,
-        );
-    }
-    (poll, blocked.is_some())
-}
-
+/// One run of a task, wherever it takes place. Also says whether the task asked to change bulkheads.
 #[inline(always)]
-fn poll_body(
+pub(crate) fn run_body(
     key: u32,
     shared: &Shared,
     body: Pin<&mut (impl Body + ?Sized)>,
     cx: &mut Context<'_>,
-) -> Poll<()> {
+    cancel: bool,
+) -> (Poll<()>, bool) {
     context::in_task(key, shared, cx.waker(), || {
         budget::renew();
-        if !shared.tasks.is_closed() {
+        if !cancel && !shared.tasks.is_closed() {
             return body.poll(cx);
         }
         body.cancel();
         Poll::Ready(())
     })
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        self.shared.tasks.remove(self.key);
-    }
 }

@@ -1,6 +1,8 @@
 //! A worker: a poller, a run queue and timers, held by one thread at a time.
 
+use std::cell::{Cell, RefCell};
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -9,14 +11,20 @@ use mio::event::Event;
 use mio::{Events, Token};
 
 use super::queue::RunQueue;
+use super::registry::NO_TASK;
 use super::task::Runnable;
-use crate::runtime::context::{self, WorkerContext};
+use crate::runtime::bulkhead::BulkheadId;
+use crate::runtime::bulkhead::score::Outcome;
 use crate::runtime::io::readiness::{self, Table};
 use crate::runtime::rescue::seat::{Run, Seat};
-use crate::runtime::rescue::spill::Holder;
+use crate::runtime::rescue::spill;
+use crate::runtime::rescue::thread::{Holder, WatchedThread};
+use crate::runtime::shared::Shared;
 use crate::runtime::time::timers::Timers;
+use crate::runtime::{Handle, context};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use crate::sys::ThreadProbe;
 use crate::unwind;
 
 /// Events fetched per poll; the kernel keeps the rest for the next.
@@ -25,6 +33,8 @@ const EVENTS_PER_POLL: usize = 1024;
 const JOBS_PER_POLL: usize = 100;
 /// Queued events that are worth a sibling's waking up: by the time it does, fewer would be done.
 const EVENT_BACKLOG: usize = 16;
+/// Panics in the runtime's own code, with no run between them, after which a worker is past saving.
+const MOST_PANICS: u32 = 3;
 const UNPARK: Token = Token(usize::MAX);
 
 pub(crate) enum Job {
@@ -82,6 +92,15 @@ impl Worker {
             }),
             closed: AtomicBool::new(false),
         })
+    }
+
+    /// Queues a job, from any thread.
+    #[inline]
+    pub(crate) fn submit(&self, job: Job) {
+        match self.queue.push(job) {
+            Ok(()) => drop(self.unpark()),
+            Err(job) => run_late(job),
+        }
     }
 
     /// Interrupts the worker's poll if it is asleep, and says whether it was.
@@ -155,8 +174,105 @@ impl Worker {
     }
 }
 
-/// Holds a worker until it is taken away or the runtime stops.
-pub(crate) fn work(local: &WorkerContext) {
+/// Finishes a job that missed its runtime's shutdown. A task is only dropped by its run, and that
+/// not on this thread, since its waker's caller may hold a lock.
+#[cold]
+fn run_late(job: Job) {
+    match job {
+        Job::Run(runnable) => {
+            let runtime = Handle { shared: runnable.metadata().clone() };
+            let _ = runtime.start_thread(move || _ = runnable.run());
+        }
+        Job::Wake(waker) => unwind::contain(|| waker.wake()),
+    }
+}
+
+/// The worker that this thread holds. During a run another thread may take it over, so code inside a
+/// run may do with it only what any thread may: push to its queue, and set timers.
+pub(crate) struct WorkerContext {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) worker: Arc<Worker>,
+    pub(crate) thread: Arc<WatchedThread>,
+    /// The jobs left before the next poll.
+    pub(super) jobs_left: Cell<usize>,
+    /// Between runs, the tasks that a poll has woken, so that they take the queue's lock together.
+    pub(super) woken: RefCell<Vec<Runnable>>,
+    pub(super) polling: Cell<bool>,
+    run: Cell<Run>,
+    lost: Cell<bool>,
+}
+
+impl WorkerContext {
+    /// Runs user code where the watchdog can see it. If the run was flagged, also says what it was
+    /// caught doing, and whom that was charged to.
+    #[inline(always)]
+    pub(crate) fn watched<R>(
+        &self,
+        task: u32,
+        code: impl FnOnce() -> R,
+    ) -> (R, Option<(Outcome, BulkheadId)>) {
+        let run = self.worker.seat.enter(task);
+        self.run.set(run);
+        let result = code();
+        (result, (!self.worker.seat.leave(run)).then(|| self.end_flagged(run)))
+    }
+
+    /// The present run, or the last.
+    pub(crate) fn run(&self) -> Run {
+        self.run.get()
+    }
+
+    #[cold]
+    fn end_flagged(&self, run: Run) -> (Outcome, BulkheadId) {
+        self.lost.set(!self.worker.seat.reclaim(run));
+        spill::end_flagged(&self.shared, &self.thread)
+    }
+
+    /// Puts things in order after a panic in the runtime's own code, wherever that came.
+    fn recover(&self) {
+        let run = self.run.get();
+        if !self.worker.seat.leave(run) && self.thread.lock_away().get().is_some() {
+            self.end_flagged(run);
+        }
+        self.polling.set(false);
+        self.worker.queue_all(&mut self.woken.borrow_mut(), Job::Run);
+    }
+}
+
+/// Holds `worker` until it is taken away or the runtime stops. `seated` is called once the watchdog can
+/// see this thread.
+pub(crate) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce()) {
+    let thread = WatchedThread::current();
+    // The last holder's descriptor is closed first, in case the process has none to spare.
+    drop(worker.holder.lock().take());
+    let holder = Arc::new(Holder { thread: thread.clone(), probe: ThreadProbe::current() });
+    *worker.holder.lock() = Some(holder);
+    seated();
+    let _runtime = context::enter(Handle { shared: shared.clone() });
+    let (jobs_left, woken, polling, run, lost) = Default::default();
+    let local =
+        Rc::new(WorkerContext { shared, worker, thread, jobs_left, woken, polling, run, lost });
+    context::replace_local(Some(local.clone()));
+    let (mut panics, mut last_run) = (0, local.run());
+    while !local.lost.get()
+        && let Err(payload) = unwind::catch(|| work(&local))
+    {
+        local.recover();
+        local.shared.counters.worker_panics.fetch_add(1, Ordering::Relaxed);
+        let message = format!("a worker panicked: {}", unwind::message(&payload));
+        panics =
+            if std::mem::replace(&mut last_run, local.run()) == last_run { panics + 1 } else { 1 };
+        if panics == MOST_PANICS {
+            // Its sockets would go unserved in a process that looks alive. A dead one gets restarted.
+            eprintln!("overspill: aborting, since {message}, and cannot go on");
+            std::process::abort();
+        }
+        local.shared.reporter.warn(message);
+    }
+    context::replace_local(None);
+}
+
+fn work(local: &WorkerContext) {
     let WorkerContext { shared, worker, .. } = local;
     loop {
         if shared.is_stopped() && worker.queue.close_if_empty() {
@@ -168,10 +284,12 @@ pub(crate) fn work(local: &WorkerContext) {
             local.jobs_left.set(left);
             match worker.queue.pop() {
                 Some(Job::Run(task)) => drop(task.run()),
-                Some(Job::Wake(waker)) => context::wake(local, waker),
+                Some(Job::Wake(waker)) => {
+                    _ = local.watched(NO_TASK, || unwind::contain(|| waker.wake()))
+                }
                 None => break,
             }
-            if local.is_lost() {
+            if local.lost.get() {
                 return;
             }
         }
@@ -185,6 +303,7 @@ fn bits(event: &Event) -> u8 {
         | (u8::from(event.is_writable()) * readiness::WRITABLE);
     if event.is_read_closed() || event.is_priority() {
         bits |= readiness::READABLE | readiness::IRREGULAR;
+        bits |= u8::from(event.is_read_closed()) * readiness::ENDED;
     }
     if event.is_write_closed() || event.is_error() {
         bits |=

@@ -1,0 +1,162 @@
+//! Which bulkhead a request belongs to.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use axum::Router;
+use axum::extract::MatchedPath;
+use hyper::header::CONTENT_TYPE;
+use hyper::{Method, Request, Version};
+
+use super::label::Isolate;
+use crate::runtime::{Bulkhead, NameSource, isolate};
+
+thread_local! {
+    /// The routes last used, the latest first.
+    static RECENT: RefCell<[Option<Route>; 16]> = RefCell::default();
+}
+
+/// Tells one router's routes from another's of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct RouterId(u64);
+
+/// A reference to a route's bulkhead. Each thread or connection has one of its own to clone, so that
+/// requests on different workers do not count references on the same cache line.
+#[derive(Clone)]
+pub(super) struct Route(Arc<(RouterId, Arc<Bulkhead>)>);
+
+/// A server's service, with the layer that isolates routes added if it is a `Router`.
+///
+/// Any layer costs a tenth of a small request. When a request's path is exactly a route that was seen
+/// recently, its bulkhead is known without the layer, so it goes to a copy of the router that has none.
+pub(super) struct Routed<S> {
+    service: S,
+    unlayered: Option<S>,
+    /// For requests whose route is not known yet, or never will be.
+    fallback: Route,
+}
+
+impl RouterId {
+    pub(super) fn next() -> Self {
+        // Zero is the labels' namespace.
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+impl Route {
+    /// The route of a request that axum has routed. `None` off the runtime's threads.
+    pub(super) fn of<B>(router: RouterId, request: &Request<B>) -> Option<Self> {
+        let route = matched_path(request);
+        // tonic gives a whole service one route.
+        let method = (route.ends_with("/{*rest}") && is_grpc(request))
+            .then(|| Self::of_grpc(router, request))
+            .flatten();
+        method.or_else(|| Self::named(router, request.method(), route, NameSource::Fixed))
+    }
+
+    /// A gRPC request's path names its method, though a client may make one up.
+    fn of_grpc<B>(router: RouterId, request: &Request<B>) -> Option<Self> {
+        Self::named(router, request.method(), request.uri().path(), NameSource::Dynamic)
+    }
+
+    fn named(router: RouterId, method: &Method, path: &str, source: NameSource) -> Option<Self> {
+        Self::recent(router, method, path).or_else(|| {
+            let bulkhead = isolate::bulkhead_for((router.0, &name(method, path)), source)?;
+            let route = Self(Arc::new((router, bulkhead)));
+            RECENT.with_borrow_mut(|recent| {
+                recent.rotate_right(1);
+                recent[0] = Some(route.clone());
+            });
+            Some(route)
+        })
+    }
+
+    #[inline]
+    fn recent(router: RouterId, method: &Method, path: &str) -> Option<Self> {
+        let is_it = |Self(route): &Self| {
+            let own_method = route.1.name.strip_suffix(path).and_then(|it| it.strip_suffix(' '));
+            route.0 == router && own_method == Some(method_name(method))
+        };
+        RECENT.with_borrow_mut(|recent| {
+            let found = recent.iter().position(|it| it.as_ref().is_some_and(is_it))?;
+            if found > 0 {
+                recent[..=found].rotate_right(1);
+            }
+            recent[0].clone()
+        })
+    }
+}
+
+impl AsRef<Arc<Bulkhead>> for Route {
+    #[inline]
+    fn as_ref(&self) -> &Arc<Bulkhead> {
+        &self.0.1
+    }
+}
+
+impl<S: Clone + 'static> Routed<S> {
+    pub(super) fn new(mut service: S, fallback: Arc<Bulkhead>) -> Self {
+        fn change(service: &mut dyn Any, how: impl FnOnce(Router) -> Router) -> Option<()> {
+            service.downcast_mut().map(|router| *router = how(std::mem::take(router)))
+        }
+        let router = RouterId::next();
+        // This makes each handler into a route now, so that both routers share its layers' state.
+        let unlayered = change(&mut service, |it| it.with_state(())).map(|()| service.clone());
+        let layer = tower_layer::layer_fn(move |inner| Isolate { inner, router });
+        change(&mut service, |it| it.layer(layer));
+        Self { service, unlayered, fallback: Route(Arc::new((router, fallback))) }
+    }
+
+    /// A copy for one connection.
+    pub(super) fn fork(&self) -> Self {
+        let fallback = Route(Arc::new((*self.fallback.0).clone()));
+        Self { service: self.service.clone(), unlayered: self.unlayered.clone(), fallback }
+    }
+
+    /// The service to call with `request`, and the bulkhead to call it in.
+    #[inline]
+    pub(super) fn choose<B>(&self, request: &Request<B>, grpc: bool) -> (S, Route) {
+        let router = self.fallback.0.0;
+        let known = match &self.unlayered {
+            Some(unlayered) => Route::recent(router, request.method(), request.uri().path())
+                .map(|route| (unlayered, route)),
+            None if grpc => Route::of_grpc(router, request).map(|route| (&self.service, route)),
+            None => None,
+        };
+        let (service, route) = known.unwrap_or_else(|| (&self.service, self.fallback.clone()));
+        (service.clone(), route)
+    }
+}
+
+#[inline]
+pub(super) fn is_grpc<B>(request: &Request<B>) -> bool {
+    let kind = || request.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes());
+    request.version() == Version::HTTP_2
+        && kind().is_some_and(|it| it.starts_with(b"application/grpc"))
+}
+
+pub(super) fn matched_path<B>(request: &Request<B>) -> &str {
+    request.extensions().get::<MatchedPath>().map_or("(no route)", MatchedPath::as_str)
+}
+
+pub(super) fn name(method: &Method, path: &str) -> String {
+    [method_name(method), " ", path].concat()
+}
+
+/// A client may invent methods, and each would be a new bulkhead.
+#[inline]
+fn method_name(method: &Method) -> &str {
+    match *method {
+        Method::GET
+        | Method::POST
+        | Method::PUT
+        | Method::DELETE
+        | Method::HEAD
+        | Method::PATCH
+        | Method::OPTIONS => method.as_str(),
+        _ => "OTHER",
+    }
+}

@@ -1,0 +1,207 @@
+//! The runs that are away from the workers: rescued, announced or diverted.
+//!
+//! Each holds a permit of its bulkhead until it ends. The watchdog [sweeps](sweep) them, to report
+//! those that hang, and to tell those that compute from those that sleep.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+
+use super::thread::{AwayKey, WatchedThread};
+use crate::runtime::bulkhead::BulkheadId;
+use crate::runtime::bulkhead::admission::Permit;
+use crate::runtime::bulkhead::score::{HEAVY, LONG, Outcome};
+use crate::runtime::report::{Stall, StallCause, TaskInfo};
+use crate::runtime::scheduler::worker::Job;
+use crate::runtime::shared::Shared;
+use crate::sync::Mutex;
+use crate::sys::ThreadState;
+
+/// The time between sweeps, and the age at which a run is first looked at.
+pub(crate) const SWEEP: Duration = Duration::from_millis(10);
+/// A diverted run holds nobody up, so it is reported only once it has taken this long.
+const HANG: Duration = Duration::from_millis(250);
+/// Bounds the time that a sweep takes from the watching of the workers.
+const LOOKS_PER_SWEEP: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct AwayRuns(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    runs: Slab<Away>,
+    /// Where the next sweep begins.
+    cursor: usize,
+    /// The last sweep found a run to look at again, or one has begun since.
+    needs_sweep: bool,
+}
+
+pub(crate) struct Away {
+    thread: Arc<WatchedThread>,
+    task: u32,
+    /// `None` for a waker, which belongs to no bulkhead.
+    permit: Option<Permit>,
+    since: Instant,
+    /// The thread's CPU time at `since`.
+    cpu: Option<Duration>,
+    /// What it was last seen doing. `Clean` if it has not been seen.
+    outcome: Outcome,
+    /// The task said that it would block, so this is no stall.
+    pub(crate) announced: bool,
+    /// No thread could be had to take its worker.
+    pub(crate) unrescued: bool,
+    report: Option<Stall>,
+}
+
+impl Away {
+    pub(crate) fn new(
+        thread: &Arc<WatchedThread>,
+        task: u32,
+        permit: Option<Permit>,
+        since: Instant,
+    ) -> Self {
+        let (thread, cpu, outcome) = (thread.clone(), thread.id.cpu_time(), Outcome::Clean);
+        let (announced, unrescued, report) = Default::default();
+        Self { thread, task, permit, since, cpu, outcome, announced, unrescued, report }
+    }
+
+    /// Counts and reports the stall, and keeps it to report again at its end.
+    pub(crate) fn report(&mut self, shared: &Shared, task: Option<TaskInfo>, cause: StallCause) {
+        let stall = Stall { task, cause, duration: self.since.elapsed(), over: false };
+        shared.counters.culprits.add(stall.task(), 1, Duration::ZERO);
+        shared.reporter.send(stall.clone());
+        self.report = Some(stall);
+    }
+
+    /// Scores the run in its bulkhead.
+    pub(crate) fn note(&mut self, outcome: Outcome) {
+        self.outcome = outcome;
+        self.permit.iter().for_each(|permit| permit.bulkhead().note(outcome));
+    }
+
+    /// The CPU time that the run has used.
+    pub(crate) fn cpu_used(&self) -> Option<Duration> {
+        Some(self.thread.id.cpu_time()?.saturating_sub(self.cpu?))
+    }
+
+    pub(crate) fn age(&self) -> Duration {
+        self.since.elapsed()
+    }
+
+    pub(crate) fn is_reported(&self) -> bool {
+        self.report.is_some()
+    }
+
+    /// Ends the run, and gives its permit back. Says what it did, and whom that was charged to.
+    pub(crate) fn end(self, shared: &Shared) -> (Outcome, BulkheadId) {
+        if let Some(stall) = self.report {
+            let duration = self.since.elapsed();
+            shared.counters.culprits.add(stall.task(), 0, duration);
+            shared.reporter.send(Stall { duration, over: true, ..stall });
+        }
+        (self.outcome, self.permit.map(|permit| permit.bulkhead().id).unwrap_or_default())
+    }
+
+    /// Nothing is left to find out, however long it hangs. An idle process then has no sweeps.
+    fn is_settled(&self) -> bool {
+        self.outcome == Outcome::Blocked && (self.announced || self.is_reported())
+    }
+
+    /// Whether to pay for reading its thread's state. Most runs of a bulkhead that blocks end unseen.
+    fn is_worth_a_look(&self, now: Instant) -> bool {
+        now - self.since >= HANG
+            || self.permit.as_ref().is_some_and(|permit| permit.bulkhead().computes())
+            || self.cpu_used().is_some_and(|used| used >= HEAVY)
+    }
+}
+
+impl AwayRuns {
+    /// Lists the run that `key`'s thread is in.
+    pub(crate) fn insert(&self, shared: &Shared, key: &mut AwayKey<'_>, run: Away) {
+        let mut state = self.0.lock();
+        key.replace(Some(state.runs.insert(run)));
+        let wakes_watchdog = !std::mem::replace(&mut state.needs_sweep, true);
+        drop(state);
+        if wakes_watchdog {
+            shared.unpark_watchdog();
+        }
+    }
+
+    /// Changes the run that `key`'s thread is in, if that is away.
+    pub(crate) fn update<R>(&self, key: &AwayKey<'_>, f: impl FnOnce(&mut Away) -> R) -> Option<R> {
+        key.get().map(|key| f(&mut self.0.lock().runs[key]))
+    }
+
+    /// Takes `thread`'s run off the list. The caller must [`end`](Away::end) it.
+    pub(crate) fn remove(&self, thread: &WatchedThread) -> Option<Away> {
+        thread.lock_away().replace(None).map(|key| self.0.lock().runs.remove(key))
+    }
+
+    /// If this is false, the next run to begin unparks the watchdog.
+    pub(crate) fn needs_sweep(&self) -> bool {
+        self.0.lock().needs_sweep
+    }
+
+    /// The thread that runs a task, if it is away.
+    pub(crate) fn thread_of(&self, task: u32) -> Option<Arc<WatchedThread>> {
+        let state = self.0.lock();
+        state.runs.iter().find(|(_, run)| run.task == task).map(|(_, run)| run.thread.clone())
+    }
+}
+
+/// Looks at the next few runs that are not settled.
+pub(crate) fn sweep(shared: &Shared, now: Instant) {
+    let mut state = shared.away.0.lock();
+    let State { runs, cursor, needs_sweep } = &mut *state;
+    let unsettled = runs.iter().filter(|(_, run)| !run.is_settled());
+    *needs_sweep = unsettled.clone().next().is_some();
+    let due = unsettled.filter(|(_, run)| now.saturating_duration_since(run.since) >= SWEEP);
+    let (later, earlier) =
+        (due.clone().filter(|it| it.0 >= *cursor), due.filter(|it| it.0 < *cursor));
+    let chosen = Vec::from_iter(
+        later.chain(earlier).take(LOOKS_PER_SWEEP).map(|(key, run)| (key, run.since)),
+    );
+    *cursor = chosen.last().map_or(0, |&(key, _)| key + 1);
+    drop(state);
+    chosen.into_iter().for_each(|(key, since)| _ = look(shared, key, since, now));
+}
+
+/// `since` tells the run from a later one that has the same key.
+fn look(shared: &Shared, key: usize, since: Instant, now: Instant) -> Option<()> {
+    let is_it = |run: &Away| run.since == since;
+    let state = shared.away.0.lock();
+    let thread =
+        state.runs.get(key).filter(|run| is_it(run) && run.is_worth_a_look(now))?.thread.clone();
+    drop(state);
+    let thread_state = thread.id.probe().state();
+
+    let mut state = shared.away.0.lock();
+    let run = state.runs.get_mut(key).filter(|run| is_it(run))?;
+    let hangs = now - since >= HANG;
+    let (outcome, cause) = match (thread_state, run.cpu_used().unwrap_or_default()) {
+        (Some(ThreadState::Sleeping), _) => (Outcome::Blocked, StallCause::Sleeping),
+        (Some(ThreadState::DiskWait), _) => (Outcome::Blocked, StallCause::Disk),
+        (Some(ThreadState::Runnable), used) if used >= LONG => (Outcome::Long, StallCause::Running),
+        (Some(ThreadState::Runnable), used) if used >= HEAVY => {
+            (Outcome::Heavy, StallCause::Running)
+        }
+        (None, _) if hangs => (Outcome::Blocked, StallCause::Unknown),
+        // It may only be waiting for a CPU.
+        _ => return None,
+    };
+    let (asleep, was_asleep) = (outcome == Outcome::Blocked, run.outcome == Outcome::Blocked);
+    // Computing is scored at every look, so that the mark outlasts the bulkhead's short runs.
+    if !(asleep && was_asleep) {
+        run.note(outcome);
+    }
+    if hangs && !run.announced && !run.is_reported() {
+        // The run is still listed, so its task's key has not been reused.
+        run.report(shared, shared.describe(run.task, &thread).map(|it| it.0), cause);
+    }
+    let woken = run.permit.as_mut().filter(|_| asleep != was_asleep)?.set_asleep(asleep);
+    drop(state);
+    // A waker may be anyone's code, which the watchdog must not run.
+    woken.into_iter().for_each(|waker| shared.workers[0].submit(Job::Wake(waker)));
+    Some(())
+}

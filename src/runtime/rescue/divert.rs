@@ -1,0 +1,233 @@
+//! Where each run of a task takes place: on its worker, on a temporary thread, or not yet.
+
+use std::cell::Cell;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use super::away::Away;
+use super::thread::WatchedThread;
+use crate::runtime::Handle;
+use crate::runtime::bulkhead::admission::Permit;
+use crate::runtime::bulkhead::score::{HEAVY, History, LONG, Outcome, SHORTEST_BLOCK};
+use crate::runtime::bulkhead::{Bulkhead, Kind};
+use crate::runtime::context::{self, WorkerContext};
+use crate::runtime::scheduler::task::{Body, Runnable, Standing, run_body};
+use crate::runtime::shared::Shared;
+use crate::runtime::time::timer::Timer;
+use crate::sync::atomic::Ordering::Relaxed;
+use crate::{sys, wait};
+
+thread_local! {
+    /// Set by a task that declines to run on a worker, for its rescheduling to find straight after.
+    static LEAVING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// A task's standing in its bulkhead.
+pub(crate) struct Member {
+    bulkhead: Arc<Bulkhead>,
+    /// While there is one, the bulkhead is not healthy.
+    claim: Option<Box<Claim>>,
+    history: History,
+    pub(crate) key: u32,
+}
+
+/// A request for a thread, with the limit on its wait.
+pub(crate) struct Claim {
+    permit: Permit,
+    timer: Option<Timer>,
+    /// Its work is to be dropped, not run.
+    given_up: bool,
+}
+
+impl Claim {
+    /// `None` if it is refused.
+    pub(crate) fn new(
+        shared: &Shared,
+        bulkhead: &Arc<Bulkhead>,
+        history: History,
+        waker: &Waker,
+    ) -> Option<Self> {
+        let permit = shared.admission.request(bulkhead, history, waker)?;
+        let mut claim = Self { permit, timer: None, given_up: false };
+        if bulkhead.kind == Kind::Requests && !claim.permit.is_granted() {
+            let deadline = wait::deadline_in(bulkhead.limits.max_wait);
+            claim.timer = Timer::set(deadline, Duration::ZERO, waker);
+            claim.expire_if(claim.timer.is_none());
+        }
+        Some(claim)
+    }
+
+    /// True once it has its thread, and false if it has waited for too long.
+    pub(crate) fn poll(&mut self, waker: &Waker) -> Poll<bool> {
+        if !self.given_up && self.permit.poll(waker) {
+            return Poll::Ready(true);
+        }
+        let expired = self.timer.as_mut().is_some_and(|timer| !timer.update(waker));
+        self.expire_if(expired);
+        if self.given_up { Poll::Ready(false) } else { Poll::Pending }
+    }
+
+    fn expire_if(&mut self, expired: bool) {
+        if expired && !std::mem::replace(&mut self.given_up, true) {
+            self.permit.bulkhead().refused.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+impl Member {
+    #[inline]
+    pub(crate) fn new(
+        key: u32,
+        bulkhead: Arc<Bulkhead>,
+        history: History,
+        claim: Option<Claim>,
+    ) -> Self {
+        Self { bulkhead, claim: claim.map(Box::new), history, key }
+    }
+
+    /// Runs the task, or arranges for it to run elsewhere or later.
+    #[inline(always)]
+    pub(crate) fn poll(&mut self, body: Pin<&mut impl Body>, cx: &mut Context<'_>) -> Poll<()> {
+        match context::local() {
+            Some(local) if self.history.is_clean() && self.bulkhead.is_healthy() => {
+                self.run_on_worker(&local, body, cx, false).0
+            }
+            Some(local) => self.poll_unhealthy(&local, body, cx),
+            None => self.run_diverted(body, cx),
+        }
+    }
+
+    /// Also says whether the run was flagged. Whoever flagged it has scored it in its bulkhead.
+    #[inline(always)]
+    fn run_on_worker(
+        &mut self,
+        local: &WorkerContext,
+        body: Pin<&mut (impl Body + ?Sized)>,
+        cx: &mut Context<'_>,
+        cancel: bool,
+    ) -> (Poll<()>, bool) {
+        let (shared, key) = (&*local.shared, self.key);
+        let ((poll, moves), flagged) =
+            local.watched(key, || run_body(key, shared, body, cx, cancel));
+        // A request's stall is not its connection's.
+        if let Some((outcome, _)) = flagged.filter(|&(_, charged)| charged == self.bulkhead.id) {
+            self.history.note(outcome);
+        }
+        (self.after_run(shared, poll, moves), flagged.is_some())
+    }
+
+    #[inline(always)]
+    fn after_run(&mut self, shared: &Shared, poll: Poll<()>, moves: bool) -> Poll<()> {
+        self.history.count_run();
+        if poll.is_ready() {
+            shared.tasks.remove(self.key);
+        } else if moves {
+            self.bulkhead = shared.tasks.complete_move(self.key);
+        }
+        poll
+    }
+
+    /// The future's type is erased from here on, so that the rarer kinds of run are compiled once.
+    #[inline(never)]
+    fn poll_unhealthy(
+        &mut self,
+        local: &WorkerContext,
+        mut body: Pin<&mut (dyn Body + '_)>,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
+        let shared = &*local.shared;
+        let is_open = self.claim.is_none() && self.bulkhead.is_open() && !self.history.is_marked();
+        if is_open || !shared.spills_over() || shared.tasks.is_closed() {
+            self.claim = None;
+            let bulkhead = self.bulkhead.clone();
+            let (poll, flagged) = self.run_on_worker(local, body, cx, false);
+            if !flagged {
+                self.history.note(Outcome::Clean);
+                bulkhead.note(Outcome::Clean);
+            }
+            return poll;
+        }
+
+        let standing = body.as_mut().standing(cx);
+        let claim = self.claim.get_or_insert_with(|| {
+            match standing {
+                Standing::BetweenMessages => self.history.start_afresh(),
+                Standing::Paused => self.history.carry_on(),
+                Standing::Unknown | Standing::Unwanted => {}
+            }
+            // Only a new request can be refused, and that is admitted before it becomes a task.
+            let claim = Claim::new(shared, &self.bulkhead, self.history, cx.waker());
+            Box::new(claim.expect("a task is never refused"))
+        });
+        let waits = claim.poll(cx.waker()).is_pending();
+        claim.given_up |= standing == Standing::Unwanted || waits && shared.tasks.is_cut(self.key);
+        if claim.given_up {
+            // Destructors can block too. Once a few are stuck, the rest wait for threads like any run.
+            let bulkhead = self.bulkhead.clone();
+            let allowed = bulkhead.cancelling.fetch_add(1, Relaxed) <= shared.workers.len();
+            let cancelled = allowed.then(|| {
+                self.claim = None;
+                self.run_on_worker(local, body, cx, true).0
+            });
+            bulkhead.cancelling.fetch_sub(1, Relaxed);
+            if let Some(poll) = cancelled {
+                return poll;
+            }
+        }
+        if self.claim.as_mut().is_some_and(|claim| claim.permit.poll(cx.waker())) {
+            LEAVING.set(true);
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+
+    /// A run on a temporary thread, which the watchdog only sweeps. So it measures itself.
+    #[inline(never)]
+    fn run_diverted(&mut self, body: Pin<&mut (dyn Body + '_)>, cx: &mut Context<'_>) -> Poll<()> {
+        let runtime = Handle::current();
+        let (shared, thread, key) = (&*runtime.shared, WatchedThread::current(), self.key);
+        // It has no claim if it missed its runtime's shutdown, and is only here to be dropped.
+        let (permit, cancel) = self.claim.take().map(|it| (it.permit, it.given_up)).unzip();
+        let sleeps = sys::sleep_count();
+        let away = Away::new(&thread, key, permit, Instant::now());
+        shared.away.insert(shared, &mut thread.lock_away(), away);
+
+        let (poll, moves) = run_body(key, shared, body, cx, cancel == Some(true));
+
+        let mut away = shared.away.remove(&thread).expect("it was listed above");
+        let age = away.age();
+        let slept = || sleeps.is_none() || sys::sleep_count() != sleeps;
+        let outcome = match (age >= HEAVY).then(|| away.cpu_used()).flatten() {
+            Some(used) if used >= LONG => Outcome::Long,
+            Some(used) if used >= HEAVY && (used >= age / 2 || !slept()) => Outcome::Heavy,
+            _ if age >= SHORTEST_BLOCK && slept() => Outcome::Blocked,
+            _ => Outcome::Clean,
+        };
+        if matches!(outcome, Outcome::Blocked | Outcome::Long) && !away.is_reported() {
+            let task = shared.describe(key, &thread).map(|it| it.0);
+            shared.counters.culprits.add(task.as_ref(), 1, age);
+        }
+        away.note(outcome);
+        away.end(shared);
+        self.history.note(outcome);
+        self.history.count_turn();
+        self.after_run(shared, poll, moves)
+    }
+}
+
+/// Whether the task that has just yielded on this thread did so to be [diverted](divert).
+#[inline]
+pub(crate) fn is_leaving() -> bool {
+    LEAVING.take()
+}
+
+/// Runs a task that has a permit on a temporary thread.
+pub(crate) fn divert(runnable: Runnable) {
+    let runtime = Handle { shared: runnable.metadata().clone() };
+    runtime.shared.counters.diverted_runs.fetch_add(1, Relaxed);
+    let spares = runtime.shared.threads.spares.clone();
+    // If the OS refuses a thread, the runtime asks again.
+    let _ = spares.submit(Box::new(move || runtime.within(|| _ = runnable.run())));
+}

@@ -1,0 +1,26 @@
+//! How many threads and descriptors the system allows this process.
+
+use rustix::process::{Resource, getrlimit};
+
+/// Beside its stack, a thread maps a guard page, a signal stack and its thread-locals.
+const THREAD_OVERHEAD: usize = 64 * 1024;
+
+/// The soft limit on open descriptors. A program may raise it at any time.
+pub(crate) fn descriptor_limit() -> usize {
+    limit(Resource::Nofile)
+}
+
+/// How many threads a runtime may start: half of what the limits on processes and on memory leave.
+/// The rest is for the program's other threads and its heap, whose exhaustion would abort it.
+pub(crate) fn thread_allowance(stack_size: usize) -> usize {
+    let memory = limit(Resource::As).min(limit(Resource::Data));
+    let by_memory = match memory {
+        usize::MAX => usize::MAX,
+        _ => super::room_for_stacks(memory) / stack_size.saturating_add(THREAD_OVERHEAD),
+    };
+    by_memory.min(limit(Resource::Nproc)).min(super::cgroup_thread_limit()) / 2
+}
+
+fn limit(resource: Resource) -> usize {
+    getrlimit(resource).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
+}
