@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 use std::{error, fmt, io};
 
@@ -65,15 +65,39 @@ impl<T> JoinHandle<T> {
     ///
     /// The handle gives its result once the work has been dropped.
     pub fn abort(&self) {
-        self.slot.aborted.store(true, Ordering::Relaxed);
-        if let Some(task) = &self.task {
-            task.wake_by_ref();
-        }
+        self.slot.abort(self.task.as_ref());
+    }
+
+    /// A handle that can abort the work, and cannot take its result.
+    pub fn abort_handle(&self) -> AbortHandle
+    where
+        T: Send + 'static,
+    {
+        AbortHandle { slot: Arc::<Slot<T>>::downgrade(&self.slot), task: self.task.clone() }
     }
 
     /// Whether the work has returned, panicked or been cancelled.
     pub fn is_finished(&self) -> bool {
-        !matches!(*self.slot.state.lock(), State::Waiting(_))
+        self.slot.is_finished()
+    }
+
+    /// Wakes `waker` once there is a result, which may be now. The handle must not have been polled.
+    pub(crate) fn wake_when_finished(&self, waker: Waker) {
+        let mut state = self.slot.state.lock();
+        if let State::Waiting(waiter) = &mut *state {
+            *waiter = Some(waker);
+        } else {
+            drop(state);
+            waker.wake();
+        }
+    }
+
+    /// The result of work that has finished.
+    pub(crate) fn into_result(self) -> Result<T, JoinError> {
+        match std::mem::replace(&mut *self.slot.state.lock(), State::Taken) {
+            State::Finished(result) => result,
+            State::Waiting(_) | State::Taken => unreachable!("there is no result"),
+        }
     }
 }
 
@@ -100,6 +124,59 @@ impl<T> Future for JoinHandle<T> {
 impl<T> fmt::Debug for JoinHandle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("JoinHandle").field("finished", &self.is_finished()).finish()
+    }
+}
+
+/// The right to cancel a task or a pooled closure, without the right to its result. Dropping it does
+/// nothing.
+///
+/// ```
+/// let runtime = overspill::Runtime::new()?;
+/// let endless = runtime.spawn(std::future::pending::<()>());
+/// let stop = endless.abort_handle();
+/// runtime.spawn(async move { stop.abort() });
+/// assert!(endless.join().unwrap_err().is_cancelled());
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Clone)]
+pub struct AbortHandle {
+    /// Weak, so that a result which nobody can take is not kept.
+    slot: Weak<dyn Abort + Send + Sync>,
+    task: Option<Waker>,
+}
+
+impl AbortHandle {
+    /// As [`JoinHandle::abort`].
+    pub fn abort(&self) {
+        self.slot.upgrade().inspect(|slot| slot.abort(self.task.as_ref()));
+    }
+
+    /// As [`JoinHandle::is_finished`].
+    pub fn is_finished(&self) -> bool {
+        self.slot.upgrade().is_none_or(|slot| slot.is_finished())
+    }
+}
+
+impl fmt::Debug for AbortHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AbortHandle").field("finished", &self.is_finished()).finish()
+    }
+}
+
+/// A [`Slot`], whatever its result's type.
+trait Abort {
+    fn abort(&self, task: Option<&Waker>);
+    fn is_finished(&self) -> bool;
+}
+
+impl<T> Abort for Slot<T> {
+    fn abort(&self, task: Option<&Waker>) {
+        self.aborted.store(true, Ordering::Relaxed);
+        task.into_iter().for_each(Waker::wake_by_ref);
+    }
+
+    fn is_finished(&self) -> bool {
+        !matches!(*self.state.lock(), State::Waiting(_))
     }
 }
 
@@ -226,6 +303,15 @@ impl JoinError {
     /// The work panicked, while running or in a destructor.
     pub fn is_panic(&self) -> bool {
         self.0.is_some()
+    }
+
+    /// The panic's payload, for [`std::panic::resume_unwind`].
+    ///
+    /// # Panics
+    /// If the work was cancelled.
+    #[track_caller]
+    pub fn into_panic(self) -> Box<dyn Any + Send> {
+        self.try_into_panic().expect("the work did not panic")
     }
 
     /// The panic's payload, for [`std::panic::resume_unwind`]; or this error, if it is no panic.

@@ -12,6 +12,7 @@
 //! # std::io::Result::Ok(())
 //! ```
 
+mod join_set;
 mod pool;
 
 use std::borrow::Cow;
@@ -19,8 +20,9 @@ use std::future::poll_fn;
 use std::panic::Location;
 use std::task::Poll;
 
+pub use self::join_set::JoinSet;
 pub use self::pool::{TaskPool, TaskPoolBuilder};
-pub use crate::join::{JoinError, JoinHandle};
+pub use crate::join::{AbortHandle, JoinError, JoinHandle};
 use crate::runtime::{self, Handle};
 
 /// Starts a task on the current runtime.

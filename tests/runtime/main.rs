@@ -4,6 +4,7 @@
 mod common;
 
 mod bulkheads;
+mod join_set;
 mod macros;
 mod net;
 mod shutdown;
