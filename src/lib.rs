@@ -44,6 +44,7 @@ pub mod time;
 pub mod tls;
 
 mod accept;
+mod clock;
 mod counters;
 mod error;
 mod join;
@@ -76,7 +77,7 @@ pub use task::{JoinError, JoinHandle, block_in_place, spawn, spawn_blocking};
 /// |---|---|
 /// | `workers = 2`, or `worker_threads = 2` | The number of workers. The default is one for each CPU |
 /// | `strict` | Blocking that was not announced is a panic. Needs the feature `stacks` |
-/// | `start_paused = true` | The clock is paused, and jumps to the next timer when nothing can run |
+/// | `start_paused = true` | The clock is [paused](time#a-paused-clock), and jumps to the next timer when nothing can run |
 /// | `tokio = true` | A guarded tokio runtime is entered on every thread. Needs the feature `tokio` |
 /// | `crate = "name"` | The path of this crate, if it has been renamed |
 ///
@@ -87,9 +88,11 @@ pub use overspill_macros::main;
 /// Makes a test of an `async fn`, with a [`Runtime`] of its own. It has the options of [`main`].
 ///
 /// ```no_run
-/// #[overspill::test(workers = 1)]
-/// async fn a_task_gives_its_result() {
-///     assert_eq!(overspill::spawn(async { 7 }).await.unwrap(), 7);
+/// use overspill::time::{Duration, timeout};
+///
+/// #[overspill::test(start_paused = true)]
+/// async fn an_hour_takes_no_time() {
+///     assert!(timeout(Duration::from_secs(3600), std::future::pending::<()>()).await.is_err());
 /// }
 /// ```
 #[cfg(feature = "macros")]

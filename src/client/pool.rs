@@ -6,7 +6,6 @@ use std::hash::Hash;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::Instant;
 use std::{fmt, io, mem};
 
 use super::shards::Shards;
@@ -179,7 +178,7 @@ impl<C: Connector> Shared<C> {
         async move {
             loop {
                 time::sleep(timeout / REAPS).await;
-                let cutoff = Instant::now().checked_sub(timeout - timeout / REAPS);
+                let cutoff = time::now().checked_sub(timeout - timeout / REAPS);
                 let reap = |pool: Arc<Self>| pool.update(|state| state.reap(&pool.shards, cutoff));
                 if !pool.upgrade().is_some_and(reap) {
                     return;
@@ -281,7 +280,7 @@ impl<C: Connector> Drop for Dial<C> {
                 let lease = Lease(Box::new(Open { conn, permit, reused: false }));
                 pool.update(|state| {
                     state.dialled(key);
-                    state.put(&pool.shards, pool.home(), key, lease, Instant::now());
+                    state.put(&pool.shards, pool.home(), key, lease, time::now());
                 });
             }
             Err(error) => {
@@ -297,7 +296,7 @@ impl<C: Connector> Lease<C> {
     pub fn release(mut self) {
         self.0.reused = true;
         let permit = self.0.permit.clone();
-        let (Permit { key, pool }, now) = (&*permit, Instant::now());
+        let (Permit { key, pool }, now) = (&*permit, time::now());
         let stored = pool.shards.lock(pool.home()).put(key, self, now);
         if let Err(lease) = stored {
             pool.update(|state| {

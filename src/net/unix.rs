@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, io};
 
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -94,11 +94,11 @@ impl UnixListener {
 impl UnixStream {
     /// Connects to the socket at `path`. While its backlog is full, this waits, for two minutes.
     pub async fn connect(path: impl AsRef<Path>) -> io::Result<Self> {
-        let (path, start) = (path.as_ref(), Instant::now());
+        let (path, start) = (path.as_ref(), time::now());
         loop {
             match try_connect(path) {
                 Ok(stream) => return Self::from_std(stream.into()),
-                Err(error) if is_full(&error) && start.elapsed() < CONNECT_PATIENCE => {
+                Err(error) if is_full(&error) && time::now() - start < CONNECT_PATIENCE => {
                     time::sleep(CONNECT_RETRY).await;
                 }
                 Err(error) => {

@@ -6,6 +6,7 @@ use super::bounded::Pair;
 use super::func::enqueue;
 use super::thread_pool::Job;
 use super::{Builder, FuncPool};
+use crate::clock;
 use crate::error::Refused;
 use crate::join::{self, JoinHandle};
 
@@ -35,7 +36,12 @@ pub(super) fn joinable<T: Send + 'static>(
     task: impl FnOnce() -> T + Send + 'static,
 ) -> (Job, JoinHandle<T>) {
     let (promise, handle) = join::promise();
-    (Box::new(|| promise.run(task)), handle)
+    let hold = clock::hold();
+    let job = move || {
+        promise.run(task);
+        drop(hold);
+    };
+    (Box::new(job), handle)
 }
 
 impl Pool {

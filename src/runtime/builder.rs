@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use super::bulkhead::admission::Admission;
@@ -14,6 +14,7 @@ use super::scheduler::registry::Registry;
 use super::scheduler::worker::{self, Worker};
 use super::shared::Shared;
 use super::threads::{self, Threads};
+use super::time::paused;
 use super::{BulkheadLimits, Handle, Runtime, rescue::watchdog};
 use crate::error::{context, require};
 use crate::pool::{IoPool, ThreadOptions};
@@ -29,6 +30,7 @@ const MOST_WORKERS: usize = 4096;
 pub struct Builder {
     workers: usize,
     spill_over: bool,
+    start_paused: bool,
     watchdog_tick: Duration,
     max_temporary_threads: usize,
     max_blocking_threads: usize,
@@ -44,6 +46,7 @@ impl Builder {
         Self {
             workers: sys::cpu_count(),
             spill_over: true,
+            start_paused: false,
             watchdog_tick: Duration::from_micros(100),
             max_temporary_threads: 2048,
             max_blocking_threads: 512,
@@ -150,6 +153,13 @@ impl Builder {
         self
     }
 
+    /// For tests: whether the runtime's clock is [paused](crate::time#a-paused-clock), and jumps to the
+    /// next timer when nothing can run. Off by default.
+    pub fn start_paused(mut self, paused: bool) -> Self {
+        self.start_paused = paused;
+        self
+    }
+
     /// Starts the runtime.
     ///
     /// # Errors
@@ -184,9 +194,12 @@ impl Builder {
         let [temporary, blocking] = self.thread_caps();
         let capacity = Capacity { threads: temporary, cores: sys::cpu_count().max(self.workers) };
         let reporting = threads::pool("overspill-stall", 1, &self.threads, self.keep_alive);
-        let workers = (0..self.workers).map(|index| Worker::new(index).map(Arc::new));
+        let start = Instant::now();
+        let workers = (0..self.workers).map(|index| Worker::new(index, start).map(Arc::new));
+        let workers = workers.collect::<io::Result<Box<_>>>()?;
         let shared = Arc::new(Shared {
-            workers: workers.collect::<io::Result<_>>()?,
+            clock: self.start_paused.then(|| paused::clock(start, &workers)),
+            workers,
             tasks: Registry::new(self.workers),
             awake: Awake::new(self.workers),
             watchdog: OnceLock::new(),

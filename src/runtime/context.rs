@@ -11,6 +11,7 @@ use super::Handle;
 use super::scheduler::worker::Worker;
 pub(crate) use super::scheduler::worker::WorkerContext;
 use super::shared::Shared;
+use crate::clock::{self, Clock};
 
 thread_local! {
     /// In an `Rc`, so that no borrow lasts while user code, which may enter another, runs.
@@ -119,13 +120,14 @@ pub(super) fn nearest_worker() -> Option<Arc<Worker>> {
 
 /// Makes `runtime` the current one until the guard is dropped.
 pub(super) fn enter(runtime: Handle) -> Entered {
-    Entered(RUNTIME.replace(Some(Rc::new(runtime))))
+    let clock = clock::replace_current(runtime.shared.clock.clone());
+    Entered(RUNTIME.replace(Some(Rc::new(runtime))), clock)
 }
 
-pub(crate) struct Entered(Option<Rc<Handle>>);
+pub(crate) struct Entered(Option<Rc<Handle>>, Option<Arc<Clock>>);
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        drop(RUNTIME.replace(self.0.take()));
+        drop((clock::replace_current(self.1.take()), RUNTIME.replace(self.0.take())));
     }
 }

@@ -117,8 +117,11 @@ impl Handle {
     {
         let (promise, handle) = join::promise();
         if !self.shared.tasks.is_closed() {
-            let runtime = self.clone();
-            let job = move || runtime.within(|| promise.run(work));
+            let (runtime, hold) = (self.clone(), self.shared.hold_clock());
+            let job = move || {
+                runtime.within(|| promise.run(work));
+                drop(hold);
+            };
             // If the OS refuses a thread, the runtime asks again.
             let _ = self.shared.threads.blocking.submit(Box::new(job));
         }
@@ -132,10 +135,14 @@ impl Handle {
         super::give_worker_away();
         self.within(|| {
             let mut future = pin!(future);
-            wait::block(poll_fn(|cx| {
+            let future = poll_fn(|cx| {
                 budget::renew();
                 future.as_mut().poll(cx)
-            }))
+            });
+            match &self.shared.clock {
+                None => wait::block(future),
+                Some(clock) => clock.block_on(future),
+            }
         })
     }
 

@@ -15,6 +15,7 @@ use super::scheduler::registry::Registry;
 use super::scheduler::worker::Worker;
 use super::stats::Counters;
 use super::threads::Threads;
+use crate::clock::Clock;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use crate::sync::thread::Thread;
 
@@ -34,6 +35,8 @@ pub(crate) struct Shared {
     pub(super) next_socket: AtomicUsize,
     /// Workers exit when their queues are empty. Published by interrupting their polls.
     pub(super) stopped: AtomicBool,
+    /// Set only if the clock is paused.
+    pub(super) clock: Option<Arc<Clock>>,
 
     // Rescue.
     /// Unset with spill-over off.

@@ -38,6 +38,7 @@ pub(super) fn run(
         worker.close();
         worker.interrupt();
     }
+    shared.close_clock();
     shared.unpark_watchdog();
     if let Some(watchdog) = watchdog {
         let _ = watchdog.join();

@@ -134,7 +134,7 @@ impl<A: Clone> Server<A> {
         timeout: Duration,
     ) -> impl Future<Output = io::Result<()>> + Send + use<A> {
         let Self { runtime, server, site, accepting, .. } = self;
-        let deadline = wait::deadline_in(timeout);
+        let deadline = wait::after(runtime.now(), timeout);
         server.set_stage(Stage::Draining);
         accepting.abort();
         let draining = runtime.clone().spawn(async move {

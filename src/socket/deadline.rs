@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use crate::runtime::Timer;
-use crate::{sys, wait};
+use crate::{clock, sys};
 
 /// Checks per timeout. A wait expires after this many in a row find no progress, and so up to one
 /// pause late.
@@ -137,7 +137,7 @@ impl Deadline {
         let (check, pause) = self.advance(wait, limit);
         self.timer = pause.and_then(|pause| {
             let slack = if precision == Precision::Rounded { pause / 16 } else { Duration::ZERO };
-            Timer::set(wait::deadline_in(pause), slack, waker)
+            Timer::set(clock::deadline_in(pause), slack, waker)
         });
         // The pause was so short that it has already passed.
         if pause.is_some() && self.timer.is_none() {

@@ -3,17 +3,17 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use crate::clock;
 use crate::runtime::{Timer, budget};
-use crate::wait;
 
 /// Waits for `duration`.
 pub fn sleep(duration: Duration) -> Sleep {
-    Sleep::new(wait::deadline_in(duration), duration.is_zero())
+    Sleep::new(clock::deadline_in(duration), duration.is_zero())
 }
 
 /// Waits until `deadline`.
 pub fn sleep_until(deadline: Instant) -> Sleep {
-    Sleep::new(deadline, deadline <= Instant::now())
+    Sleep::new(deadline, deadline <= clock::now())
 }
 
 /// The future of [`sleep`] and [`sleep_until`]. It is `Unpin`, so a handler can keep one in a field.
@@ -51,6 +51,11 @@ impl Sleep {
         self.deadline
     }
 
+    /// Whether the deadline has come.
+    pub fn is_elapsed(&self) -> bool {
+        self.deadline <= clock::now()
+    }
+
     /// Moves the deadline, whether or not it has passed. Poll again afterwards.
     pub fn reset(&mut self, deadline: Instant) {
         *self = sleep_until(deadline);
@@ -65,7 +70,7 @@ impl Sleep {
         }
         let timer = match &self.state {
             State::Due => None,
-            State::Set(timer) if !timer.is_orphaned() || self.deadline <= Instant::now() => None,
+            State::Set(timer) if !timer.is_orphaned() || self.deadline <= clock::now() => None,
             // An orphan moves to the runtime that polls it.
             State::Set(_) | State::Unset => Timer::set(self.deadline, Duration::ZERO, cx.waker()),
         };

@@ -7,6 +7,7 @@ mod bulkheads;
 mod join_set;
 mod macros;
 mod net;
+mod paused;
 mod shutdown;
 mod sockets;
 mod spill_over;

@@ -17,7 +17,7 @@ use crate::runtime::scheduler::task::{Body, Runnable, Standing, run_body};
 use crate::runtime::shared::Shared;
 use crate::runtime::time::timer::Timer;
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::{sys, wait};
+use crate::{clock, sys};
 
 thread_local! {
     /// Set by a task that declines to run on a worker, for its rescheduling to find straight after.
@@ -52,7 +52,7 @@ impl Claim {
         let permit = shared.admission.request(bulkhead, history, waker)?;
         let mut claim = Self { permit, timer: None, given_up: false };
         if bulkhead.kind == Kind::Requests && !claim.permit.is_granted() {
-            let deadline = wait::deadline_in(bulkhead.limits.max_wait);
+            let deadline = clock::deadline_in(bulkhead.limits.max_wait);
             claim.timer = Timer::set(deadline, Duration::ZERO, waker);
             claim.expire_if(claim.timer.is_none());
         }
@@ -227,7 +227,11 @@ pub(crate) fn is_leaving() -> bool {
 pub(crate) fn divert(runnable: Runnable) {
     let runtime = Handle { shared: runnable.metadata().clone() };
     runtime.shared.counters.diverted_runs.fetch_add(1, Relaxed);
-    let spares = runtime.shared.threads.spares.clone();
+    let (spares, hold) = (runtime.shared.threads.spares.clone(), runtime.shared.hold_clock());
+    let job = move || {
+        runtime.within(|| _ = runnable.run());
+        drop(hold);
+    };
     // If the OS refuses a thread, the runtime asks again.
-    let _ = spares.submit(Box::new(move || runtime.within(|| _ = runnable.run())));
+    let _ = spares.submit(Box::new(job));
 }

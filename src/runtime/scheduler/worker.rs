@@ -72,14 +72,15 @@ struct Poller {
 }
 
 impl Worker {
-    pub(crate) fn new(index: usize) -> io::Result<Self> {
+    /// Its timers count from `start`.
+    pub(crate) fn new(index: usize, start: Instant) -> io::Result<Self> {
         let poll = mio::Poll::new()?;
         Ok(Self {
             index,
             seat: Seat::default(),
             queue: RunQueue::new(),
             sockets: Table::default(),
-            timers: Timers::new(Instant::now()),
+            timers: Timers::new(start),
             registry: poll.registry().try_clone()?,
             holder: Mutex::new(None),
             runs: AtomicU64::new(0),
@@ -143,11 +144,14 @@ impl Worker {
             let (before, after) = shared.workers.split_at(self.index);
             let siblings = after[1..].iter().chain(before).map(|sibling| &sibling.queue);
             if self.queue.prepare_to_sleep(siblings) && !shared.is_stopped() {
-                timeout = self.timers.next_in(Instant::now);
+                timeout = shared.sleep_time(self, due);
             }
         }
         if let Err(error) = poll.poll(events, timeout) {
             assert_eq!(error.kind(), io::ErrorKind::Interrupted, "polling failed: {error}");
+        }
+        if let Some(clock) = &shared.clock {
+            clock.polled(self.index, due);
         }
         if idle {
             self.queue.woke();
@@ -157,7 +161,7 @@ impl Worker {
 
         local.polling.set(true);
         self.sockets.dispatch(events.iter().map(|event| (event.token().0, bits(event))), due);
-        self.timers.fire(Instant::now, due);
+        self.timers.fire(|| shared.now(), due);
         local.polling.set(false);
         self.queue_all(&mut local.woken.borrow_mut(), Job::Run);
         self.queue_all(due, Job::Wake);
@@ -242,7 +246,7 @@ impl WorkerContext {
 /// Holds `worker` until it is taken away or the runtime stops. `seated` is called once the watchdog can
 /// see this thread.
 pub(crate) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce()) {
-    let thread = WatchedThread::current();
+    let (thread, _hold) = (WatchedThread::current(), shared.hold_clock());
     // The last holder's descriptor is closed first, in case the process has none to spare.
     drop(worker.holder.lock().take());
     let holder = Arc::new(Holder { thread: thread.clone(), probe: ThreadProbe::current() });

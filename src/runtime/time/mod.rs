@@ -1,4 +1,5 @@
 //! Timers. Each worker has its own, and fires them between runs.
 
+pub(crate) mod paused;
 pub(crate) mod timer;
 pub(crate) mod timers;

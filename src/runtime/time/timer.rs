@@ -60,7 +60,7 @@ impl Drop for Timer {
 /// A sleep for the runtime's own tasks, whose wakers never change.
 pub(crate) async fn pause(duration: Duration) {
     let waker = std::future::poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    if let Some(timer) = Timer::set(Instant::now() + duration, Duration::ZERO, &waker) {
+    if let Some(timer) = Timer::set(crate::clock::deadline_in(duration), Duration::ZERO, &waker) {
         std::future::poll_fn(|_| if timer.has_fired() { Poll::Ready(()) } else { Poll::Pending })
             .await;
     }

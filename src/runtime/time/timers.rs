@@ -63,17 +63,18 @@ impl Timers {
         Self { origin, buckets: Mutex::default(), fired: AtomicU64::new(0) }
     }
 
-    /// The last tick that is not after `time`.
-    fn tick(&self, time: Instant) -> u64 {
+    /// The last tick that is not after `time` and `extra_nanos`.
+    fn tick(&self, time: Instant, extra_nanos: u64) -> u64 {
         let since = time.saturating_duration_since(self.origin);
         let whole = since.as_secs().saturating_mul(TICKS_PER_SECOND).min(CLOSED / 2);
-        whole + u64::from(since.subsec_nanos()) / TICK_NANOS
+        whole + (u64::from(since.subsec_nanos()) + extra_nanos) / TICK_NANOS
     }
 
     /// The timer may fire up to `slack` late, which lets far-off timers share a bucket.
     pub(crate) fn insert(&self, deadline: Instant, slack: Duration, waker: &Waker) -> Inserted {
         let grid = (slack.as_secs().saturating_mul(TICKS_PER_SECOND)).clamp(1, CLOSED / 4);
-        let tick = (self.tick(deadline) + 1).next_multiple_of(grid);
+        // Rounded up and no further, so that a paused clock stops exactly on a whole millisecond.
+        let tick = self.tick(deadline, TICK_NANOS - 1).max(1).next_multiple_of(grid);
         let mut buckets = self.buckets.lock();
         if tick <= self.fired.load(Ordering::Relaxed) {
             return Inserted::TooLate;
@@ -123,7 +124,7 @@ impl Timers {
     pub(crate) fn fire(&self, now: impl FnOnce() -> Instant, due: &mut Vec<Waker>) {
         let mut buckets = self.buckets.lock();
         if !buckets.is_empty() {
-            self.fire_through(self.tick(now()), &mut buckets, due);
+            self.fire_through(self.tick(now(), 0), &mut buckets, due);
         }
     }
 
@@ -158,7 +159,7 @@ mod tests {
         for _ in 0..20_000 {
             match rng.u8(..4) {
                 0 | 1 => {
-                    let deadline = now + Duration::from_micros(rng.u64(..5_000));
+                    let deadline = now + Duration::from_micros(rng.u64(1..5_000));
                     match timers.insert(deadline, Duration::ZERO, Waker::noop()) {
                         Inserted::Earliest(key) | Inserted::Behind(key) => {
                             live.push((deadline, key))
