@@ -22,6 +22,7 @@
 //! There are two ways to serve connections: futures, with [`net`], [`task`] and [`time`]; and
 //! callbacks, with [`server`], which needs less memory and can give each connection a thread.
 //! [`client`] pools outgoing connections. [`pool`] has thread pools, and [`fs`] has files on one.
+//! [`signal`] waits for signals, and [`io`] for any other descriptor.
 //! Behind Cargo features are `files`, a remote file store, and `config`, `http`, `metrics` and `tls`.
 
 pub mod client;
@@ -32,12 +33,14 @@ pub mod files;
 pub mod fs;
 #[cfg(feature = "http")]
 pub mod http;
+pub mod io;
 #[cfg(feature = "metrics")]
 pub mod metrics;
 pub mod net;
 pub mod pool;
 pub mod runtime;
 pub mod server;
+pub mod signal;
 pub mod task;
 pub mod time;
 #[cfg(feature = "tls")]

@@ -52,7 +52,7 @@ pub use shutdown::ShutdownError;
 pub use stats::{Stats, WorkerStats};
 
 pub(crate) use bulkhead::Bulkhead;
-pub(crate) use io::readiness::{Direction, Hangup};
+pub(crate) use io::readiness::{Direction, Hangup, Stamp};
 pub(crate) use io::source::Source;
 pub(crate) use rescue::spill::give_worker_away;
 pub(crate) use scheduler::{budget, task::Standing};

@@ -3,12 +3,14 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod async_fd;
 mod bulkheads;
 mod join_set;
 mod macros;
 mod net;
 mod paused;
 mod shutdown;
+mod signals;
 mod sockets;
 mod spill_over;
 mod tasks;

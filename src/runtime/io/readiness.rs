@@ -81,8 +81,16 @@ pub(crate) struct Readiness {
 }
 
 /// Readiness as it was before a system call. Clearing has no effect if an event was moved since.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Stamp(u32);
+
+impl Stamp {
+    /// Whether an [`IRREGULAR`] event had come by then.
+    #[inline]
+    pub(crate) fn is_irregular(self) -> bool {
+        self.0 & DISTRUST_SHORT != 0
+    }
+}
 
 impl Table {
     /// A new socket counts as ready: trying is cheaper than waiting for its first event.
@@ -319,7 +327,7 @@ impl Readiness {
     /// event, which saves the call that would only say `WouldBlock`.
     #[inline]
     pub(crate) fn clear_after_short(&self, direction: Direction, stamp: Stamp) {
-        if stamp.0 & DISTRUST_SHORT == 0 {
+        if !stamp.is_irregular() {
             self.clear(direction, stamp);
         }
     }

@@ -43,17 +43,59 @@ impl<T: AsFd> Source<T> {
     }
 
     fn with_interest(io: T, runtime: &Handle, interest: Interest) -> io::Result<Self> {
-        let worker = runtime.shared.worker_for_socket().clone();
-        let fd = io.as_fd().as_raw_fd();
-        let entry = Entry { fd, readiness: worker.sockets.insert(), worker };
-        entry.worker.registry.register(
-            &mut SourceFd(&fd),
-            Token(entry.readiness.key()),
-            interest,
-        )?;
-        Ok(Self { entry, io })
+        Ok(Self { entry: Entry::new(io.as_fd().as_raw_fd(), runtime, interest)?, io })
+    }
+}
+
+impl Source<()> {
+    /// For a descriptor whose owner keeps it open. Unlike a socket it is not ready until an event says
+    /// so, which comes at once if it is.
+    pub(crate) fn for_raw(fd: RawFd, runtime: &Handle, interest: Interest) -> io::Result<Self> {
+        let source = Self { entry: Entry::new(fd, runtime, interest)?, io: () };
+        for direction in [Direction::Read, Direction::Write] {
+            source.clear(direction, source.entry.readiness.current(direction));
+        }
+        Ok(source)
     }
 
+    /// Waits until a call is worth trying. Any number of these may wait at once.
+    pub(crate) async fn ready(&self, direction: Direction) -> io::Result<Stamp> {
+        let mut place = self.place(direction);
+        let called = poll_fn(|cx| self.poll_call(cx, direction, Some(&mut place.key), |()| Ok(())));
+        Ok(called.await?.1)
+    }
+
+    /// Likewise, as the direction's only waiter.
+    pub(crate) fn poll_ready(
+        &self,
+        cx: &mut Context<'_>,
+        direction: Direction,
+    ) -> Poll<io::Result<Stamp>> {
+        self.poll_call(cx, direction, None, |()| Ok(())).map_ok(|((), stamp)| stamp)
+    }
+
+    /// After `WouldBlock`.
+    pub(crate) fn clear(&self, direction: Direction, seen: Stamp) {
+        self.entry.readiness.clear(direction, seen);
+    }
+
+    /// For an owner that may only have seen a short read, which can leave a hang-up unread.
+    pub(crate) fn clear_unless_closed(
+        &self,
+        direction: Direction,
+        seen: Stamp,
+        interest: Interest,
+    ) {
+        self.clear(direction, seen);
+        if seen.is_irregular() {
+            // Registering again repeats the event, if it still holds.
+            let Entry { fd, readiness, worker } = &self.entry;
+            let _ = worker.registry.reregister(&mut SourceFd(fd), Token(readiness.key()), interest);
+        }
+    }
+}
+
+impl<T> Source<T> {
     /// Prepares it for another task. The last one's wakers would keep that task's memory alive.
     #[cfg(feature = "tls")]
     pub(crate) fn forget_wakers(&self) {
@@ -115,19 +157,23 @@ impl<T: AsFd> Source<T> {
         direction: Direction,
         mut call: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<R> {
-        let mut place = WaitGuard::new(|key| {
-            self.entry.worker.sockets.leave(&self.entry.readiness, direction, key)
-        });
+        let mut place = self.place(direction);
         let called = poll_fn(|cx| self.poll_call(cx, direction, Some(&mut place.key), &mut call));
         Ok(called.await?.0)
     }
 
+    /// A place among a direction's many waiters.
+    fn place(&self, direction: Direction) -> WaitGuard<usize, impl FnMut(usize) -> Option<Waker>> {
+        let Entry { readiness, worker, .. } = &self.entry;
+        WaitGuard::new(move |key| worker.sockets.leave(readiness, direction, key))
+    }
+
     /// Transfers without waiting, and remembers a `WouldBlock` so that the next wait is a real one.
-    pub(crate) fn try_transfer(
+    pub(crate) fn try_transfer<R>(
         &self,
         direction: Direction,
-        transfer: impl FnOnce(&T) -> io::Result<usize>,
-    ) -> io::Result<usize> {
+        transfer: impl FnOnce(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
         let stamp = self.entry.readiness.current(direction);
         let result = transfer(self.get());
         if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
@@ -184,6 +230,18 @@ impl<T: AsFd> Source<T> {
 #[cold]
 fn shut_down() -> io::Error {
     io::Error::other("the runtime that drives this socket has shut down")
+}
+
+impl Entry {
+    fn new(fd: RawFd, runtime: &Handle, interest: Interest) -> io::Result<Self> {
+        let worker = runtime.shared.worker_for_socket().clone();
+        let readiness = worker.sockets.insert();
+        let registered =
+            worker.registry.register(&mut SourceFd(&fd), Token(readiness.key()), interest);
+        // No entry is made to be dropped: if the descriptor was there already, it must stay.
+        registered.inspect_err(|_| worker.sockets.remove(&readiness))?;
+        Ok(Self { fd, readiness, worker })
+    }
 }
 
 impl Drop for Entry {
