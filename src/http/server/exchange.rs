@@ -77,7 +77,8 @@ pin_project_lite::pin_project! {
 /// request's bulkhead meanwhile.
 struct Streaming {
     bulkhead: BulkheadId,
-    /// It must join before the next frame. A body that is there already has only one, and never does.
+    /// It must join before the next frame. A body of known length is usually in memory, and has
+    /// only one frame, so it is spared that until its second.
     due: bool,
     joined: bool,
 }
@@ -168,8 +169,7 @@ impl<S: App> Future for Exchange<S> {
 impl<B: hyper::body::Body> Outgoing<B> {
     #[inline]
     fn new(body: Option<B>, trace: Trace, in_flight: InFlight) -> Self {
-        let due =
-            trace.was_diverted && body.as_ref().is_some_and(|it| it.size_hint().exact().is_none());
+        let due = body.as_ref().is_some_and(|it| it.size_hint().exact().is_none());
         Self {
             body,
             streaming: Streaming { bulkhead: trace.ended_in, due, joined: false },

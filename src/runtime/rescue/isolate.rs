@@ -31,8 +31,6 @@ pub(crate) struct Trace {
     pub(crate) queued: bool,
     /// It has ended, in this bulkhead.
     pub(crate) ended_in: BulkheadId,
-    /// It has ended, and had left for a task of its own.
-    pub(crate) was_diverted: bool,
 }
 
 /// Why a future was dropped unfinished: its bulkhead's queue was full, or it waited for too long.
@@ -61,7 +59,7 @@ enum Elsewhere<T> {
 }
 
 impl Trace {
-    const NOTHING: Self = Self { queued: false, ended_in: BulkheadId(0), was_diverted: false };
+    const NOTHING: Self = Self { queued: false, ended_in: BulkheadId(0) };
 
     /// Runs `poll`, and gives what it has left.
     #[inline(always)]
@@ -71,9 +69,9 @@ impl Trace {
     }
 
     #[inline]
-    fn end(bulkhead: &Bulkhead, was_diverted: bool) {
+    fn end(bulkhead: &Bulkhead) {
         if TRACE.get().ended_in == BulkheadId(0) {
-            TRACE.set(Self { queued: false, ended_in: bulkhead.id, was_diverted });
+            TRACE.set(Self { queued: false, ended_in: bulkhead.id });
         }
     }
 }
@@ -118,7 +116,7 @@ where
             }
             self.history.count_run();
             self.labelled |= context::take_scoped_label();
-            poll.map(|output| (Trace::end(bulkhead, false), Ok(output)).1)
+            poll.map(|output| (Trace::end(bulkhead), Ok(output)).1)
         })
     }
 
@@ -148,7 +146,7 @@ where
             self.elsewhere = Some(Box::new((runtime, Elsewhere::Spawned(task))));
             return Poll::Pending;
         };
-        Trace::end(&bulkhead, true);
+        Trace::end(&bulkhead);
         Poll::Ready(result.map_err(|error| match error.try_into_panic() {
             Ok(payload) => std::panic::resume_unwind(payload),
             Err(_cancelled) => overloaded(),
