@@ -26,11 +26,17 @@ impl Handler for Shop {
     fn on_data(&mut self, conn: &mut Conn, data: &[u8]) -> io::Result<usize> {
         if data[0] == b'Q' {
             overspill::task::set_label("slow query");
-            thread::sleep(QUERY_TIME); // as a synchronous database driver would
+            save_order();
         }
         conn.send(&data[..1]);
         Ok(1)
     }
+}
+
+#[inline(never)]
+fn save_order() {
+    thread::sleep(QUERY_TIME); // as a synchronous database driver would
+    std::hint::black_box("saved");
 }
 
 fn main() -> io::Result<()> {
@@ -44,8 +50,10 @@ fn main() -> io::Result<()> {
         let at = |percent: usize| format!("{:.2?}", pings[(pings.len() - 1) * percent / 100]);
         println!("{name:<12}{:>12}{:>12}{:>12}", at(50), at(99), at(100));
     }
-    println!("\nThe first stall, as reported:");
-    reports.try_iter().take(2).for_each(|stall| println!("  {stall}"));
+    let ended = reports.try_iter().filter(Stall::is_over);
+    if let Some(stall) = ended.max_by_key(Stall::duration) {
+        println!("\nThe longest stall, as reported:\n\n{stall:#}");
+    }
     Ok(())
 }
 

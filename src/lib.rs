@@ -23,7 +23,7 @@
 //! callbacks, with [`server`], which needs less memory and can give each connection a thread.
 //! [`client`] pools outgoing connections. [`pool`] has thread pools, and [`fs`] has files on one.
 //! [`signal`] waits for signals, and [`io`] for any other descriptor.
-//! Behind Cargo features are `files`, a remote file store, and `config`, `http`, `metrics` and `tls`.
+//! Behind Cargo features are `files`, a remote file store, and `config`, `http`, `metrics`, `stacks` and `tls`.
 
 pub mod client;
 #[cfg(feature = "config")]
@@ -55,6 +55,7 @@ mod peer;
 #[cfg(any(feature = "config", feature = "files"))]
 mod secret;
 mod socket;
+mod stacks;
 mod sync;
 mod sys;
 mod unwind;

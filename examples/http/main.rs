@@ -11,9 +11,9 @@ use axum::routing::get;
 use clap::Parser;
 use overspill::net::TcpListener;
 
-/// Serves GET /, POST /reverse, GET /block?ms=N, a WebSocket echo at /ws, and GET /metrics.
+/// Serves GET /, POST /reverse, GET /block?ms=N, a WebSocket echo at /ws, GET /metrics and GET /blocked.
 ///
-/// /metrics needs the feature `metrics`.
+/// The last two need the feature `metrics`. /blocked shows the stacks of the threads that are blocked.
 #[derive(Parser)]
 struct Args {
     /// Where to listen
@@ -31,9 +31,12 @@ fn main() -> ExitCode {
         let (runtime, reverser) = (common::runtime(args.workers)?, app::reverser()?);
         let app = app::router(reverser.clone()).route("/ws", get(ws::upgrade));
         #[cfg(feature = "metrics")]
-        let metrics = overspill::metrics::Metrics::new(&runtime);
+        let metrics =
+            overspill::metrics::Metrics::new(&runtime).with_blocked_threads_at("/blocked");
         #[cfg(feature = "metrics")]
-        let app = app.route_service("/metrics", metrics.clone());
+        let app = app
+            .route_service("/metrics", metrics.clone())
+            .route_service("/blocked", metrics.clone());
 
         let listener = runtime.block_on(TcpListener::bind(&args.listen))?;
         let server = overspill::http::serve(listener, app).start(&runtime)?;

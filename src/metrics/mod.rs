@@ -60,6 +60,8 @@ use crate::{client, pool};
 #[derive(Clone)]
 pub struct Metrics {
     runtime: Handle,
+    /// The path at which it serves the blocked threads.
+    blocked_path: Option<Arc<str>>,
     /// By kind and name.
     watched: Arc<Mutex<BTreeMap<(&'static str, String), Collector>>>,
 }
@@ -70,7 +72,15 @@ type Collector = Arc<dyn Fn(&mut Page, &str) + Send + Sync>;
 impl Metrics {
     /// With the runtime's workers, threads and stalls.
     pub fn new(runtime: &Handle) -> Self {
-        Self { runtime: runtime.clone(), watched: Arc::default() }
+        Self { runtime: runtime.clone(), blocked_path: None, watched: Arc::default() }
+    }
+
+    /// Answers requests for `path` with [`Handle::blocked_threads`] in place of the metrics.
+    ///
+    /// That page shows source lines, the paths of files and the addresses of peers.
+    #[must_use]
+    pub fn with_blocked_threads_at(self, path: &str) -> Self {
+        Self { blocked_path: Some(path.into()), ..self }
     }
 
     /// Adds a server's connections and bytes.
@@ -122,9 +132,13 @@ impl<B> tower_service::Service<Request<B>> for Metrics {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, _: Request<B>) -> Self::Future {
-        let (mut response, kind) =
-            (Response::new(self.render()), "text/plain; version=0.0.4; charset=utf-8");
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (page, kind) = if self.blocked_path.as_deref() == Some(request.uri().path()) {
+            (self.runtime.blocked_threads(), "text/plain; charset=utf-8")
+        } else {
+            (self.render(), "text/plain; version=0.0.4; charset=utf-8")
+        };
+        let mut response = Response::new(page);
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
         ready(Ok(response))
     }

@@ -1,7 +1,7 @@
 //! The lower layers' counters, as metrics.
 
 use super::page::Page;
-use crate::runtime::Handle;
+use crate::runtime::{CulpritLine, Handle};
 use crate::{client, pool, server};
 
 pub(super) fn runtime(page: &mut Page, runtime: &Handle) {
@@ -46,21 +46,43 @@ pub(super) fn runtime(page: &mut Page, runtime: &Handle) {
         let task = culprit.task();
         let location = task.map(|task| task.location().to_string()).unwrap_or_default();
         let (handler, label) = (task.and_then(|it| it.handler()), task.and_then(|it| it.label()));
-        page.with(&[
-            ("location", &location),
+        let labels = [
+            ("location", &*location),
             ("handler", handler.unwrap_or("")),
             ("label", label.unwrap_or("")),
-        ])
-        .add(
-            "task_stalls_total",
-            culprit.stalls(),
-            "Stalls, and runs that blocked after being diverted.",
-        )
-        .add(
-            "task_stalled_seconds_total",
-            culprit.duration().as_secs_f64(),
-            "The time in those that have ended.",
-        );
+        ];
+        culprit.lines().iter().for_each(|line| culprit_line(page, &labels, line));
+        page.with(&labels)
+            .add(
+                "task_stalls_total",
+                culprit.stalls(),
+                "Stalls, and runs that blocked after being diverted.",
+            )
+            .add(
+                "task_stalled_seconds_total",
+                culprit.duration().as_secs_f64(),
+                "The time in those that have ended.",
+            );
+    }
+}
+
+/// Waiters have series of their own, so that they never outrank the holder of their lock.
+fn culprit_line(page: &mut Page, culprit: &[(&str, &str)], line: &CulpritLine) {
+    let (frame, seconds) = (line.frame(), line.duration().as_secs_f64());
+    let (place, function) = (frame.place(), frame.function());
+    let mut samples = page.with(&[&[("line", &*place), ("function", function)], culprit].concat());
+    if line.is_waiter() {
+        samples
+            .add("line_waiter_stalls_total", line.stalls(), "Stalls that were waits for a lock.")
+            .add("line_waiter_seconds_total", seconds, "The time in those that have ended.");
+    } else {
+        samples
+            .add(
+                "line_stalls_total",
+                line.stalls(),
+                "Stalls on one line, without waits for a lock.",
+            )
+            .add("line_stalled_seconds_total", seconds, "The time in those that have ended.");
     }
 }
 

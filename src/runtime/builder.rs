@@ -8,7 +8,7 @@ use std::{fmt, io};
 use super::bulkhead::admission::Admission;
 use super::bulkhead::share::Capacity;
 use super::bulkhead::table::{Settings, Table};
-use super::report::{self, Reporter, Stall};
+use super::report::{self, Reporter, Stall, Strict};
 use super::scheduler::awake::Awake;
 use super::scheduler::registry::Registry;
 use super::scheduler::worker::{self, Worker};
@@ -37,7 +37,8 @@ pub struct Builder {
     keep_alive: Duration,
     threads: ThreadOptions,
     io_pool: Option<IoPool>,
-    on_stall: Option<report::Hook>,
+    reports: report::Options,
+    strict: bool,
     bulkheads: Settings,
 }
 
@@ -53,7 +54,8 @@ impl Builder {
             keep_alive: Duration::from_secs(2),
             threads: ThreadOptions::new(),
             io_pool: None,
-            on_stall: None,
+            reports: report::Options { hook: None, to_stderr: true, stacks: true },
+            strict: false,
             bulkheads: Settings::default(),
         }
     }
@@ -149,7 +151,43 @@ impl Builder {
     ///
     /// The hook may block. Up to 1,024 reports wait for it; later ones are dropped and counted.
     pub fn on_stall(mut self, hook: impl Fn(&Stall) + Send + Sync + 'static) -> Self {
-        self.on_stall = Some(Arc::new(hook));
+        self.reports.hook = Some(Arc::new(hook));
+        self
+    }
+
+    /// Whether stalls are reported on standard error when there is no hook, and no `tracing`
+    /// subscriber takes the event. On by default.
+    ///
+    /// Each place gets its stack once, and then a count at most once a minute.
+    pub fn report_to_stderr(mut self, on: bool) -> Self {
+        self.reports.to_stderr = on;
+        self
+    }
+
+    /// Whether reports have the stack of the call that blocked. On by default, given the feature `stacks`.
+    ///
+    /// With it off, the runtime loads no symbols and takes no signal.
+    pub fn capture_stacks(mut self, on: bool) -> Self {
+        self.reports.stacks = on;
+        self
+    }
+
+    /// For tests: a run that blocks without [`block_in_place`](crate::block_in_place) is a failure.
+    ///
+    /// [`Handle::block_on`] then panics with the line that blocked, and if it has not, so does dropping
+    /// the runtime. The future given to `block_on` is checked too. It takes much of a CPU, and needs the
+    /// feature `stacks` on Linux: elsewhere [`build`](Self::build) fails.
+    ///
+    /// ```
+    /// # if let Ok(runtime) = overspill::Runtime::builder().strict(true).build() {
+    /// let runtime = overspill::Runtime::builder().strict(true).build().unwrap();
+    /// let pause = || std::thread::sleep(std::time::Duration::from_millis(1));
+    /// // Calling `pause` directly would panic.
+    /// runtime.block_on(async { overspill::block_in_place(pause) });
+    /// # }
+    /// ```
+    pub fn strict(mut self, on: bool) -> Self {
+        self.strict = on;
         self
     }
 
@@ -212,7 +250,8 @@ impl Builder {
                 self.keep_alive,
                 self.io_pool,
             ),
-            reporter: Reporter::new(reporting, self.on_stall),
+            reporter: Reporter::new(reporting, self.reports),
+            strict: self.strict.then(Strict::start).transpose()?,
             counters: Default::default(),
             next_socket: AtomicUsize::new(0),
             stopped: AtomicBool::new(false),
@@ -230,6 +269,7 @@ impl Builder {
             let thread = ThreadOptions::new()
                 .spawn("overspill-watch", move || watchdog::run(&watched, tick))?;
             shared.watchdog.get_or_init(|| thread.thread().clone());
+            shared.reporter.set_clock(thread.thread().clone());
             runtime.watchdog = Some(thread);
         }
         let (seated, all_seated) = crossbeam_channel::bounded::<()>(0);

@@ -139,6 +139,14 @@ impl Handle {
                 budget::renew();
                 future.as_mut().poll(cx)
             });
+            // A panic inside a task would not reach the test.
+            let is_outside = context::current_task(&self.shared).is_none();
+            let future = async {
+                match self.shared.strict.as_ref().filter(|_| is_outside) {
+                    Some(strict) => strict.supervise(future).await,
+                    None => future.await,
+                }
+            };
             match &self.shared.clock {
                 None => wait::block(future),
                 Some(clock) => clock.block_on(future),
@@ -171,7 +179,16 @@ impl Handle {
 
     /// What has blocked so far, by its place in the code and its label. Up to 256 labels are kept apart.
     pub fn culprits(&self) -> Vec<Culprit> {
-        self.shared.counters.culprits.list()
+        self.shared.reporter.culprits()
+    }
+
+    /// Every thread that is blocked or computing in a task right now, grouped by stack, as text.
+    ///
+    /// It blocks while it loads symbols, and for up to 250 ms while it waits for samples. The threads
+    /// of `spawn_blocking`, and of connections that have their own, are not listed.
+    pub fn blocked_threads(&self) -> String {
+        super::give_worker_away();
+        self.shared.reporter.describe_blocked(self.shared.away.incidents(&self.shared))
     }
 
     pub(super) fn within<R>(&self, code: impl FnOnce() -> R) -> R {

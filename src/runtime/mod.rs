@@ -5,7 +5,7 @@
 //! ```
 //! let runtime = overspill::Runtime::builder()
 //!     .workers(1)
-//!     .on_stall(|stall| eprintln!("{stall}"))
+//!     .on_stall(|stall| eprintln!("{stall:#}"))
 //!     .build()?;
 //! let (sender, receiver) = std::sync::mpsc::channel();
 //! let blocked = runtime.spawn(async move { receiver.recv() });
@@ -43,11 +43,11 @@ mod time;
 use std::ops::Deref;
 use std::time::Duration;
 
+pub use crate::stacks::Frame;
 pub use builder::Builder;
 pub use bulkhead::limits::{BulkheadLimits, BulkheadStats};
 pub use handle::Handle;
-pub use report::culprits::Culprit;
-pub use report::{Stall, StallCause, TaskInfo};
+pub use report::{Culprit, CulpritLine, Stall, StallCause, TaskInfo};
 pub use shutdown::ShutdownError;
 pub use stats::{Stats, WorkerStats};
 
@@ -128,6 +128,7 @@ impl Drop for Runtime {
             // Not logged: whatever is stuck may be holding the log.
             let _ = shutdown::run(&self.handle.shared, self.watchdog.take(), DROP_TIMEOUT);
         }
+        self.handle.shared.strict.iter().for_each(|strict| strict.check(true));
     }
 }
 

@@ -7,7 +7,7 @@ use super::Handle;
 use super::bulkhead::Bulkhead;
 use super::bulkhead::admission::Admission;
 use super::bulkhead::table::Table;
-use super::report::{Reporter, TaskInfo};
+use super::report::{Reporter, Strict, TaskInfo};
 use super::rescue::away::AwayRuns;
 use super::rescue::thread::WatchedThread;
 use super::scheduler::awake::Awake;
@@ -49,7 +49,8 @@ pub(crate) struct Shared {
     pub(super) retrying: AtomicBool,
 
     // Reports.
-    pub(super) reporter: Reporter,
+    pub(super) reporter: Arc<Reporter>,
+    pub(super) strict: Option<Arc<Strict>>,
     pub(super) counters: Counters,
 }
 

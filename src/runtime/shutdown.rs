@@ -44,6 +44,9 @@ pub(super) fn run(
         let _ = watchdog.join();
     }
 
+    shared.strict.iter().for_each(|strict| strict.stop());
+    shared.reporter.flush();
+
     // 3. Let the pools finish what they accepted, and join their threads.
     let pools = [
         &shared.threads.spares,

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use super::BulkheadStats;
-use super::report::culprits::Culprits;
 use super::scheduler::worker::Worker;
 use super::shared::Shared;
 use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,7 +14,6 @@ pub(crate) struct Counters {
     pub(super) rescues_refused: AtomicU64,
     pub(super) diverted_runs: AtomicU64,
     pub(super) worker_panics: AtomicU64,
-    pub(super) culprits: Culprits,
 }
 
 /// A snapshot of a runtime, from [`Handle::stats`](super::Handle::stats).
@@ -41,7 +39,7 @@ pub struct Stats {
     pub rescues_refused: u64,
     /// Runs that began on a temporary thread, as their bulkhead blocks or computes by habit.
     pub diverted_runs: u64,
-    /// Stall reports that were dropped because the hook or the log could not keep up.
+    /// Stall reports that were dropped because the hook, the log or standard error could not keep up.
     pub reports_dropped: u64,
     /// Panics in the runtime's own code, from which a worker recovered. Each is a bug in this crate.
     pub worker_panics: u64,

@@ -55,16 +55,24 @@ impl ThreadId {
         Self(rustix::thread::gettid())
     }
 
+    pub(super) fn raw(self) -> libc::pid_t {
+        self.0.as_raw_nonzero().get()
+    }
+
+    /// The kernel's encoding of a thread's scheduler clock, which `pthread_getcpuclockid` also gives.
+    pub(super) fn cpu_clock(self) -> libc::clockid_t {
+        !self.raw() << 3 | 6
+    }
+
     /// A probe for one look or a few.
     pub(crate) fn probe(self) -> ThreadProbe {
-        ThreadProbe(File::open(format!("/proc/self/task/{}/stat", self.0.as_raw_nonzero())).ok())
+        ThreadProbe(File::open(format!("/proc/self/task/{}/stat", self.raw())).ok())
     }
 
     /// The CPU time that the thread has used.
     #[expect(unsafe_code, reason = "rustix cannot name another thread's clock")]
     pub(crate) fn cpu_time(self) -> Option<Duration> {
-        // The kernel's encoding of a thread's scheduler clock, which `pthread_getcpuclockid` also gives.
-        let clock = !self.0.as_raw_nonzero().get() << 3 | 6;
+        let clock = self.cpu_clock();
         let mut time = MaybeUninit::<libc::timespec>::zeroed();
         // SAFETY: the pointer is valid for a write of `timespec`, whose integers may all be zero.
         let (status, time) =
@@ -236,7 +244,24 @@ pub(crate) fn rename_unless_taken(
     }
 }
 
-/// Stops this thread's sleeps from running 50 µs long. Threads that it starts inherit that.
+/// How long this thread's sleeps may run over; `None` for as at its start. Threads that it starts
+/// inherit that.
+pub(crate) fn set_timer_slack(slack: Option<Duration>) {
+    let nanoseconds = slack.and_then(|slack| std::num::NonZero::new(slack.as_nanos() as u64));
+    let _ = rustix::thread::set_current_timer_slack(nanoseconds);
+}
+
+/// Whether a thread of this process, other than those of one name, is runnable or waits for a disk.
+pub(crate) fn is_any_thread_busy(except: &str) -> bool {
+    let Ok(threads) = std::fs::read_dir("/proc/self/task") else { return true };
+    let is_busy = |stat: String| {
+        let (name, rest) = stat.rsplit_once(") ").unwrap_or_default();
+        !name.ends_with(except) && rest.starts_with(['R', 'D'])
+    };
+    threads.flatten().any(|it| std::fs::read_to_string(it.path().join("stat")).is_ok_and(is_busy))
+}
+
+/// Stops this thread's sleeps from running 50 µs long.
 pub(crate) fn sharpen_sleeps() {
-    let _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(1_000));
+    set_timer_slack(Some(Duration::from_micros(1)));
 }

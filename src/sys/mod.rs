@@ -2,6 +2,14 @@
 //!
 //! `--cfg overspill_portable` selects the portable way on Linux, so that it can be tested there.
 
+#[cfg(all(
+    feature = "stacks",
+    target_os = "linux",
+    target_pointer_width = "64",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    not(any(overspill_portable, overspill_loom))
+))]
+pub(crate) mod inspect;
 #[cfg_attr(all(target_os = "linux", not(overspill_portable)), path = "linux.rs")]
 #[cfg_attr(not(all(target_os = "linux", not(overspill_portable))), path = "portable.rs")]
 mod platform;

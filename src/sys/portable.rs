@@ -136,3 +136,10 @@ pub(crate) fn send_file(_: &Socket, _: BorrowedFd<'_>, _: u64, _: usize) -> io::
 pub(crate) use super::relink as rename_unless_taken;
 
 pub(crate) fn sharpen_sleeps() {}
+
+pub(crate) fn set_timer_slack(_: Option<Duration>) {}
+
+/// Unknown, so one may be.
+pub(crate) fn is_any_thread_busy(_: &str) -> bool {
+    true
+}

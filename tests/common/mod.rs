@@ -22,7 +22,10 @@ pub const MS: Duration = Duration::from_millis(1);
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn runtime(workers: usize) -> Runtime {
-    Runtime::builder().workers(workers).keep_alive(100 * MS).build().unwrap()
+    // A test that runs alone counts bytes, and a chance stall would add those of the symbols.
+    let stacks = env::var_os("OVERSPILL_TEST_ALONE").is_none();
+    let builder = Runtime::builder().workers(workers).keep_alive(100 * MS);
+    builder.capture_stacks(stacks).report_to_stderr(false).build().unwrap()
 }
 
 #[track_caller]

@@ -83,6 +83,23 @@ fn pythons_websockets_get_their_echo() {
     assert_eq!(output_of(python("websocket.py").arg(format!("ws://{}/ws", http.addr))), "ok\n");
 }
 
+#[cfg(feature = "metrics")]
+#[test]
+fn a_blocked_request_is_on_the_page_and_in_the_metrics_by_line() {
+    let http = Running::start("http", "--workers 1");
+    let mut blocked = TcpStream::connect(&http.addr).unwrap();
+    blocked.write_all(b"GET /block?ms=60000 HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
+    eventually("the page shows it", || {
+        let page = get(&http, "/blocked");
+        page.contains("1 of GET /block, the oldest for ") && page.contains("<- your code")
+    });
+    eventually("its line is counted", || {
+        let page = get(&http, "/metrics");
+        let mut lines = page.lines().filter(|it| it.starts_with("overspill_line_stalls_total{"));
+        lines.any(|it| it.contains("app::block") && it.ends_with("label=\"GET /block\"} 1"))
+    });
+}
+
 #[cfg(all(feature = "metrics", feature = "config", feature = "files"))]
 #[test]
 #[ignore = "needs Python's prometheus_client"]

@@ -4,6 +4,11 @@ use crate::support::*;
 fn rescue_shows_both_rows_and_names_the_culprit() {
     let shown = output_of(&mut example("rescue"));
     assert!(["\noff ", "\non ", "rescue::Shop"].iter().all(|part| shown.contains(part)), "{shown}");
+    let mut lines = shown.lines();
+    assert!(
+        lines.any(|it| it.contains("rescue::save_order") && it.ends_with("<- your code")),
+        "{shown}"
+    );
 }
 
 #[test]

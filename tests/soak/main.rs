@@ -22,6 +22,8 @@ use overspill::Runtime;
 use overspill::pool::Pool;
 use overspill::server::{Mode, Server};
 
+static STACKS: AtomicU64 = AtomicU64::new(0);
+
 /// What a round's threads and tasks share.
 #[derive(Debug, Default)]
 pub struct Round {
@@ -64,11 +66,14 @@ fn it_survives_and_returns_to_its_baseline() {
     println!(
         "{rounds} rounds, {connections} connections, {bytes} bytes checked, {rescues} rescues"
     );
+    println!("{STACKS:?} stacks of blocked threads");
     assert!(connections > 0 && bytes > 0);
+    assert!(STACKS.load(SeqCst) > 0 || seconds < 30);
 }
 
 fn round(mut rng: Rng) -> [u64; 4] {
     let options = Runtime::builder().workers(rng.usize(1..=3)).keep_alive(MS * rng.u32(1..50));
+    let options = options.on_stall(|stall| _ = format!("{stall:#}"));
     let runtime = options.max_temporary_threads([2, 16, 512][rng.usize(..3)]).build().unwrap();
     let (round, pool) = (
         Arc::new(Round::default()),
@@ -107,6 +112,15 @@ fn round(mut rng: Rng) -> [u64; 4] {
         }
         let jobs = rng.fork();
         scope.spawn(move || work::jobs(round, pool, jobs));
+        // Beside the reports, this takes the stack of every thread that is away, over and over.
+        let handle = runtime.handle().clone();
+        scope.spawn(move || {
+            while !round.stopping.load(SeqCst) {
+                let stacks = handle.blocked_threads().matches("<- your code").count();
+                STACKS.fetch_add(stacks as u64, SeqCst);
+                thread::sleep(MS);
+            }
+        });
 
         thread::sleep(MS * rng.u32(50..600));
         // No client may dial a port once it is free for a stranger.

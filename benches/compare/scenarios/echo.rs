@@ -31,6 +31,8 @@ pub fn scenarios() -> Vec<Scenario> {
         long(scenario("blocking-0.2", 3, |rounds| some_block(0.2, 0.1, rounds))),
         scenario("blocking-1", 3, |rounds| some_block(1.0, 0.01, rounds)),
         long(scenario("watchdog-ticks", 11, ticks)),
+        long(scenario("stacks-0", 7, |rounds| stacks(0.0, rounds))),
+        long(scenario("stacks-1", 15, |rounds| stacks(1.0, rounds))),
         scenario("all-block-lasting", 5, |rounds| all_block(false, rounds)),
         long(scenario("all-block-fresh", 5, |rounds| all_block(true, rounds))),
     ]
@@ -188,6 +190,14 @@ fn ticks(rounds: u32) -> io::Result<Table> {
     let servers =
         Vec::from_iter(TICKS.map(|tick| tick.0).into_iter().chain([GO_NET, TOKIO_BLOCKING]));
     Ok(Table { plot: true, ..beside_blockers(1.0, &servers, GO_NET, rounds)? })
+}
+
+/// The cost of capturing stacks. At 1% there are 100 stalls a second.
+fn stacks(percent: f64, rounds: u32) -> io::Result<Table> {
+    let mut table = beside_blockers(percent, &[HANDLER, NO_STACKS], NO_STACKS, rounds)?;
+    table.target(&[HANDLER], 0, AtMost(1.05), &[NO_STACKS]);
+    table.target(&[HANDLER], 1, AtMost(1.03), &[NO_STACKS]);
+    Ok(table)
 }
 
 fn some_block(percent: f64, share_of_tokio: f64, rounds: u32) -> io::Result<Table> {

@@ -29,6 +29,7 @@ pub const HANDLER: &str = "overspill handler";
 pub const ASYNC: &str = "overspill async";
 pub const THREADS: &str = "overspill threads";
 pub const UNWATCHED: &str = "overspill handler, no watchdog";
+pub const NO_STACKS: &str = "overspill handler, no stacks";
 pub const TICKS: [(&str, u64); 5] = [
     ("overspill, tick 50 µs", 50),
     ("overspill, tick 100 µs", 100),
@@ -141,6 +142,10 @@ pub fn serve(args: &[String]) -> io::Result<()> {
     let _running = match name {
         HANDLER => runtimes::handler(listener, ours, work, Mode::Reactor),
         UNWATCHED => runtimes::handler(listener, ours.spill_over(false), work, Mode::Reactor),
+        NO_STACKS => {
+            let silent = ours.capture_stacks(false).report_to_stderr(false);
+            runtimes::handler(listener, silent, work, Mode::Reactor)
+        }
         THREADS => runtimes::handler(listener, ours, work, Mode::ThreadPerConnection),
         ASYNC => runtimes::futures(listener, workers, work),
         TOKIO => runtimes::tokio::<false>(listener, workers, work),

@@ -1,178 +1,211 @@
 //! Stall reports, and the thread that delivers them.
+//!
+//! Nothing here knows of a scheduler. A watchdog names a [`Sighting`] and the task in it, and the
+//! [`Reporter`] does the rest. Its callers never wait for a listener or for symbols.
 
-pub(crate) mod culprits;
+mod blocked;
+mod culprits;
+mod delivery;
+mod incident;
+mod stall;
+mod stderr;
+mod strict;
 
-use std::borrow::Cow;
-use std::fmt;
-use std::net::SocketAddr;
-use std::panic::Location;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Receiver, Sender};
+pub use culprits::{Culprit, CulpritLine};
+pub(crate) use incident::{Incident, Sighting, Subject};
+pub use stall::{Stall, StallCause, TaskInfo};
+pub(crate) use strict::{Strict, announce};
 use tracing::level_filters::LevelFilter;
 
 use crate::pool::ThreadPool;
-use crate::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use crate::stacks::{Probe, Sampler};
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use crate::sync::thread::Thread;
+use culprits::Culprits;
+use delivery::Delivery;
 
 /// Reports that may wait for a slow hook or log. Later ones are dropped, and counted.
 const MOST_QUEUED: usize = 1024;
+/// Behind this many, a stall is not sampled until its turn comes. That bounds the copies of stacks.
+const MOST_SAMPLED: usize = 64;
+/// With no hook and no subscriber, reports are handled together this often, to save wake-ups.
+const BATCH: Duration = Duration::from_millis(100);
 
-pub(crate) type Hook = Arc<dyn Fn(&Stall) + Send + Sync>;
+type Hook = Arc<dyn Fn(&Stall) + Send + Sync>;
 
-/// Names a task in a report.
-#[derive(Clone, Debug)]
-pub struct TaskInfo {
-    pub(crate) location: &'static Location<'static>,
-    pub(crate) label: Option<Cow<'static, str>>,
-    pub(crate) handler: Option<&'static str>,
-    pub(crate) peer: Option<SocketAddr>,
-}
-
-impl TaskInfo {
-    /// Where the task was spawned; for a connection, where its server was started.
-    pub fn location(&self) -> &'static Location<'static> {
-        self.location
-    }
-
-    /// What the task last passed to [`set_label`](crate::task::set_label).
-    pub fn label(&self) -> Option<&str> {
-        self.label.as_deref()
-    }
-
-    /// For a connection, the name of its handler's type.
-    pub fn handler(&self) -> Option<&'static str> {
-        self.handler
-    }
-
-    /// For a TCP connection, its peer.
-    pub fn peer_addr(&self) -> Option<SocketAddr> {
-        self.peer
-    }
-}
-
-impl fmt::Display for TaskInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.handler.unwrap_or("task"))?;
-        if let Some(label) = &self.label {
-            // Escaped, since it may hold a client's text.
-            write!(f, " {label:?}")?;
-        }
-        if let Some(peer) = self.peer {
-            write!(f, " serving {peer}")?;
-        }
-        write!(f, " (from {})", self.location)
-    }
-}
-
-/// What a stalled thread was doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum StallCause {
-    /// Asleep: in a blocking call, or waiting for a lock.
-    Sleeping,
-    /// Waiting for a disk.
-    Disk,
-    /// Computing, or waiting for a CPU.
-    Running,
-    /// The system does not say.
-    Unknown,
-}
-
-/// A task held up its worker. Each stall is reported when it is found, and again if it ends.
-#[derive(Clone, Debug)]
-pub struct Stall {
-    pub(crate) task: Option<TaskInfo>,
-    pub(crate) cause: StallCause,
-    pub(crate) duration: Duration,
-    pub(crate) over: bool,
-}
-
-impl Stall {
-    /// The culprit. `None` if it was a waker that blocked.
-    pub fn task(&self) -> Option<&TaskInfo> {
-        self.task.as_ref()
-    }
-
-    /// What its thread was doing when the stall was found.
-    pub fn cause(&self) -> StallCause {
-        self.cause
-    }
-
-    /// The time since the watchdog first saw the run, which began up to 10 ms earlier.
-    pub fn duration(&self) -> Duration {
-        self.duration
-    }
-
-    /// False in the first report of a stall, true in the second.
-    pub fn is_over(&self) -> bool {
-        self.over
-    }
-}
-
-impl fmt::Display for Stall {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.task {
-            Some(task) => task.fmt(f)?,
-            None => f.write_str("a waker")?,
-        }
-        let doing = match self.cause {
-            StallCause::Sleeping => "asleep",
-            StallCause::Disk => "waiting for a disk",
-            StallCause::Running => "computing or waiting for a CPU",
-            StallCause::Unknown => "in one long run",
-        };
-        if self.over {
-            write!(f, " was {doing} for {:.1?}", self.duration)
-        } else {
-            write!(f, " has stalled its thread, which is {doing}")
-        }
-    }
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub(crate) hook: Option<Hook>,
+    /// Whether standard error gets the reports that nobody else takes.
+    pub(crate) to_stderr: bool,
+    pub(crate) stacks: bool,
 }
 
 pub(crate) struct Reporter {
-    /// One thread, which exists only while there are reports and someone to hear them.
+    /// One thread, which exists only while there are reports.
     pub(crate) pool: Arc<ThreadPool>,
     hook: Option<Hook>,
-    queued: Arc<AtomicUsize>,
+    to_stderr: bool,
+    sampler: Option<Sampler>,
+    culprits: Culprits,
+    queue: (Sender<Event>, Receiver<Event>),
     dropped: AtomicU64,
+    /// The pool has a job that has yet to read the queue. AcqRel, so that the job sees each event
+    /// whose sender found this set.
+    is_called: AtomicBool,
+    /// Locked only by the pool's thread.
+    delivery: Mutex<Delivery>,
+    /// When that thread next has work, even if no report comes.
+    alarm: Mutex<Option<Instant>>,
+    /// The thread that [rings](Self::ring) the alarm, so that the pool's need not stay for it.
+    clock: OnceLock<Thread>,
+}
+
+enum Event {
+    /// With its age when it was found.
+    Began(Arc<Incident>, Duration),
+    Ended(Arc<Incident>, Duration),
+    /// A run that is not reported is to be sampled all the same.
+    Glance(Arc<Incident>),
+    /// That run has ended, and had blocked.
+    Counted(Arc<Incident>, Duration),
+    Warning(Box<str>),
 }
 
 impl Reporter {
-    pub(crate) fn new(pool: Arc<ThreadPool>, hook: Option<Hook>) -> Self {
-        Self { pool, hook, queued: Arc::new(AtomicUsize::new(0)), dropped: AtomicU64::new(0) }
+    pub(crate) fn new(pool: Arc<ThreadPool>, options: Options) -> Arc<Self> {
+        let Options { hook, to_stderr, stacks } = options;
+        Arc::new(Self {
+            pool,
+            hook,
+            to_stderr,
+            sampler: stacks.then(Sampler::new).flatten(),
+            culprits: Culprits::default(),
+            queue: crossbeam_channel::bounded(MOST_QUEUED),
+            dropped: AtomicU64::new(0),
+            is_called: AtomicBool::new(false),
+            delivery: Mutex::default(),
+            alarm: Mutex::new(None),
+            clock: OnceLock::new(),
+        })
     }
 
-    pub(crate) fn send(&self, stall: Stall) {
-        let hook = self.hook.clone();
-        if hook.is_some() || is_logging() {
-            self.queue(move || {
-                if let Some(hook) = hook {
-                    hook(&stall);
-                }
-                tracing::warn!(target: "overspill::stall", "{stall}");
-            });
+    /// Samples a stall now, since it may be over before the reporter's thread wakes. It only copies.
+    pub(crate) fn sample(&self, incident: &Incident, probe: Option<&Probe>) {
+        if self.queue.0.len() < MOST_SAMPLED {
+            incident.investigate(self.sampler.as_ref(), probe);
         }
     }
 
-    pub(crate) fn warn(&self, message: String) {
+    /// Counts a stall and reports it. It is sampled later if it has not been.
+    pub(crate) fn begin(self: &Arc<Self>, incident: &Arc<Incident>) {
+        self.culprits.add(incident.task.as_ref(), 1, Duration::ZERO);
+        let is_urgent = self.sampler.is_some() && !incident.collect();
+        self.send(Event::Began(incident.clone(), incident.since.elapsed()), is_urgent);
+    }
+
+    /// For the stalled thread, after [`Subject::end_run`].
+    pub(crate) fn end(self: &Arc<Self>, incident: Arc<Incident>) {
+        let duration = incident.since.elapsed();
+        incident.close();
+        self.culprits.add(incident.task.as_ref(), 0, duration);
+        self.send(Event::Ended(incident, duration), false);
+    }
+
+    /// Has a run sampled that holds nobody up, so that [`count`](Self::count) can give it a line.
+    pub(crate) fn glance(self: &Arc<Self>, incident: &Arc<Incident>) {
+        if self.sampler.is_some() {
+            self.send(Event::Glance(incident.clone()), true);
+        }
+    }
+
+    /// Counts a run that blocked and was not reported. It is after all, if a glance found a new line.
+    pub(crate) fn count(
+        self: &Arc<Self>,
+        task: Option<&TaskInfo>,
+        duration: Duration,
+        glance: Option<Arc<Incident>>,
+    ) {
+        self.culprits.add(task, 1, duration);
+        match glance.inspect(|glance| glance.close()).filter(|glance| glance.collect()) {
+            Some(glance) => self.send(Event::Counted(glance, duration), false),
+            None => self.culprits.add_to_last_line(task, duration),
+        }
+    }
+
+    pub(crate) fn warn(self: &Arc<Self>, message: String) {
         if is_logging() {
-            self.queue(move || tracing::warn!(target: "overspill", "{message}"));
+            self.send(Event::Warning(message.into()), true);
         }
     }
 
-    /// Never waits for a listener, and calls none.
-    fn queue(&self, deliver: impl FnOnce() + Send + 'static) {
-        if self.queued.fetch_add(1, Ordering::Relaxed) >= MOST_QUEUED {
-            self.queued.fetch_sub(1, Ordering::Relaxed);
+    fn send(self: &Arc<Self>, event: Event, is_urgent: bool) {
+        if self.queue.0.try_send(event).is_err() {
             self.dropped.fetch_add(1, Ordering::Relaxed);
+        }
+        let is_awaited = self.hook.is_some() || is_logging();
+        if is_urgent || is_awaited || self.queue.0.len() >= MOST_SAMPLED / 2 {
+            self.call();
+        } else {
+            self.set_alarm(Instant::now() + BATCH);
+        }
+    }
+
+    /// Sends the reporter's thread to the queue. If the OS refuses one, the next report asks again.
+    fn call(self: &Arc<Self>) {
+        if self.is_called.swap(true, Ordering::AcqRel) {
+            let _ = self.pool.notify();
             return;
         }
-        let queued = self.queued.clone();
-        // If the OS refuses a thread, this report goes out with the next.
+        let reporter = self.clone();
         let _ = self.pool.submit(Box::new(move || {
-            queued.fetch_sub(1, Ordering::Relaxed);
-            deliver();
+            reporter.is_called.swap(false, Ordering::AcqRel);
+            reporter.delivery.lock().run(&reporter);
         }));
+    }
+
+    fn set_alarm(&self, at: Instant) {
+        let mut alarm = self.alarm.lock();
+        if alarm.is_none_or(|set| at < set) {
+            *alarm = Some(at);
+            drop(alarm);
+            self.clock.get().into_iter().for_each(Thread::unpark);
+        }
+    }
+
+    /// Names the thread that calls [`ring`](Self::ring). It is unparked when it must do so sooner.
+    pub(crate) fn set_clock(&self, clock: Thread) {
+        self.clock.get_or_init(|| clock);
+    }
+
+    /// Starts the work that is due. Says when to call again.
+    pub(crate) fn ring(self: &Arc<Self>, now: Instant) -> Option<Instant> {
+        if self.alarm.lock().take_if(|at| *at <= now).is_some() {
+            self.call();
+        }
+        *self.alarm.lock()
+    }
+
+    /// Starts on the reports that wait for their batch. For shutdown, before the pool is closed.
+    pub(crate) fn flush(self: &Arc<Self>) {
+        if !self.queue.0.is_empty() && self.to_stderr {
+            self.call();
+        }
+    }
+
+    /// A descriptor for a thread to keep while it holds a worker, if the process may yet drop root.
+    pub(crate) fn probe(&self, subject: &Subject) -> Option<Probe> {
+        (self.sampler.is_some() && rustix::process::geteuid().is_root())
+            .then(|| subject.thread.probe())?
+    }
+
+    pub(crate) fn culprits(&self) -> Vec<Culprit> {
+        self.culprits.list()
     }
 
     pub(crate) fn dropped(&self) -> u64 {

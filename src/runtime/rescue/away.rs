@@ -3,6 +3,7 @@
 //! Each holds a permit of its bulkhead until it ends. The watchdog [sweeps](sweep) them, to report
 //! those that hang, and to tell those that compute from those that sleep.
 
+use std::ptr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use super::thread::{AwayKey, WatchedThread};
 use crate::runtime::bulkhead::BulkheadId;
 use crate::runtime::bulkhead::admission::Permit;
 use crate::runtime::bulkhead::score::{HEAVY, LONG, Outcome};
-use crate::runtime::report::{Stall, StallCause, TaskInfo};
+use crate::runtime::report::{Incident, Sighting, StallCause};
 use crate::runtime::scheduler::worker::Job;
 use crate::runtime::shared::Shared;
 use crate::sync::Mutex;
@@ -22,6 +23,8 @@ use crate::sys::ThreadState;
 pub(crate) const SWEEP: Duration = Duration::from_millis(10);
 /// A diverted run holds nobody up, so it is reported only once it has taken this long.
 const HANG: Duration = Duration::from_millis(250);
+/// One diverted run is sampled this often, so that those which end unreported get a line too.
+const GLANCE: Duration = Duration::from_millis(50);
 /// Bounds the time that a sweep takes from the watching of the workers.
 const LOOKS_PER_SWEEP: usize = 64;
 
@@ -35,10 +38,14 @@ struct State {
     cursor: usize,
     /// The last sweep found a run to look at again, or one has begun since.
     needs_sweep: bool,
+    /// When the last glance was, and how many there have been.
+    last_glance: Option<Instant>,
+    glances: usize,
 }
 
 pub(crate) struct Away {
     thread: Arc<WatchedThread>,
+    sighting: Sighting,
     task: u32,
     /// `None` for a waker, which belongs to no bulkhead.
     permit: Option<Permit>,
@@ -51,27 +58,52 @@ pub(crate) struct Away {
     pub(crate) announced: bool,
     /// No thread could be had to take its worker.
     pub(crate) unrescued: bool,
-    report: Option<Stall>,
+    report: Option<Arc<Incident>>,
+    glance: Option<Arc<Incident>>,
 }
 
 impl Away {
     pub(crate) fn new(
         thread: &Arc<WatchedThread>,
+        sighting: Sighting,
         task: u32,
         permit: Option<Permit>,
         since: Instant,
     ) -> Self {
         let (thread, cpu, outcome) = (thread.clone(), thread.id.cpu_time(), Outcome::Clean);
-        let (announced, unrescued, report) = Default::default();
-        Self { thread, task, permit, since, cpu, outcome, announced, unrescued, report }
+        let (announced, unrescued, report, glance) = Default::default();
+        Self {
+            thread,
+            sighting,
+            task,
+            permit,
+            since,
+            cpu,
+            outcome,
+            announced,
+            unrescued,
+            report,
+            glance,
+        }
     }
 
     /// Counts and reports the stall, and keeps it to report again at its end.
-    pub(crate) fn report(&mut self, shared: &Shared, task: Option<TaskInfo>, cause: StallCause) {
-        let stall = Stall { task, cause, duration: self.since.elapsed(), over: false };
-        shared.counters.culprits.add(stall.task(), 1, Duration::ZERO);
-        shared.reporter.send(stall.clone());
-        self.report = Some(stall);
+    pub(crate) fn report(&mut self, shared: &Shared, incident: Arc<Incident>) {
+        shared.reporter.begin(self.report.insert(incident));
+    }
+
+    /// The run must still be listed, or be this thread's own, so that its task's key has not been reused.
+    fn incident(&self, shared: &Shared, cause: StallCause) -> Arc<Incident> {
+        let task = shared.describe(self.task, &self.thread).map(|(task, _)| task);
+        Incident::new(self.sighting.clone(), task, cause, self.since)
+    }
+
+    /// Counts a diverted run that has blocked or computed, unless it was reported and so counted.
+    pub(crate) fn count(&mut self, shared: &Shared, age: Duration) {
+        if !self.is_reported() {
+            let task = shared.describe(self.task, &self.thread).map(|(task, _)| task);
+            shared.reporter.count(task.as_ref(), age, self.glance.take());
+        }
     }
 
     /// Scores the run in its bulkhead.
@@ -95,11 +127,7 @@ impl Away {
 
     /// Ends the run, and gives its permit back. Says what it did, and whom that was charged to.
     pub(crate) fn end(self, shared: &Shared) -> (Outcome, BulkheadId) {
-        if let Some(stall) = self.report {
-            let duration = self.since.elapsed();
-            shared.counters.culprits.add(stall.task(), 0, duration);
-            shared.reporter.send(Stall { duration, over: true, ..stall });
-        }
+        self.report.into_iter().for_each(|incident| shared.reporter.end(incident));
         (self.outcome, self.permit.map(|permit| permit.bulkhead().id).unwrap_or_default())
     }
 
@@ -135,12 +163,27 @@ impl AwayRuns {
 
     /// Takes `thread`'s run off the list. The caller must [`end`](Away::end) it.
     pub(crate) fn remove(&self, thread: &WatchedThread) -> Option<Away> {
+        thread.subject.end_run();
         thread.lock_away().replace(None).map(|key| self.0.lock().runs.remove(key))
     }
 
     /// If this is false, the next run to begin unparks the watchdog.
     pub(crate) fn needs_sweep(&self) -> bool {
         self.0.lock().needs_sweep
+    }
+
+    /// A new incident for each run, but for the calling thread's.
+    pub(crate) fn incidents(&self, shared: &Shared) -> Vec<Arc<Incident>> {
+        let is_own =
+            |run: &Away| WatchedThread::with(|it| it.is_some_and(|it| ptr::eq(it, &*run.thread)));
+        let state = self.0.lock();
+        let others = state.runs.iter().map(|(_, run)| run).filter(|run| !is_own(run));
+        others.map(|run| run.incident(shared, StallCause::Unknown)).collect()
+    }
+
+    /// The task that a thread runs, if it is away.
+    pub(crate) fn task_of(&self, thread: &WatchedThread) -> Option<u32> {
+        self.update(&thread.lock_away(), |run| run.task)
     }
 
     /// The thread that runs a task, if it is away.
@@ -153,7 +196,8 @@ impl AwayRuns {
 /// Looks at the next few runs that are not settled.
 pub(crate) fn sweep(shared: &Shared, now: Instant) {
     let mut state = shared.away.0.lock();
-    let State { runs, cursor, needs_sweep } = &mut *state;
+    glance(shared, &mut state, now);
+    let State { runs, cursor, needs_sweep, .. } = &mut *state;
     let unsettled = runs.iter().filter(|(_, run)| !run.is_settled());
     *needs_sweep = unsettled.clone().next().is_some();
     let due = unsettled.filter(|(_, run)| now.saturating_duration_since(run.since) >= SWEEP);
@@ -165,6 +209,21 @@ pub(crate) fn sweep(shared: &Shared, now: Instant) {
     *cursor = chosen.last().map_or(0, |&(key, _)| key + 1);
     drop(state);
     chosen.into_iter().for_each(|(key, since)| _ = look(shared, key, since, now));
+}
+
+/// Has one of the diverted runs sampled, if it is time. They take turns.
+fn glance(shared: &Shared, state: &mut State, now: Instant) -> Option<()> {
+    state.last_glance.is_none_or(|last| now - last >= GLANCE).then_some(())?;
+    let is_unseen = |run: &Away| !run.announced && !run.is_reported() && run.glance.is_none();
+    let mut unseen = Vec::from_iter(state.runs.iter_mut().filter(|(_, run)| is_unseen(run)));
+    let turn = state.glances.checked_rem(unseen.len())?;
+    let (_, run) = unseen.swap_remove(turn);
+    let computes = run.permit.as_ref().is_some_and(|permit| permit.bulkhead().computes());
+    let incident =
+        run.incident(shared, if computes { StallCause::Running } else { StallCause::Sleeping });
+    shared.reporter.glance(run.glance.insert(incident));
+    (state.last_glance, state.glances) = (Some(now), state.glances + 1);
+    Some(())
 }
 
 /// `since` tells the run from a later one that has the same key.
@@ -196,8 +255,8 @@ fn look(shared: &Shared, key: usize, since: Instant, now: Instant) -> Option<()>
         run.note(outcome);
     }
     if hangs && !run.announced && !run.is_reported() {
-        // The run is still listed, so its task's key has not been reused.
-        run.report(shared, shared.describe(run.task, &thread).map(|it| it.0), cause);
+        run.glance = None;
+        run.report(shared, run.incident(shared, cause));
     }
     let woken = run.permit.as_mut().filter(|_| asleep != was_asleep)?.set_asleep(asleep);
     drop(state);

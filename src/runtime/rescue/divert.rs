@@ -191,10 +191,17 @@ impl Member {
         // It has no claim if it missed its runtime's shutdown, and is only here to be dropped.
         let (permit, cancel) = self.claim.take().map(|it| (it.permit, it.given_up)).unzip();
         let sleeps = sys::sleep_count();
-        let away = Away::new(&thread, key, permit, Instant::now());
+        let away = Away::new(&thread, thread.subject.sight(), key, permit, Instant::now());
         shared.away.insert(shared, &mut thread.lock_away(), away);
 
-        let (poll, moves) = run_body(key, shared, body, cx, cancel == Some(true));
+        let run = || run_body(key, shared, body, cx, cancel == Some(true));
+        let (poll, moves) = match &shared.strict {
+            Some(strict) => {
+                let (shared, thread) = (runtime.shared.clone(), thread.clone());
+                strict.watch(move || Some(shared.describe(key, &thread)?.0), run)
+            }
+            None => run(),
+        };
 
         let mut away = shared.away.remove(&thread).expect("it was listed above");
         let age = away.age();
@@ -205,9 +212,8 @@ impl Member {
             _ if age >= SHORTEST_BLOCK && slept() => Outcome::Blocked,
             _ => Outcome::Clean,
         };
-        if matches!(outcome, Outcome::Blocked | Outcome::Long) && !away.is_reported() {
-            let task = shared.describe(key, &thread).map(|it| it.0);
-            shared.counters.culprits.add(task.as_ref(), 1, age);
+        if matches!(outcome, Outcome::Blocked | Outcome::Long) {
+            away.count(shared, age);
         }
         away.note(outcome);
         away.end(shared);

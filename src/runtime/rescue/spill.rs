@@ -13,13 +13,24 @@ use super::thread::WatchedThread;
 use crate::runtime::bulkhead::BulkheadId;
 use crate::runtime::bulkhead::score::Outcome;
 use crate::runtime::context;
-use crate::runtime::report::StallCause;
+use crate::runtime::report::{self, Incident, StallCause};
 use crate::runtime::scheduler::worker::{self, Worker};
 use crate::runtime::shared::Shared;
+use crate::stacks::Probe;
 use crate::sync::atomic::Ordering;
+
+/// A stall, as the watchdog found it.
+#[derive(Clone, Copy)]
+pub(crate) struct Found<'a> {
+    pub(crate) cause: StallCause,
+    /// When it first saw the run.
+    pub(crate) since: Instant,
+    pub(crate) probe: Option<&'a Probe>,
+}
 
 /// Lets a spare take this thread's worker, if it has one, because the thread is about to block.
 pub(crate) fn give_worker_away() {
+    report::announce();
     if let Some(local) = context::local() {
         spill(&local.shared, &local.worker, &local.thread, local.run(), None);
         return;
@@ -30,40 +41,47 @@ pub(crate) fn give_worker_away() {
     });
 }
 
-/// Flags a run, and sends for a spare. `found` is why the watchdog calls it a stall, and when it first
-/// saw it; a run that announces itself has none. True the first time for each run.
+/// Flags a run, and sends for a spare. A run that announces itself has no `found`. True the first
+/// time for each run.
 pub(crate) fn spill(
     shared: &Arc<Shared>,
     worker: &Arc<Worker>,
     thread: &Arc<WatchedThread>,
     run: Run,
-    found: Option<(StallCause, Instant)>,
+    found: Option<Found<'_>>,
 ) -> bool {
     // Looked up first: if the run is still there to flag, its key had not been reused.
     let (task, bulkhead) = shared.describe(run.task(), thread).unzip();
     let mut key = thread.lock_away();
+    let sighting = thread.subject.sight();
     if !worker.seat.flag(run) {
         return false;
     }
     let first = key.get().is_none();
     if first {
         // Before the spare is sent for, so that its first run already finds the bulkhead charged.
-        let asleep = found.is_none_or(|(cause, _)| cause != StallCause::Running);
+        let asleep = found.is_none_or(|found| found.cause != StallCause::Running);
         let permit = bulkhead.map(|bulkhead| shared.admission.charge(&bulkhead, asleep));
-        let since = found.map_or_else(Instant::now, |(_, since)| since);
-        let mut away = Away::new(thread, run.task(), permit, since);
+        let since = found.map_or_else(Instant::now, |found| found.since);
+        let mut away = Away::new(thread, sighting.clone(), run.task(), permit, since);
         away.note(if asleep { Outcome::Blocked } else { Outcome::Long });
         away.announced = found.is_none();
         shared.counters.stalls.fetch_add(found.is_some().into(), Ordering::Relaxed);
         shared.away.insert(shared, &mut key, away);
     }
     let rescued = send_spare(shared, worker);
+    // After that, so that the rescue does not wait for it.
+    let incident = found.filter(|_| first).map(|Found { cause, since, probe }| {
+        let incident = Incident::new(sighting, task, cause, since);
+        shared.reporter.sample(&incident, probe);
+        incident
+    });
     shared.away.update(&key, |away| {
         if !rescued && !std::mem::replace(&mut away.unrescued, true) {
             shared.counters.rescues_refused.fetch_add(1, Ordering::Relaxed);
         }
-        if let Some((cause, _)) = found.filter(|_| first) {
-            away.report(shared, task, cause);
+        if let Some(incident) = incident {
+            away.report(shared, incident);
         }
     });
     first

@@ -4,6 +4,8 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use crate::runtime::bulkhead::BulkheadId;
+use crate::runtime::report::Subject;
+use crate::stacks::Probe;
 use crate::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use crate::sync::{Mutex, MutexGuard};
 use crate::sys::{ThreadId, ThreadProbe};
@@ -14,6 +16,7 @@ thread_local! {
 
 pub(crate) struct WatchedThread {
     pub(crate) id: ThreadId,
+    pub(crate) subject: Arc<Subject>,
     /// The bulkhead of the request that the thread is polling, which overrides its task's. Relaxed:
     /// it is read when the thread has long been stuck, and a stale one only misplaces one thread.
     scope: AtomicU32,
@@ -27,17 +30,26 @@ pub(crate) struct WatchedThread {
 /// The locked `away` of a [`WatchedThread`].
 pub(crate) struct AwayKey<'a>(MutexGuard<'a, Option<usize>>, &'a AtomicBool);
 
-/// The thread that holds a worker. Only it keeps a descriptor open, as thousands may be away.
+/// The thread that holds a worker. Only it keeps descriptors open, as thousands may be away.
 pub(crate) struct Holder {
     pub(crate) thread: Arc<WatchedThread>,
     pub(crate) probe: ThreadProbe,
+    pub(crate) stack_probe: Option<Probe>,
 }
 
 impl WatchedThread {
     /// This thread's record, which is made at the first call.
     pub(crate) fn current() -> Arc<Self> {
         let (scope, away, is_away) = Default::default();
-        let new = || Arc::new(Self { id: ThreadId::current(), scope, away, is_away });
+        let new = || {
+            Arc::new(Self {
+                id: ThreadId::current(),
+                subject: Subject::current(),
+                scope,
+                away,
+                is_away,
+            })
+        };
         CURRENT.with(|current| current.get_or_init(new).clone())
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::away::{self, SWEEP};
 use super::policy::{Observation, Pace, Verdict};
-use super::spill;
+use super::spill::{self, Found};
 use crate::runtime::bulkhead::score::{HEAVY, Outcome};
 use crate::runtime::scheduler::worker::Worker;
 use crate::runtime::shared::Shared;
@@ -27,8 +27,12 @@ pub(crate) fn run(shared: &Arc<Shared>, alert_tick: Duration) {
             last_sweep = now;
             away::sweep(shared, now);
         }
+        let alarm = shared.reporter.ring(now);
         if pace.is_idle(now) && !shared.away.needs_sweep() && shared.awake.watchdog_parks() {
-            thread::park();
+            match alarm {
+                Some(at) => thread::park_timeout(at.saturating_duration_since(now)),
+                None => thread::park(),
+            }
             shared.awake.watchdog_wakes();
             pace.resume(Instant::now());
         }
@@ -64,7 +68,11 @@ fn look(
         }
         Verdict::MayBeHeavy | Verdict::Heavy => {}
         Verdict::Stalled(cause) => {
-            let found = Some((cause, observation.since()));
+            let found = Some(Found {
+                cause,
+                since: observation.since(),
+                probe: holder.stack_probe.as_ref(),
+            });
             if spill::spill(shared, worker, &holder.thread, run, found) {
                 pace.note_stall(cause, now);
             }

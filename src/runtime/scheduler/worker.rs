@@ -249,7 +249,8 @@ pub(crate) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce
     let (thread, _hold) = (WatchedThread::current(), shared.hold_clock());
     // The last holder's descriptor is closed first, in case the process has none to spare.
     drop(worker.holder.lock().take());
-    let holder = Arc::new(Holder { thread: thread.clone(), probe: ThreadProbe::current() });
+    let (probe, stack_probe) = (ThreadProbe::current(), shared.reporter.probe(&thread.subject));
+    let holder = Arc::new(Holder { thread: thread.clone(), probe, stack_probe });
     *worker.holder.lock() = Some(holder);
     seated();
     let _runtime = context::enter(Handle { shared: shared.clone() });
@@ -277,6 +278,24 @@ pub(crate) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce
 }
 
 fn work(local: &WorkerContext) {
+    let Some(strict) = &local.shared.strict else {
+        return work_with(local, |task| _ = task.run());
+    };
+    work_with(local, |task| {
+        let (shared, worker, thread) =
+            (local.shared.clone(), local.worker.clone(), local.thread.clone());
+        let describe = move || {
+            // In this order, since a rescue takes the run from the seat once it is listed as away.
+            let seated = worker.seat.look().task();
+            Some(shared.describe(shared.away.task_of(&thread).unwrap_or(seated), &thread)?.0)
+        };
+        strict.watch(describe, || _ = task.run());
+    });
+}
+
+/// Generic, so that the strict mode costs other runtimes nothing.
+#[inline(never)]
+fn work_with(local: &WorkerContext, run: impl Fn(Runnable)) {
     let WorkerContext { shared, worker, .. } = local;
     loop {
         if shared.is_stopped() && worker.queue.close_if_empty() {
@@ -287,7 +306,7 @@ fn work(local: &WorkerContext) {
         while let Some(left) = local.jobs_left.get().checked_sub(1) {
             local.jobs_left.set(left);
             match worker.queue.pop() {
-                Some(Job::Run(task)) => drop(task.run()),
+                Some(Job::Run(task)) => run(task),
                 Some(Job::Wake(waker)) => {
                     _ = local.watched(NO_TASK, || unwind::contain(|| waker.wake()))
                 }

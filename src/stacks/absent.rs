@@ -1,0 +1,54 @@
+//! Stands in for `capture` without the `stacks` feature, and on other platforms. It finds nothing.
+
+use std::time::Duration;
+
+use super::Stack;
+use crate::sys::ThreadId;
+
+pub(crate) struct Thread {
+    pub(crate) id: ThreadId,
+}
+#[derive(Debug)]
+pub(crate) enum Sampler {}
+#[derive(Debug)]
+pub(crate) enum Probe {}
+#[derive(Debug)]
+pub(crate) enum Pending {}
+#[derive(Debug)]
+pub(crate) enum Sample {}
+
+impl Thread {
+    pub(crate) fn current() -> Self {
+        Self { id: ThreadId::current() }
+    }
+
+    pub(crate) fn probe(&self) -> Option<Probe> {
+        None
+    }
+}
+
+impl Sampler {
+    pub(crate) fn new() -> Option<Self> {
+        None
+    }
+
+    pub(crate) fn asleep(&self, _: &Thread, _: Option<&Probe>) -> Option<Sample> {
+        match *self {}
+    }
+}
+
+impl Pending {
+    pub(crate) fn request(_: &Thread, _: Duration) -> Option<Self> {
+        None
+    }
+
+    pub(crate) fn sample(&self) -> Option<Sample> {
+        match *self {}
+    }
+}
+
+impl Sample {
+    pub(crate) fn resolve(self) -> Stack {
+        match self {}
+    }
+}

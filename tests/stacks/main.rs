@@ -1,0 +1,21 @@
+//! Stall reports name the line that blocked.
+
+/// Evaluates to the line that it is on, and to a closure that makes the call from a littered stack.
+macro_rules! plant {
+    ($call:expr) => {
+        (line!(), move || {
+            $crate::support::litter(20);
+            // Or else the optimiser merges closures that make the same call.
+            std::hint::black_box((file!(), line!()));
+            let _ = std::hint::black_box($call);
+        })
+    };
+}
+
+mod culprits;
+mod output;
+mod planted;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod strict;
+mod support;

@@ -1,0 +1,137 @@
+//! Where reports go when there is no hook. Each test's program is a child process.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+use std::thread;
+
+use overspill::Runtime;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::support::*;
+
+/// Stalls on one line, for long enough to be seen however busy the machine is.
+fn stall(runtime: &Runtime, times: u64) {
+    for _ in 0..times {
+        let seen = || runtime.stats().stalls + runtime.stats().diverted_runs;
+        let (before, gate) = (seen(), Gate::default());
+        let waits = gate.clone();
+        let task = start(runtime, "GET /a", move || waits.wait());
+        until("the stall", || (seen() > before).then_some(()));
+        until("its sample", || runtime.blocked_threads().contains("futex").then_some(()));
+        thread::sleep(20 * MS);
+        gate.open();
+        task.join().unwrap();
+    }
+}
+
+fn reports(stderr: &str) -> usize {
+    stderr.matches("overspill: GET /a ").count()
+}
+
+#[test]
+fn standard_error_hears_of_each_place_once() {
+    let Some(child) = as_child(None) else { return stall(&Runtime::new().unwrap(), 6) };
+    let stderr = stderr_of(child);
+    assert_eq!(reports(&stderr), 1, "{stderr}");
+    assert!(stderr.contains("support.rs:") && stderr.contains("<- your code"), "{stderr}");
+    assert!(!stderr.contains("line-tables-only"), "{stderr}");
+}
+
+#[test]
+fn standard_error_hears_of_a_stall_that_never_ends() {
+    let Some(mut child) = as_child(None) else {
+        let runtime = Runtime::new().unwrap();
+        return start(&runtime, "GET /a", || _ = std::io::stdin().lines().count()).join().unwrap();
+    };
+    child.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut child = child.spawn().unwrap();
+    let first = BufReader::new(child.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    assert!(first.starts_with("overspill: GET /a has blocked its thread for "), "{first}");
+    assert!(first.contains(", in read on pipe:"), "{first}");
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn an_option_or_a_hook_keeps_standard_error_quiet() {
+    let Some(child) = as_child(None) else {
+        stall(&Runtime::builder().report_to_stderr(false).build().unwrap(), 1);
+        return stall(&Watched::new().runtime, 1);
+    };
+    assert_eq!(stderr_of(child), "");
+}
+
+#[test]
+fn a_subscriber_gets_fields_and_standard_error_nothing_more() {
+    let Some(child) = as_child(None) else {
+        tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+        return stall(&Runtime::new().unwrap(), 1);
+    };
+    let stderr = stderr_of(child);
+    assert_eq!(reports(&stderr), 0, "{stderr}");
+    let fields =
+        ["label=\"GET /a\"", "file=\"tests/stacks/support.rs\" line=", "syscall=\"futex\""];
+    for field in fields.into_iter().chain(["waiter=false", "over=true", "duration_ms=", "stack="]) {
+        assert!(stderr.contains(field), "{field}: {stderr}");
+    }
+}
+
+#[test]
+fn a_subscriber_that_filters_the_event_out_does_not_hide_it() {
+    let Some(child) = as_child(None) else {
+        let filter: Targets = "shop=debug,tower_http=debug".parse().unwrap();
+        tracing_subscriber::registry().with(filter).with(tracing_subscriber::fmt::layer()).init();
+        return stall(&Runtime::new().unwrap(), 1);
+    };
+    assert_eq!(reports(&stderr_of(child)), 1);
+}
+
+#[test]
+fn a_full_pipe_holds_nothing_up() {
+    let Some(mut child) = as_child(None) else {
+        // It fills the pipe, and then hangs with the lock on standard error.
+        thread::spawn(|| std::io::stderr().write_all(&vec![0; 16 << 20]));
+        let runtime = Runtime::new().unwrap();
+        until("a report is dropped", || {
+            stall(&runtime, 1);
+            (runtime.stats().reports_dropped > 0).then_some(())
+        });
+        runtime.shutdown(PATIENCE).unwrap();
+        std::process::exit(0);
+    };
+    let mut child = child.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    assert!(child.wait().unwrap().success());
+}
+
+/// Runs the calling test in a copy of this program, without what `strip` takes for that option.
+fn stderr_when_stripped(option: &str) -> Option<String> {
+    let directory = tempfile::tempdir().unwrap();
+    let copy = directory.path().join("copy");
+    let Some(child) = as_child(Some(&copy)) else {
+        let runtime = Runtime::new().unwrap();
+        stall(&runtime, 1);
+        start(&runtime, "GET /b", || thread::sleep(500 * MS)).join().unwrap();
+        return None;
+    };
+    let mut strip = Command::new("strip");
+    strip.args([option, "-o"]).args([&copy, &std::env::current_exe().unwrap()]);
+    assert!(strip.status().unwrap().success());
+    Some(stderr_of(child))
+}
+
+#[test]
+#[ignore = "needs strip"]
+fn without_debug_info_there_are_functions_and_advice_once() {
+    let Some(stderr) = stderr_when_stripped("--strip-debug") else { return };
+    assert_eq!(stderr.matches("<- your code").count(), 2, "{stderr}");
+    assert!(stderr.contains("\n  stacks::support::outer\n"), "{stderr}");
+    assert_eq!(stderr.matches("line-tables-only").count(), 1, "{stderr}");
+}
+
+#[test]
+#[ignore = "needs strip"]
+fn without_symbols_there_are_the_task_and_the_call() {
+    let Some(stderr) = stderr_when_stripped("--strip-all") else { return };
+    assert!(reports(&stderr) == 1 && stderr.contains(", in futex"), "{stderr}");
+    assert!(!stderr.contains("your code"), "{stderr}");
+}
