@@ -60,7 +60,7 @@ pub(super) fn frame_size(function: &Function, _first: &Row, row: &Row, pc: u64) 
     let moves_sp = |word: u32| {
         word & 0xff80_001f == 0x9200_001f
             || word & 0xffff_fc1f == 0x9100_001f
-            || word & 0xffe0_03ff == 0xcb20_63ff
+            || word & 0xffe0_ffff == 0xcb20_63ff
     };
     let mut run = words().take((pc - function.start) as usize / 4);
     let below_fp = run.find(sets_fp).map(immediate);
