@@ -107,5 +107,9 @@ pub use overspill_macros::test;
 struct Readme;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/bulkheads.md")]
+struct Bulkheads;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/clients.md")]
 struct Clients;

@@ -15,8 +15,7 @@ use tokio::sync::oneshot;
 use tower::ServiceBuilder;
 use tower::limit::GlobalConcurrencyLimitLayer;
 
-/// Well under the 384 threads that a runtime lends to one server's habitual blockers, so that its
-/// other routes always find one.
+/// Past this, `/block` is refused at once. Its bulkhead alone would queue requests for a while first.
 const MOST_BLOCKED: usize = 256;
 const LONGEST_BLOCK_MS: u64 = 60_000;
 

@@ -210,7 +210,7 @@ impl Handle {
         }
         if changed && let Some((home, _)) = tasks.origin(task) {
             let named =
-                bulkheads.named((LABELS, &label), Kind::Named, Source::Dynamic, home.location);
+                bulkheads.named((LABELS, &label), Kind::Named, Source::Label, home.location);
             self.move_task(task, Move::Label(named));
         }
     }
@@ -257,7 +257,7 @@ impl Handle {
         server: &Arc<Bulkhead>,
         peer: Option<SocketAddr>,
         future: F,
-        standing: impl Fn(Pin<&mut F>, &mut Context<'_>) -> Standing + Send + 'static,
+        standing: impl Fn(Pin<&mut F>, Option<&mut Context<'_>>) -> Standing + Send + 'static,
     ) where
         F: Future<Output = ()> + Send + 'static,
     {

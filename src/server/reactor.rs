@@ -32,10 +32,11 @@ impl<H: Handler, T: Transport> Driver<H, T> {
         Self { socket, connection }
     }
 
-    /// For a connection that needs a thread. Only a reset makes it unwanted: if the peer has merely
+    /// For a connection that needs a thread. Only a reset while it waits makes it unwanted: if the peer has merely
     /// closed, the handler is still owed the input.
-    pub(super) fn standing(&mut self, cx: &mut Context<'_>) -> Standing {
-        if self.socket.watch_hangup(cx) == Hangup::Full
+    pub(super) fn standing(&mut self, waiting: Option<&mut Context<'_>>) -> Standing {
+        if let Some(cx) = waiting
+            && self.socket.watch_hangup(cx) == Hangup::Full
             && let Some(error) = self.socket.get().take_error().unwrap_or_else(Some)
         {
             self.connection.fail(CloseReason::Io(error));

@@ -251,3 +251,49 @@ fn a_diverted_handler_that_panics_closes_its_connection_and_no_other() {
     kept.write_all(GET.as_bytes()).unwrap();
     read_through(&kept, "hello");
 }
+
+#[test]
+fn unread_uploads_to_a_dead_route_hold_up_no_other_on_their_http2_connection() {
+    let database = Gate::default();
+    let gate = database.clone();
+    let app = hello()
+        .route("/dead", any(async move |_unread: Request<Body>| gate.wait()))
+        .route("/upload", any(async |body: axum::body::Bytes| body.len().to_string()));
+    let site = Site::on(narrow(BulkheadLimits::new()), app, |it| it);
+    let crowd = Crowd::new(&site, true);
+    let upload = |path| crowd.send(request(path, Body::from(vec![0; 1 << 20])));
+    let stuck = Vec::from_iter((0..20).map(|_| upload("/dead")));
+    await_full(&site.runtime, "GET /dead", 20);
+    assert_all_served(vec![upload("/upload")]);
+    stuck.iter().for_each(Answer::abort);
+    database.open();
+}
+
+#[test]
+fn a_dead_nested_service_harms_no_other() {
+    let database = Gate::default();
+    let app = Router::new().nest_service("/a", app(&database)).nest_service("/b", hello());
+    let runtime = Runtime::builder().workers(1).max_temporary_threads(8).build().unwrap();
+    let site = Site::on(runtime, app, |it| it);
+    let crowd = Crowd::new(&site, false);
+    let answers = crowd.get("/a/dead", 20);
+    eventually("it is full", || site.runtime.bulkheads().iter().any(|it| it.waiting > 0));
+    crowd.assert_answers(&mut crowd.connect(), "/b");
+    database.open();
+    assert_all_served(answers);
+}
+
+#[test]
+fn a_routers_own_task_locals_reach_a_handler_that_is_diverted() {
+    tokio::task_local!(static USER: &'static str);
+    let handler = async || (overspill::block_in_place(|| std::thread::sleep(MS)), USER.get()).1;
+    let login = async |request, next: axum::middleware::Next| {
+        USER.scope("someone", next.run(request)).await
+    };
+    let app = Router::new().route("/", get(handler)).layer(RouteLabelLayer::new());
+    let site = Site::on(runtime(1), app.layer(axum::middleware::from_fn(login)), |it| it);
+    eventually("it has a habit", || {
+        read_through(&site.send(GET), "someone");
+        site.runtime.stats().diverted_runs > 2
+    });
+}

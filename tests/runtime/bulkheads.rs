@@ -269,6 +269,24 @@ fn aborted_tasks_whose_destructors_hang_too_do_not_use_up_the_cap() {
 }
 
 #[test]
+fn aborted_tasks_whose_destructors_block_briefly_are_all_dropped_beside_the_hang() {
+    struct Slow;
+    impl Drop for Slow {
+        fn drop(&mut self) {
+            block_in_place(|| thread::sleep(2 * MS));
+        }
+    }
+    let (runtime, database) = (capped(1, 32), Gate::default());
+    let query = |gate: Gate, slow: Slow| runtime.spawn(async move { (gate.wait(), drop(slow)) });
+    let tasks = Vec::from_iter((0..100).map(|_| query(database.clone(), Slow)));
+    await_full(&runtime, "task", 100);
+    tasks.iter().for_each(JoinHandle::abort);
+    let dropped = || tasks.iter().filter(|task| task.is_finished()).count();
+    eventually("each hangs or is dropped", || dropped() + database.arrived() == 100);
+    database.open();
+}
+
+#[test]
 fn a_diverted_run_that_hangs_is_reported_while_it_hangs_and_under_its_own_name() {
     let (sender, reports) = mpsc::channel();
     let builder =

@@ -203,6 +203,40 @@ fn a_stall_is_named_when_found_and_again_when_over() {
 }
 
 #[test]
+fn a_worker_that_cannot_poll_ends_the_process_and_says_why() {
+    use std::os::unix::process::ExitStatusExt;
+
+    if std::env::var_os("OVERSPILL_TEST_ALONE").is_some() {
+        let runtime = runtime(1);
+        let entries =
+            std::fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
+        let is_epoll =
+            |fd: &_| std::fs::read_link(fd).is_ok_and(|it| it.ends_with("anon_inode:[eventpoll]"));
+        for path in Vec::from_iter(entries.filter(is_epoll)) {
+            let fd = path.file_name().unwrap().to_str().unwrap().parse().unwrap();
+            #[expect(unsafe_code, reason = "it closes a descriptor behind its owner's back")]
+            // SAFETY: this process exists to be ended by that.
+            unsafe {
+                rustix::io::close(fd)
+            };
+        }
+        finish(runtime.spawn(std::future::pending::<()>())).unwrap();
+    }
+    let name = "spill_over::a_worker_that_cannot_poll_ends_the_process_and_says_why";
+    let mut test = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = test
+        .args([name, "--exact", "--nocapture"])
+        .env("OVERSPILL_TEST_ALONE", "1")
+        .output()
+        .unwrap();
+    assert_eq!(output.status.signal(), Some(6));
+    assert!(
+        String::from_utf8_lossy(&output.stderr)
+            .contains("aborting, since a worker panicked: polling failed")
+    );
+}
+
+#[test]
 fn a_stuck_listener_stops_no_rescue() {
     let (log, gate) = (Gate::default(), Gate::default());
     let stuck = log.clone();

@@ -113,24 +113,35 @@ fn handlers_that_hold_a_blocking_pools_connections_while_paused_all_go_on() {
 
 #[test]
 fn a_server_on_a_dead_database_leaves_descriptors_for_another() {
-    alone(|| {
-        limit_descriptors(1024);
-        let (runtime, database) = (runtime(1), Gate::default());
-        let start = |handler| {
-            let factory = move || Clone::clone(&handler);
-            options(Mode::Reactor).bind("127.0.0.1:0").unwrap().serve(&runtime, factory).unwrap()
-        };
-        let (dead, healthy) = (start(blocks_on_b(&database)), start(blocks_on_b(&database)));
-        let held = || runtime.bulkheads().iter().map(|it| it.threads + it.waiting).sum::<usize>();
-        for sent in 1..=1500 {
-            connect(&dead).write_all(b"B").unwrap();
-            eventually("it is taken", || held() >= sent.min(384));
+    alone(|| leave_descriptors(None));
+}
+
+#[test]
+fn a_server_whose_connections_take_a_label_leaves_descriptors_too() {
+    alone(|| leave_descriptors(Some("orders")));
+}
+
+fn leave_descriptors(label: Option<&'static str>) {
+    limit_descriptors(1024);
+    let (runtime, database) = (runtime(1), Gate::default());
+    let (handler, bind) =
+        (blocks_on_b(&database), || options(Mode::Reactor).bind("127.0.0.1:0").unwrap());
+    let factory = move || (label.map(overspill::task::set_label), handler.clone()).1;
+    let dead = bind().serve(&runtime, factory).unwrap();
+    let healthy = bind().serve(&runtime, echo).unwrap();
+    let held = || runtime.bulkheads().iter().map(|it| it.threads + it.waiting).sum::<usize>();
+    for sent in 1..=1500 {
+        let mut client = connect(&dead);
+        if label.is_some() && sent <= 384 {
+            round_trip(&client, b"ping");
         }
-        round_trip(&connect(&healthy), b"ping");
-        assert!(dead.stats().connections < 512);
-        database.open();
-        eventually("none was lost", || database.arrived() == 1500);
-    });
+        client.write_all(b"B").unwrap();
+        eventually("it is taken", || held() >= sent.min(384));
+    }
+    round_trip(&connect(&healthy), b"ping");
+    assert!(dead.stats().connections < 512);
+    database.open();
+    eventually("none was lost", || database.arrived() == 1500);
 }
 
 #[test]

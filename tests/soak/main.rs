@@ -1,5 +1,5 @@
-//! Everything at once, again and again: connects, resets, half-closes, slow readers, blocking, panics,
-//! cancellation, resizes and restarts. Every byte is checked, and all that a round takes is given back.
+//! Everything at once, again and again: connects, resets, half-closes, slow readers, blocking, hangs,
+//! computing, panics, cancellation, resizes and restarts. Every byte is checked, and all that a round takes is given back.
 //!
 //! `OVERSPILL_SOAK_SECONDS` and `OVERSPILL_SOAK_SEED` set its length and its choices. `.ci/run` builds it
 //! with `--cfg overspill_eager`, under which the watchdog takes every worker that it finds in a run.
@@ -8,6 +8,7 @@
 mod common;
 
 mod clients;
+mod outages;
 mod servers;
 mod work;
 
@@ -110,7 +111,8 @@ fn round(mut rng: Rng) -> [u64; 4] {
                 }
             });
         }
-        let jobs = rng.fork();
+        let (jobs, outages, handle) = (rng.fork(), rng.fork(), runtime.handle().clone());
+        let outages = scope.spawn(move || outages::come_and_go(round, &handle, outages));
         scope.spawn(move || work::jobs(round, pool, jobs));
         // Beside the reports, this takes the stack of every thread that is away, over and over.
         let handle = runtime.handle().clone();
@@ -126,6 +128,7 @@ fn round(mut rng: Rng) -> [u64; 4] {
         // No client may dial a port once it is free for a stranger.
         *connecting.write().unwrap() = false;
         round.stopping.store(true, SeqCst);
+        outages.join().unwrap();
         runtime
             .block_on(overspill::time::timeout(PATIENCE, tasks))
             .expect("the tasks hung")

@@ -26,6 +26,8 @@ use crate::socket;
 
 const LONGEST_HEAD: usize = 64 * 1024;
 const MOST_STREAMS: u32 = 200;
+/// The bytes of a request's body that may arrive ahead of its handler's reading.
+const STREAM_WINDOW: u32 = 256 * 1024;
 
 /// What [`serve`](super::serve) asks of a service, under one name.
 pub(super) trait App:
@@ -142,6 +144,9 @@ fn protocol<S: App>(
     }
     let mut options = http2::Builder::new(executor);
     options.timer(Timer::new()).max_concurrent_streams(MOST_STREAMS);
+    // Room for every stream, or the unread uploads of a dead route would hold up all the others.
+    options.initial_connection_window_size(MOST_STREAMS * STREAM_WINDOW);
+    options.initial_stream_window_size(STREAM_WINDOW);
     options.max_header_list_size(LONGEST_HEAD as u32);
     let connection = options.serve_connection(Io::new(stream), adapter);
     Box::pin(Hyper { connection, wind_down: |it| it.graceful_shutdown() })

@@ -71,6 +71,13 @@ pin_project_lite::pin_project! {
         streaming: Streaming,
         in_flight: InFlight,
     }
+
+    impl<B> PinnedDrop for Outgoing<B> {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            isolate::within(this.streaming.bulkhead, || this.body.set(None));
+        }
+    }
 }
 
 /// A body that is made as it is sent can block like its handler. So the task that sends it joins the
@@ -109,8 +116,11 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Adapter<S> {
         settings.peer_extensions.iter().for_each(|add| add(&self.peer, request.extensions_mut()));
         let grpc = route::is_grpc(&request);
         let (service, route) = self.service.choose(&request, grpc);
-        let call =
-            Isolated::new(route, Box::pin(Call::Waiting { service, request: Some(request) }));
+        let call = Isolated::new(
+            route,
+            Box::pin(Call::Waiting { service, request: Some(request) }),
+            http1,
+        );
         Exchange { call, in_flight: Some(InFlight::new(&self.activity, http1)), grpc }
     }
 }

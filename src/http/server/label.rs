@@ -6,17 +6,17 @@ use std::pin::Pin;
 use std::sync::{LazyLock, mpsc};
 use std::task::{Context, Poll, ready};
 
-use axum::extract::Request as AxumRequest;
+use axum::extract::{MatchedPath, Request as AxumRequest};
 use axum::response::Response as AxumResponse;
 use axum::routing::future::RouteFuture;
 use axum::routing::{MethodRouter, Route as AxumRoute, any_service};
-use hyper::Request;
+use hyper::{Request, Version};
 use tower_layer::{Layer, layer_fn};
 use tower_service::Service;
 
 use super::refusal;
 use super::route::{self, Route, RouterId};
-use crate::runtime::isolate::Isolated;
+use crate::runtime::isolate::{self, Isolated};
 
 /// Names each request for its method and its axum route, such as `GET /users/{id}`, and puts it in the
 /// [bulkhead](crate::runtime#bulkheads) of that name. The name never has the path or the query, which
@@ -25,6 +25,9 @@ use crate::runtime::isolate::Isolated;
 /// [`serve`](super::serve) adds it to a plain `Router`. If yours is wrapped in another service, add it
 /// with a `Router::layer` call of its own. Around anything but a router's routes it can only
 /// [label](crate::task::set_label) requests.
+///
+/// While a route blocks, what is inside this layer goes on in a task of its own. So a timeout around the
+/// router reaches a request that waits or hangs, but task-local values set there do not reach it.
 ///
 /// ```
 /// use axum::{Router, routing::get};
@@ -50,6 +53,8 @@ pub struct RouteLabel<S> {
 pub(super) struct Isolate {
     pub(super) inner: AxumRoute,
     pub(super) router: RouterId,
+    /// axum gives no route for a fallback or a nested service. This keeps each apart from the others.
+    pub(super) unmatched: RouterId,
 }
 
 pub(super) enum IsolateFuture {
@@ -102,8 +107,17 @@ impl<S: Service<Request<B>>, B> Service<Request<B>> for RouteLabel<S> {
             crate::task::set_label(route::name(request.method(), route::matched_path(&request)));
             return self.inner.call(request);
         };
-        let inner = std::mem::replace(slot, Trampoline::route());
-        request.extensions_mut().insert(Isolate { inner: inner.clone(), router: self.router });
+        let name = || route::name(request.method(), route::matched_path(&request));
+        if isolate::current_bulkhead().is_some_and(|it| it.name == name()) {
+            // `serve` has put the whole router's layers in it, which keeps them on one task.
+            return self.inner.call(request);
+        }
+        let (inner, router) = (std::mem::replace(slot, Trampoline::route()), self.router);
+        request.extensions_mut().insert(Isolate {
+            inner: inner.clone(),
+            router,
+            unmatched: router,
+        });
         let future = self.inner.call(request);
         *as_route(&mut self.inner).expect("its type has not changed") = inner;
         future
@@ -156,11 +170,15 @@ impl Service<AxumRequest> for Isolate {
     }
 
     fn call(&mut self, request: AxumRequest) -> IsolateFuture {
-        let (route, grpc) = (Route::of(self.router, &request), route::is_grpc(&request));
+        let is_matched = request.extensions().get::<MatchedPath>().is_some();
+        let route = Route::of(if is_matched { self.router } else { self.unmatched }, &request);
+        let (grpc, http1) = (route::is_grpc(&request), request.version() < Version::HTTP_2);
         // The route does nothing until its future is polled.
         let future = self.inner.call(request);
         match route {
-            Some(route) => IsolateFuture::Isolated { future: Isolated::new(route, future), grpc },
+            Some(route) => {
+                IsolateFuture::Isolated { future: Isolated::new(route, future, http1), grpc }
+            }
             None => IsolateFuture::Plain(future),
         }
     }

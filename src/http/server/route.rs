@@ -59,18 +59,19 @@ impl Route {
 
     /// A gRPC request's path names its method, though a client may make one up.
     fn of_grpc<B>(router: RouterId, request: &Request<B>) -> Option<Self> {
-        Self::named(router, request.method(), request.uri().path(), NameSource::Dynamic)
+        Self::named(router, request.method(), request.uri().path(), NameSource::Method)
     }
 
     fn named(router: RouterId, method: &Method, path: &str, source: NameSource) -> Option<Self> {
         Self::recent(router, method, path).or_else(|| {
-            let bulkhead = isolate::bulkhead_for((router.0, &name(method, path)), source)?;
-            let route = Self(Arc::new((router, bulkhead)));
+            let bulkhead = isolate::bulkhead_for((router.0, &name(method, path)), source);
+            let route = bulkhead.map(|bulkhead| Self(Arc::new((router, bulkhead))));
+            // The oldest goes even if there was no room, since its being here may be why.
             RECENT.with_borrow_mut(|recent| {
                 recent.rotate_right(1);
-                recent[0] = Some(route.clone());
+                recent[0].clone_from(&route);
             });
-            Some(route)
+            route
         })
     }
 
@@ -105,7 +106,11 @@ impl<S: Clone + 'static> Routed<S> {
         let router = RouterId::next();
         // This makes each handler into a route now, so that both routers share its layers' state.
         let unlayered = change(&mut service, |it| it.with_state(())).map(|()| service.clone());
-        let layer = tower_layer::layer_fn(move |inner| Isolate { inner, router });
+        let layer = tower_layer::layer_fn(move |inner| Isolate {
+            inner,
+            router,
+            unmatched: RouterId::next(),
+        });
         change(&mut service, |it| it.layer(layer));
         Self { service, unlayered, fallback: Route(Arc::new((router, fallback))) }
     }

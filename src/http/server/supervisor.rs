@@ -38,6 +38,8 @@ pub(super) struct Supervisor {
     grace: Option<Box<Sleep>>,
     /// hyper has been told of the shutdown.
     winding_down: bool,
+    /// A request was in flight at the last check, and hyper has not finished since.
+    busy: bool,
 }
 
 /// The connection must be dropped at once, with nothing more sent.
@@ -46,7 +48,16 @@ pub(super) struct Cut;
 impl Supervisor {
     pub(super) fn new(activity: Arc<Activity>) -> Self {
         let (deadline, linger, grace) = Default::default();
-        Self { activity, deadline, linger, http1: true, in_head: true, grace, winding_down: false }
+        Self {
+            activity,
+            deadline,
+            linger,
+            http1: true,
+            in_head: true,
+            grace,
+            winding_down: false,
+            busy: false,
+        }
     }
 
     /// Call between phases. A wait of the same kind would otherwise go on, under the old limit.
@@ -76,6 +87,7 @@ impl Supervisor {
         loop {
             // An error is a client's mistake, which hyper has answered, or its departure.
             if protocol.as_mut().poll(cx).is_ready() {
+                self.busy = false;
                 return Poll::Ready(Ok(()));
             }
             self.check(cx)?;
@@ -104,6 +116,7 @@ impl Supervisor {
         let Self { activity, deadline, .. } = self;
         let (settings, requested) = (&activity.server.settings, activity.requested.take());
         let busy = activity.in_flight.load(Relaxed) > 0;
+        self.busy = busy;
         // A head is complete, so the next one must get a timeout of its own.
         if requested && deadline.is_in(Wait::Head) {
             deadline.reset();
@@ -135,10 +148,7 @@ impl Supervisor {
         if !expired && !abandoned && activity.server.stage() != Stage::Cut {
             return Ok(());
         }
-        if busy || wait == Wait::Write {
-            // Reset, so that the client cannot mistake a truncated response for a complete one.
-            let _ = activity.socket.get().set_linger(Some(Duration::ZERO));
-        }
+        self.busy |= wait == Wait::Write;
         Err(Cut)
     }
 
@@ -177,6 +187,10 @@ impl Supervisor {
 /// A handler that is stuck, or an upgraded connection's owner, may still hold the socket open.
 impl Drop for Supervisor {
     fn drop(&mut self) {
+        if self.busy {
+            // Reset, so that the client cannot mistake a truncated response for a complete one.
+            let _ = self.activity.socket.get().set_linger(Some(Duration::ZERO));
+        }
         if Arc::strong_count(&self.activity) > 1 {
             let _ = self.activity.socket.get().shutdown(Shutdown::Both);
         }

@@ -46,6 +46,8 @@ struct Account {
     threads: usize,
     /// Of those, the ones known not to be using a CPU.
     asleep: usize,
+    /// The sockets that its running and waiting work keeps open.
+    sockets: usize,
     queue: WaitQueue<Place>,
     /// The waiters that have begun.
     begun: BTreeSet<(Progress, Reverse<Place>)>,
@@ -71,6 +73,7 @@ pub(crate) struct Permit {
     /// It is known to have its thread.
     granted: bool,
     asleep: bool,
+    holds_socket: bool,
 }
 
 impl Admission {
@@ -86,6 +89,8 @@ impl Admission {
         let account = state.account(bulkhead);
         account.take_thread();
         account.asleep += usize::from(asleep);
+        let holds_socket = matches!(bulkhead.kind, Kind::Server(_) | Kind::Requests);
+        account.sockets += usize::from(holds_socket);
         account.publish(self.capacity, free);
         Permit {
             admission: self.clone(),
@@ -93,6 +98,7 @@ impl Admission {
             place: None,
             granted: true,
             asleep,
+            holds_socket,
         }
     }
 
@@ -125,14 +131,15 @@ impl Admission {
             refused = bulkhead.kind == Kind::Requests
                 && !history.has_begun()
                 && (account.queue.len() >= bulkhead.limits.max_waiting
-                    || state.is_crowded(bulkhead));
+                    || history.holds_socket() && state.is_crowded(bulkhead));
             let counter = if refused { &bulkhead.refused } else { &bulkhead.waited };
             counter.fetch_add(1, Relaxed);
             if !refused {
                 state.account(bulkhead).enqueue(place, waker);
             }
         }
-        let free = self.free(&state);
+        let (free, holds_socket) = (self.free(&state), history.holds_socket());
+        state.account(bulkhead).sockets += usize::from(holds_socket && !refused);
         if !state.account(bulkhead).publish(self.capacity, free) {
             state.accounts.remove(&bulkhead.id);
         }
@@ -142,12 +149,13 @@ impl Admission {
             place: Some(place),
             granted: admitted,
             asleep: false,
+            holds_socket,
         })
     }
 
     /// Whether a bulkhead's running and waiting work holds its share of the process's descriptors.
     pub(crate) fn is_crowded(&self, bulkhead: &Bulkhead) -> bool {
-        !bulkhead.is_open() && self.state.lock().is_crowded(bulkhead)
+        self.state.lock().is_crowded(bulkhead)
     }
 
     /// A bulkhead's threads and waiters.
@@ -164,16 +172,29 @@ impl Admission {
 impl State {
     fn account(&mut self, bulkhead: &Arc<Bulkhead>) -> &mut Account {
         self.accounts.entry(bulkhead.id).or_insert_with(|| {
-            let (threads, asleep, queue, begun, overdrawn) = Default::default();
-            Account { bulkhead: bulkhead.clone(), threads, asleep, queue, begun, overdrawn }
+            let (threads, asleep, sockets, queue, begun, overdrawn) = Default::default();
+            Account {
+                bulkhead: bulkhead.clone(),
+                threads,
+                asleep,
+                sockets,
+                queue,
+                begun,
+                overdrawn,
+            }
         })
     }
 
     fn is_crowded(&self, bulkhead: &Bulkhead) -> bool {
-        let sockets = |account: &Account| account.threads + account.queue.len();
-        let all = self.accounts.values().filter(|account| account.bulkhead.holds_sockets());
-        let share = socket_share(sys::descriptor_limit(), all.map(sockets).sum());
-        self.accounts.get(&bulkhead.id).is_some_and(|own| sockets(own) >= share)
+        // A server answers for those of its connections that have taken labels, too.
+        let is_server = matches!(bulkhead.kind, Kind::Server(_));
+        let is_own = |it: &Bulkhead| {
+            it.id == bulkhead.id
+                || is_server && it.kind == Kind::Named && it.location == bulkhead.location
+        };
+        let own = self.accounts.values().filter(|it| is_own(&it.bulkhead)).map(|it| it.sockets);
+        let (own, all) = (own.sum::<usize>(), self.accounts.values().map(|it| it.sockets).sum());
+        own > 0 && own >= socket_share(sys::descriptor_limit(), all)
     }
 
     /// Gives threads to every waiter that may have one, the bulkheads that hold fewest first. The
@@ -319,6 +340,7 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = self.admission.state.lock();
         let account = state.account(&self.bulkhead);
+        account.sockets -= usize::from(self.holds_socket);
         // A waiter that is no longer in the queue was given a thread, which it must pass on.
         let waker = self.place.and_then(|place| account.dequeue(place));
         if waker.is_none() {

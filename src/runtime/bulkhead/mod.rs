@@ -10,6 +10,7 @@
 //! Nothing here knows of tasks or workers.
 
 pub(crate) mod admission;
+pub(crate) mod cancelling;
 pub(crate) mod limits;
 #[cfg(all(test, overspill_loom))]
 mod models;
@@ -20,9 +21,10 @@ pub(crate) mod table;
 use std::borrow::Cow;
 use std::panic::Location;
 
+use self::cancelling::Cancelling;
 use self::limits::BulkheadLimits;
 use self::score::{Outcome, Score};
-use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// In the state word, above its two scores: it holds threads, or has work waiting for one.
 const ACTIVE: u32 = 1 << 16;
@@ -59,8 +61,7 @@ pub(crate) struct Bulkhead {
     /// The blocking score, the computing score, `ACTIVE` and `FULL`. A healthy bulkhead's is zero and
     /// only read. Relaxed: a stale value costs one run on a worker, which is rescued like any other.
     state: AtomicU32,
-    /// Its tasks that are being dropped on workers although it is closed.
-    pub(crate) cancelling: AtomicUsize,
+    pub(crate) cancelling: Cancelling,
     /// Its server has cut its connections.
     cut: AtomicBool,
     /// Runs so far that were charged to it, that had to wait, and that were refused.
@@ -126,11 +127,6 @@ impl Bulkhead {
 
     pub(crate) fn is_cut(&self) -> bool {
         self.cut.load(Relaxed)
-    }
-
-    /// Whether each piece of its work is taken to keep a socket open.
-    fn holds_sockets(&self) -> bool {
-        matches!(self.kind, Kind::Server(_) | Kind::Requests)
     }
 }
 

@@ -75,6 +75,8 @@ const TURNS: u8 = 8;
 /// Flags of a [`History`], above its count of turns.
 const VETERAN: u8 = 0x80;
 const JUST_BLOCKED: u8 = 0x40;
+const HOLDS_SOCKET: u8 = 0x20;
+const FLAGS: u8 = VETERAN | JUST_BLOCKED | HOLDS_SOCKET;
 
 /// What one task or request has done so far. It decides the order in which waiting work gets threads.
 // Packed so that a task's key fits beside it.
@@ -109,6 +111,16 @@ impl History {
     #[inline]
     pub(crate) fn new() -> Self {
         Self { born: Ticket::latest(), runs: 0, score: Score(0), turns: 0 }
+    }
+
+    /// Says whether the work keeps a socket of its own open. An HTTP/2 stream does not.
+    #[inline]
+    pub(crate) fn with_socket(self, holds: bool) -> Self {
+        Self { turns: self.turns | (u8::from(holds) * HOLDS_SOCKET), ..self }
+    }
+
+    pub(super) fn holds_socket(self) -> bool {
+        self.turns & HOLDS_SOCKET != 0
     }
 
     #[inline]
@@ -147,7 +159,7 @@ impl History {
     /// Counts a diverted run.
     pub(crate) fn count_turn(&mut self) {
         self.turns += 1;
-        if self.turns & !(VETERAN | JUST_BLOCKED) == TURNS {
+        if self.turns & !FLAGS == TURNS {
             self.go_to_back();
         }
     }
@@ -164,7 +176,7 @@ impl History {
     }
 
     fn go_to_back(&mut self) {
-        (self.born, self.turns) = (Ticket::latest(), self.turns & JUST_BLOCKED | VETERAN);
+        (self.born, self.turns) = (Ticket::latest(), self.turns & FLAGS | VETERAN);
     }
 }
 

@@ -29,8 +29,11 @@ pub(crate) struct Settings {
 pub(crate) enum Source {
     /// The program's text, which has only so many.
     Fixed,
-    /// Run time, and so perhaps a client.
-    Dynamic,
+    /// `set_label`, and so perhaps a client.
+    Label,
+    /// A gRPC request's path, which a client may make up.
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
+    Method,
 }
 
 /// Names are unique within a namespace. Labels share this one, and each HTTP router has its own.
@@ -38,7 +41,7 @@ pub(crate) const LABELS: u64 = 0;
 
 pub(crate) struct Table {
     settings: Settings,
-    most_dynamic: usize,
+    most_labels: usize,
     state: Mutex<State>,
 }
 
@@ -49,14 +52,14 @@ struct State {
     sites: BTreeMap<usize, usize>,
     named: BTreeMap<u64, BTreeMap<Box<str>, usize>>,
     /// The named ones, counted by `Source`.
-    counts: [usize; 2],
+    counts: [usize; 3],
     /// The size at which to look for unused ones next.
     prune_at: usize,
 }
 
 impl Table {
     pub(crate) fn new(settings: Settings, capacity: Capacity) -> Self {
-        Self { settings, most_dynamic: capacity.labels(), state: Mutex::default() }
+        Self { settings, most_labels: capacity.labels(), state: Mutex::default() }
     }
 
     /// The bulkhead of the tasks that are spawned at `location`.
@@ -93,7 +96,11 @@ impl Table {
             return Some(state.all[index].0.clone());
         }
         let source = if self.settings.by_name.contains_key(name) { Source::Fixed } else { source };
-        let most = if source == Source::Fixed { MOST_FIXED } else { self.most_dynamic };
+        let most = match source {
+            Source::Fixed => MOST_FIXED,
+            Source::Label => self.most_labels,
+            Source::Method => 4 * self.most_labels,
+        };
         if name.len() > LONGEST_NAME
             || state.counts[source as usize] >= most && !state.evict(source)
         {

@@ -10,6 +10,7 @@ use super::away::Away;
 use super::thread::WatchedThread;
 use crate::runtime::Handle;
 use crate::runtime::bulkhead::admission::Permit;
+use crate::runtime::bulkhead::cancelling::Turn;
 use crate::runtime::bulkhead::score::{HEAVY, History, LONG, Outcome, SHORTEST_BLOCK};
 use crate::runtime::bulkhead::{Bulkhead, Kind};
 use crate::runtime::context::{self, WorkerContext};
@@ -39,6 +40,7 @@ pub(crate) struct Claim {
     timer: Option<Timer>,
     /// Its work is to be dropped, not run.
     given_up: bool,
+    turn: Option<Turn>,
 }
 
 impl Claim {
@@ -50,7 +52,7 @@ impl Claim {
         waker: &Waker,
     ) -> Option<Self> {
         let permit = shared.admission.request(bulkhead, history, waker)?;
-        let mut claim = Self { permit, timer: None, given_up: false };
+        let mut claim = Self { permit, timer: None, given_up: false, turn: None };
         if bulkhead.kind == Kind::Requests && !claim.permit.is_granted() {
             let deadline = clock::deadline_in(bulkhead.limits.max_wait);
             claim.timer = Timer::set(deadline, Duration::ZERO, waker);
@@ -150,9 +152,8 @@ impl Member {
             return poll;
         }
 
-        let standing = body.as_mut().standing(cx);
         let claim = self.claim.get_or_insert_with(|| {
-            match standing {
+            match body.as_mut().standing(None) {
                 Standing::BetweenMessages => self.history.start_afresh(),
                 Standing::Paused => self.history.carry_on(),
                 Standing::Unknown | Standing::Unwanted => {}
@@ -161,20 +162,17 @@ impl Member {
             let claim = Claim::new(shared, &self.bulkhead, self.history, cx.waker());
             Box::new(claim.expect("a task is never refused"))
         });
-        let waits = claim.poll(cx.waker()).is_pending();
-        claim.given_up |= standing == Standing::Unwanted || waits && shared.tasks.is_cut(self.key);
+        if claim.poll(cx.waker()).is_pending() {
+            let is_unwanted = body.as_mut().standing(Some(cx)) == Standing::Unwanted;
+            claim.given_up = is_unwanted || shared.tasks.is_cut(self.key);
+        }
         if claim.given_up {
-            // Destructors can block too. Once a few are stuck, the rest wait for threads like any run.
-            let bulkhead = self.bulkhead.clone();
-            let allowed = bulkhead.cancelling.fetch_add(1, Relaxed) <= shared.workers.len();
-            let cancelled = allowed.then(|| {
+            let mut turn = claim.turn.take().unwrap_or_else(|| Turn::new(&self.bulkhead));
+            if turn.poll(shared.workers.len() + 1, cx.waker()) {
                 self.claim = None;
-                self.run_on_worker(local, body, cx, true).0
-            });
-            bulkhead.cancelling.fetch_sub(1, Relaxed);
-            if let Some(poll) = cancelled {
-                return poll;
+                return self.run_on_worker(local, body, cx, true).0;
             }
+            claim.turn = Some(turn);
         }
         if self.claim.as_mut().is_some_and(|claim| claim.permit.poll(cx.waker())) {
             LEAVING.set(true);

@@ -55,7 +55,7 @@ where
 
 enum Elsewhere<T> {
     Queued(Claim),
-    Spawned(JoinHandle<T>),
+    Spawned(JoinHandle<(T, Trace)>),
 }
 
 impl Trace {
@@ -82,8 +82,8 @@ where
     B: AsRef<Arc<Bulkhead>>,
 {
     #[inline]
-    pub(crate) fn new(bulkhead: B, future: F) -> Self {
-        let (history, future) = (History::new(), Some(future));
+    pub(crate) fn new(bulkhead: B, future: F, holds_socket: bool) -> Self {
+        let (history, future) = (History::new().with_socket(holds_socket), Some(future));
         Self { bulkhead, history, future, elsewhere: None, labelled: false }
     }
 
@@ -146,6 +146,7 @@ where
             self.elsewhere = Some(Box::new((runtime, Elsewhere::Spawned(task))));
             return Poll::Pending;
         };
+        let result = result.map(|(output, inner)| (TRACE.set(inner), output).1);
         Trace::end(&bulkhead);
         Poll::Ready(result.map_err(|error| match error.try_into_panic() {
             Ok(payload) => std::panic::resume_unwind(payload),
@@ -153,8 +154,12 @@ where
         }))
     }
 
-    fn leave(&mut self, runtime: &Handle, claim: Claim) -> JoinHandle<F::Output> {
-        let future = self.future.take().expect("it has not ended");
+    fn leave(&mut self, runtime: &Handle, claim: Claim) -> JoinHandle<(F::Output, Trace)> {
+        let mut future = self.future.take().expect("it has not ended");
+        let future = std::future::poll_fn(move |cx| {
+            let (poll, inner) = Trace::of(|| Pin::new(&mut future).poll(cx));
+            poll.map(|output| (output, inner))
+        });
         // Layers around this one may have entered a span.
         let future = tracing::Instrument::in_current_span(future);
         spawn(runtime, self.bulkhead.as_ref(), self.history, Some(claim), future)
@@ -232,6 +237,14 @@ pub(crate) fn bulkhead_for(name: (u64, &str), source: Source) -> Option<Arc<Bulk
     Handle::with_current(|runtime| {
         let location = current_origin(runtime).map_or(Location::caller(), |(it, _)| it.location);
         runtime.shared.bulkheads.named(name, Kind::Requests, source, location)
+    })?
+}
+
+/// The bulkhead that the code on this thread is running in.
+pub(crate) fn current_bulkhead() -> Option<Arc<Bulkhead>> {
+    context::with_task_runtime(|shared| {
+        let task = context::current_task(shared)?;
+        WatchedThread::with(|thread| Some(shared.describe(task, thread?)?.1))
     })?
 }
 

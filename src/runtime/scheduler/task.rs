@@ -28,7 +28,8 @@ pub(crate) struct Start<'a> {
 impl<'a> From<Origin<'a>> for Start<'a> {
     #[inline]
     fn from(origin: Origin<'a>) -> Self {
-        Self { origin, history: History::new(), claim: None }
+        let history = History::new().with_socket(matches!(origin, Origin::Connection(..)));
+        Self { origin, history, claim: None }
     }
 }
 
@@ -41,7 +42,7 @@ pub(crate) fn spawn<F>(
     Start { origin, history, claim }: Start<'_>,
     future: F,
     promise: Promise<F::Output>,
-    standing: impl Fn(Pin<&mut F>, &mut Context<'_>) -> Standing + Send + 'static,
+    standing: impl Fn(Pin<&mut F>, Option<&mut Context<'_>>) -> Standing + Send + 'static,
 ) -> Option<Waker>
 where
     F: Future + Send + 'static,
@@ -138,8 +139,8 @@ pub(crate) trait Body {
     /// Drops the future.
     fn cancel(self: Pin<&mut Self>);
 
-    /// It runs no user code.
-    fn standing(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Standing;
+    /// `waiting` is given once the task has to wait, to be woken if that changes. It runs no user code.
+    fn standing(self: Pin<&mut Self>, waiting: Option<&mut Context<'_>>) -> Standing;
 }
 
 pin_project_lite::pin_project! {
@@ -150,7 +151,7 @@ pin_project_lite::pin_project! {
     }
 }
 
-impl<F: Future, G: Fn(Pin<&mut F>, &mut Context<'_>) -> Standing> Body for Work<F, G> {
+impl<F: Future, G: Fn(Pin<&mut F>, Option<&mut Context<'_>>) -> Standing> Body for Work<F, G> {
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         self.project().future.poll(cx)
@@ -160,11 +161,11 @@ impl<F: Future, G: Fn(Pin<&mut F>, &mut Context<'_>) -> Standing> Body for Work<
         self.project().future.cancel();
     }
 
-    fn standing(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Standing {
+    fn standing(self: Pin<&mut Self>, waiting: Option<&mut Context<'_>>) -> Standing {
         let this = self.project();
         this.future
             .unless_aborted()
-            .map_or(Standing::Unwanted, |future| (this.standing)(future, cx))
+            .map_or(Standing::Unwanted, |future| (this.standing)(future, waiting))
     }
 }
 

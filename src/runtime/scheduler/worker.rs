@@ -334,3 +334,24 @@ fn bits(event: &Event) -> u8 {
     }
     bits
 }
+
+#[cfg(all(test, not(overspill_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_goes_on_after_a_panic_in_the_runtimes_own_code() {
+        let runtime = crate::Runtime::builder().workers(1).build().unwrap();
+        for panics in 1..=2 * u64::from(MOST_PANICS) {
+            let shared = runtime.shared.clone();
+            // The runtime then panics as it removes the task a second time.
+            let vandal =
+                async move { shared.tasks.remove(context::current_task(&shared).unwrap()) };
+            runtime.spawn(vandal).join().unwrap();
+            while runtime.stats().worker_panics < panics {
+                std::thread::yield_now();
+            }
+            assert_eq!(runtime.spawn(async { 7 }).join().unwrap(), 7);
+        }
+    }
+}
