@@ -126,8 +126,9 @@ pub fn load(runtime: &Runtime, name: &str) -> (usize, usize) {
 /// Waits until each of so many requests holds a thread or waits for one, and some do wait.
 #[track_caller]
 pub fn await_full(runtime: &Runtime, name: &str, requests: usize) {
-    eventually("the bulkhead is full", || {
-        let (threads, waiting) = load(runtime, name);
-        threads + waiting == requests && waiting > 0
-    });
+    let start = std::time::Instant::now();
+    while !matches!(load(runtime, name), (threads, waiting @ 1..) if threads + waiting == requests) {
+        assert!(start.elapsed() < PATIENCE, "{name} never filled: {:#?}", runtime.bulkheads());
+        std::thread::sleep(5 * MS);
+    }
 }

@@ -1,6 +1,7 @@
 //! What becomes of a request that waits for a thread.
 
 use std::convert::Infallible;
+use std::io::ErrorKind::ConnectionReset;
 use std::io::Write;
 use std::net::Shutdown;
 
@@ -245,7 +246,8 @@ fn a_diverted_handler_that_panics_closes_its_connection_and_no_other() {
     let site = Site::on(runtime(1), app, |it| it);
     let mut kept = site.send("");
     eventually("it has a habit", || {
-        assert_eq!(rest(&site.send(GET.replace("/ ", "/boom "))), "");
+        let answer = std::io::read_to_string(site.send(GET.replace("/ ", "/boom ")));
+        assert!(answer.map_or_else(|it| it.kind() == ConnectionReset, |it| it.is_empty()));
         site.runtime.stats().diverted_runs > 2
     });
     kept.write_all(GET.as_bytes()).unwrap();

@@ -220,7 +220,8 @@ fn a_worker_that_cannot_poll_ends_the_process_and_says_why() {
                 rustix::io::close(fd)
             };
         }
-        finish(runtime.spawn(std::future::pending::<()>())).unwrap();
+        runtime.spawn(async {});
+        return thread::sleep(PATIENCE);
     }
     let name = "spill_over::a_worker_that_cannot_poll_ends_the_process_and_says_why";
     let mut test = std::process::Command::new(std::env::current_exe().unwrap());

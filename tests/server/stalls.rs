@@ -126,14 +126,15 @@ fn leave_descriptors(label: Option<&'static str>) {
     let (runtime, database) = (runtime(1), Gate::default());
     let (handler, bind) =
         (blocks_on_b(&database), || options(Mode::Reactor).bind("127.0.0.1:0").unwrap());
-    let factory = move || (label.map(overspill::task::set_label), handler.clone()).1;
+    let (opened, has_opened) = mpsc::channel();
+    let factory = move || (label.map(overspill::task::set_label), opened.send(()), handler.clone()).2;
     let dead = bind().serve(&runtime, factory).unwrap();
     let healthy = bind().serve(&runtime, echo).unwrap();
     let held = || runtime.bulkheads().iter().map(|it| it.threads + it.waiting).sum::<usize>();
     for sent in 1..=1500 {
         let mut client = connect(&dead);
         if label.is_some() && sent <= 384 {
-            round_trip(&client, b"ping");
+            has_opened.recv_timeout(PATIENCE).unwrap();
         }
         client.write_all(b"B").unwrap();
         eventually("it is taken", || held() >= sent.min(384));

@@ -46,6 +46,8 @@ fn it_survives_and_returns_to_its_baseline() {
         report(panic);
         std::process::exit(1);
     }));
+    // Starts `finish`'s thread, so that it is in the baseline.
+    finish(smol::Timer::after(MS));
     // The first round leaves what is made once for a process.
     let (before, start) = ((threads(), descriptors()), Instant::now());
     let (mut totals, mut heap) = ([0; 4], None);
