@@ -53,18 +53,19 @@ pub(super) fn local() -> Option<Rc<WorkerContext>> {
     local
 }
 
-/// Marks a task as running on this thread while `code` runs. Also says whether it asked to move.
+/// Marks a task as running on this thread while `code` runs.
 #[inline(always)]
-pub(super) fn in_task<R>(
-    key: u32,
-    shared: &Shared,
-    waker: &Waker,
-    code: impl FnOnce() -> R,
-) -> (R, bool) {
+pub(super) fn in_task<R>(key: u32, shared: &Shared, waker: &Waker, code: impl FnOnce() -> R) -> R {
     TASK.set(Running { key, runtime: shared, waker: waker.data() });
     let result = code();
-    TASK.set(Running::NOTHING);
-    (result, MOVES.get() && MOVES.take())
+    TASK.set(Running { runtime: ptr::null(), ..TASK.get() });
+    result
+}
+
+/// Whether the task that has just run asked to change bulkheads.
+#[inline(always)]
+pub(super) fn take_move() -> bool {
+    MOVES.get() && MOVES.take()
 }
 
 pub(super) fn move_after_run() {

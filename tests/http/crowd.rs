@@ -127,7 +127,8 @@ pub fn load(runtime: &Runtime, name: &str) -> (usize, usize) {
 #[track_caller]
 pub fn await_full(runtime: &Runtime, name: &str, requests: usize) {
     let start = std::time::Instant::now();
-    while !matches!(load(runtime, name), (threads, waiting @ 1..) if threads + waiting == requests) {
+    while !matches!(load(runtime, name), (threads, waiting @ 1..) if threads + waiting == requests)
+    {
         assert!(start.elapsed() < PATIENCE, "{name} never filled: {:#?}", runtime.bulkheads());
         std::thread::sleep(5 * MS);
     }

@@ -127,7 +127,8 @@ fn leave_descriptors(label: Option<&'static str>) {
     let (handler, bind) =
         (blocks_on_b(&database), || options(Mode::Reactor).bind("127.0.0.1:0").unwrap());
     let (opened, has_opened) = mpsc::channel();
-    let factory = move || (label.map(overspill::task::set_label), opened.send(()), handler.clone()).2;
+    let factory =
+        move || (label.map(overspill::task::set_label), opened.send(()), handler.clone()).2;
     let dead = bind().serve(&runtime, factory).unwrap();
     let healthy = bind().serve(&runtime, echo).unwrap();
     let held = || runtime.bulkheads().iter().map(|it| it.threads + it.waiting).sum::<usize>();

@@ -141,7 +141,7 @@ impl Activity {
 }
 
 impl AsyncRead for TrackedSocket {
-    #[inline]
+    #[inline(always)]
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

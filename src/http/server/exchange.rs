@@ -9,9 +9,9 @@ use std::task::{Context, Poll, ready};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{Request, Response, StatusCode, Version};
-use tower_service::Service;
 
 use super::activity::Activity;
+use super::call::Call;
 use super::connection::App;
 use super::refusal;
 use super::route::{self, Route, Routed};
@@ -43,24 +43,11 @@ struct InFlight {
     http1: bool,
 }
 
-/// Boxed, so that it can leave for a task of its own after it has begun.
-type BoxedCall<S> = Pin<Box<Call<S, <S as Service<Request<Body>>>::Future>>>;
-
 /// A request, from its head until its response begins.
 pub(super) struct Exchange<S: App> {
-    call: Isolated<BoxedCall<S>, Route>,
+    call: Isolated<Call<S>, Route>,
     in_flight: Option<InFlight>,
     grpc: bool,
-}
-
-pin_project_lite::pin_project! {
-    /// The service is called at the first poll, which in HTTP/2 is in the stream's own task. So a
-    /// handler that blocks holds up no other stream.
-    #[project = Projected]
-    enum Call<S, F> {
-        Waiting { service: S, request: Option<Request<Body>> },
-        Called { #[pin] response: F },
-    }
 }
 
 pin_project_lite::pin_project! {
@@ -116,33 +103,8 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Adapter<S> {
         settings.peer_extensions.iter().for_each(|add| add(&self.peer, request.extensions_mut()));
         let grpc = route::is_grpc(&request);
         let (service, route) = self.service.choose(&request, grpc);
-        let call = Isolated::new(
-            route,
-            Box::pin(Call::Waiting { service, request: Some(request) }),
-            http1,
-        );
+        let call = Isolated::new(route, Call::new(service, request), http1);
         Exchange { call, in_flight: Some(InFlight::new(&self.activity, http1)), grpc }
-    }
-}
-
-impl<S: Service<Request<Body>, Error: Into<BoxError>, Future = F>, F> Future for Call<S, F>
-where
-    F: Future<Output = Result<S::Response, S::Error>>,
-{
-    type Output = Result<S::Response, BoxError>;
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        loop {
-            match self.as_mut().project() {
-                Projected::Waiting { service, request } => {
-                    ready!(service.poll_ready(cx)).map_err(Into::into)?;
-                    let response = service.call(request.take().expect("it is called once"));
-                    self.set(Self::Called { response });
-                }
-                Projected::Called { response } => return response.poll(cx).map_err(Into::into),
-            }
-        }
     }
 }
 

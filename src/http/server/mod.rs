@@ -1,6 +1,7 @@
 //! The server's options, and its start.
 
 mod activity;
+mod call;
 mod connection;
 mod exchange;
 mod label;

@@ -86,6 +86,7 @@ pub(crate) struct History {
     /// When it was made, or last went to the back. Only waiting advances the tickets, so reading them
     /// shares no written line.
     pub(super) born: Ticket,
+    /// It wraps, to keep a run cheap. That only puts the work behind some others for a turn.
     runs: u16,
     /// Its own score for blocking, so that one connection among many healthy ones can be diverted.
     score: Score,
@@ -147,7 +148,7 @@ impl History {
 
     #[inline]
     pub(crate) fn count_run(&mut self) {
-        self.runs = self.runs.saturating_add(1);
+        self.runs = self.runs.wrapping_add(1);
     }
 
     pub(crate) fn note(&mut self, outcome: Outcome) {

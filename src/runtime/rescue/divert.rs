@@ -111,24 +111,29 @@ impl Member {
         cancel: bool,
     ) -> (Poll<()>, bool) {
         let (shared, key) = (&*local.shared, self.key);
-        let ((poll, moves), flagged) =
-            local.watched(key, || run_body(key, shared, body, cx, cancel));
+        let (poll, flagged) = local.watched(key, || run_body(key, shared, body, cx, cancel));
         // A request's stall is not its connection's.
         if let Some((outcome, _)) = flagged.filter(|&(_, charged)| charged == self.bulkhead.id) {
             self.history.note(outcome);
         }
-        (self.after_run(shared, poll, moves), flagged.is_some())
+        (self.after_run(|| &local.shared, poll), flagged.is_some())
     }
 
     #[inline(always)]
-    fn after_run(&mut self, shared: &Shared, poll: Poll<()>, moves: bool) -> Poll<()> {
+    fn after_run<'a>(&mut self, shared: impl FnOnce() -> &'a Shared, poll: Poll<()>) -> Poll<()> {
         self.history.count_run();
-        if poll.is_ready() {
-            shared.tasks.remove(self.key);
-        } else if moves {
-            self.bulkhead = shared.tasks.complete_move(self.key);
+        if context::take_move() || poll.is_ready() {
+            self.end_or_move(shared(), poll);
         }
         poll
+    }
+
+    #[inline(never)]
+    fn end_or_move(&mut self, shared: &Shared, poll: Poll<()>) {
+        match poll {
+            Poll::Ready(()) => shared.tasks.remove(self.key),
+            Poll::Pending => self.bulkhead = shared.tasks.complete_move(self.key),
+        }
     }
 
     /// The future's type is erased from here on, so that the rarer kinds of run are compiled once.
@@ -158,9 +163,12 @@ impl Member {
                 Standing::Paused => self.history.carry_on(),
                 Standing::Unknown | Standing::Unwanted => {}
             }
-            // Only a new request can be refused, and that is admitted before it becomes a task.
+            if self.bulkhead.kind == Kind::Requests && !self.history.has_begun() {
+                // Its count of runs has wrapped. A new request is admitted before it becomes a task.
+                self.history.count_run();
+            }
             let claim = Claim::new(shared, &self.bulkhead, self.history, cx.waker());
-            Box::new(claim.expect("a task is never refused"))
+            Box::new(claim.expect("only a new request is refused"))
         });
         if claim.poll(cx.waker()).is_pending() {
             let is_unwanted = body.as_mut().standing(Some(cx)) == Standing::Unwanted;
@@ -193,7 +201,7 @@ impl Member {
         shared.away.insert(shared, &mut thread.lock_away(), away);
 
         let run = || run_body(key, shared, body, cx, cancel == Some(true));
-        let (poll, moves) = match &shared.strict {
+        let poll = match &shared.strict {
             Some(strict) => {
                 let (shared, thread) = (runtime.shared.clone(), thread.clone());
                 strict.watch(move || Some(shared.describe(key, &thread)?.0), run)
@@ -217,7 +225,7 @@ impl Member {
         away.end(shared);
         self.history.note(outcome);
         self.history.count_turn();
-        self.after_run(shared, poll, moves)
+        self.after_run(|| shared, poll)
     }
 }
 

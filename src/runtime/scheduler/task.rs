@@ -169,7 +169,7 @@ impl<F: Future, G: Fn(Pin<&mut F>, Option<&mut Context<'_>>) -> Standing> Body f
     }
 }
 
-/// One run of a task, wherever it takes place. Also says whether the task asked to change bulkheads.
+/// One run of a task, wherever it takes place.
 #[inline(always)]
 pub(crate) fn run_body(
     key: u32,
@@ -177,7 +177,7 @@ pub(crate) fn run_body(
     body: Pin<&mut (impl Body + ?Sized)>,
     cx: &mut Context<'_>,
     cancel: bool,
-) -> (Poll<()>, bool) {
+) -> Poll<()> {
     context::in_task(key, shared, cx.waker(), || {
         budget::renew();
         if !cancel && !shared.tasks.is_closed() {

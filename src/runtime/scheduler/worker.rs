@@ -319,20 +319,25 @@ fn work_with(local: &WorkerContext, run: impl Fn(Runnable)) {
     }
 }
 
-/// A hang-up or an error may come with neither direction set, and must wake both.
 #[inline]
 fn bits(event: &Event) -> u8 {
-    let mut bits = (u8::from(event.is_readable()) * readiness::READABLE)
-        | (u8::from(event.is_writable()) * readiness::WRITABLE);
-    if event.is_read_closed() || event.is_priority() {
-        bits |= readiness::READABLE | readiness::IRREGULAR;
-        bits |= u8::from(event.is_read_closed()) * readiness::ENDED;
+    if event.is_error() | event.is_priority() | event.is_read_closed() | event.is_write_closed() {
+        return irregular_bits(event);
     }
-    if event.is_write_closed() || event.is_error() {
-        bits |=
-            readiness::READABLE | readiness::WRITABLE | readiness::IRREGULAR | readiness::FAILED;
-    }
-    bits
+    (u8::from(event.is_readable()) * readiness::READABLE)
+        | (u8::from(event.is_writable()) * readiness::WRITABLE)
+}
+
+/// A hang-up or an error may come with neither direction set, and must wake both.
+#[inline(never)]
+fn irregular_bits(event: &Event) -> u8 {
+    let failed = event.is_write_closed() || event.is_error();
+    let flag = |is_set: bool, bit: u8| u8::from(is_set) * bit;
+    readiness::READABLE
+        | readiness::IRREGULAR
+        | flag(failed || event.is_writable(), readiness::WRITABLE)
+        | flag(failed, readiness::FAILED)
+        | flag(event.is_read_closed(), readiness::ENDED)
 }
 
 #[cfg(all(test, not(overspill_loom)))]
