@@ -105,6 +105,12 @@ impl Shared {
         }
     }
 
+    /// Has a task do what may call wakers. Those may be anyone's code, which the watchdog must not run.
+    pub(super) fn defer(self: &Arc<Self>, job: impl FnOnce(&Self) + Send + 'static) {
+        let shared = self.clone();
+        Handle { shared: self.clone() }.spawn(async move { job(&shared) });
+    }
+
     /// Has a task ask again for a thread that the OS refused. Another refusal comes back here.
     pub(super) fn retry_threads(self: Arc<Self>) {
         if self.retrying.swap(true, Ordering::AcqRel) {

@@ -5,6 +5,7 @@
 
 use std::ptr;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use slab::Slab;
@@ -14,7 +15,6 @@ use crate::runtime::bulkhead::BulkheadId;
 use crate::runtime::bulkhead::admission::Permit;
 use crate::runtime::bulkhead::score::{HEAVY, LONG, Outcome};
 use crate::runtime::report::{Incident, Sighting, StallCause};
-use crate::runtime::scheduler::worker::Job;
 use crate::runtime::shared::Shared;
 use crate::sync::Mutex;
 use crate::sys::ThreadState;
@@ -132,8 +132,27 @@ impl Away {
     }
 
     /// Nothing is left to find out, however long it hangs. An idle process then has no sweeps.
-    fn is_settled(&self) -> bool {
-        self.outcome == Outcome::Blocked && (self.announced || self.is_reported())
+    fn is_settled(&self, now: Instant) -> bool {
+        self.outcome == Outcome::Blocked
+            && (self.announced || self.is_reported())
+            && now.saturating_duration_since(self.since) >= HANG
+            && !self.is_misplaced()
+    }
+
+    /// It was caught in a brief wait, and then went on into a request of another bulkhead.
+    fn is_misplaced(&self) -> bool {
+        let scope = self.thread.scope();
+        let charged = self.permit.as_ref().map(|permit| permit.bulkhead().id);
+        scope != BulkheadId::default() && charged.is_some_and(|charged| charged != scope)
+    }
+
+    /// Charges it to that request's bulkhead, under whose name it can then be reported.
+    fn recharge(&mut self, shared: &Arc<Shared>) -> Option<()> {
+        let bulkhead = shared.bulkheads.get(self.thread.scope())?;
+        let permit = shared.admission.charge(&bulkhead, self.outcome == Outcome::Blocked);
+        let old = self.permit.replace(permit);
+        shared.defer(move |_| drop(old));
+        self.report.take().map(|incident| shared.reporter.end(incident))
     }
 
     /// Whether to pay for reading its thread's state. Most runs of a bulkhead that blocks end unseen.
@@ -194,11 +213,11 @@ impl AwayRuns {
 }
 
 /// Looks at the next few runs that are not settled.
-pub(crate) fn sweep(shared: &Shared, now: Instant) {
+pub(crate) fn sweep(shared: &Arc<Shared>, now: Instant) {
     let mut state = shared.away.0.lock();
     glance(shared, &mut state, now);
     let State { runs, cursor, needs_sweep, .. } = &mut *state;
-    let unsettled = runs.iter().filter(|(_, run)| !run.is_settled());
+    let unsettled = runs.iter().filter(|(_, run)| !run.is_settled(now));
     *needs_sweep = unsettled.clone().next().is_some();
     let due = unsettled.filter(|(_, run)| now.saturating_duration_since(run.since) >= SWEEP);
     let (later, earlier) =
@@ -227,7 +246,7 @@ fn glance(shared: &Shared, state: &mut State, now: Instant) -> Option<()> {
 }
 
 /// `since` tells the run from a later one that has the same key.
-fn look(shared: &Shared, key: usize, since: Instant, now: Instant) -> Option<()> {
+fn look(shared: &Arc<Shared>, key: usize, since: Instant, now: Instant) -> Option<()> {
     let is_it = |run: &Away| run.since == since;
     let state = shared.away.0.lock();
     let thread =
@@ -238,6 +257,9 @@ fn look(shared: &Shared, key: usize, since: Instant, now: Instant) -> Option<()>
     let mut state = shared.away.0.lock();
     let run = state.runs.get_mut(key).filter(|run| is_it(run))?;
     let hangs = now - since >= HANG;
+    if hangs && run.is_misplaced() {
+        run.recharge(shared);
+    }
     let (outcome, cause) = match (thread_state, run.cpu_used().unwrap_or_default()) {
         (Some(ThreadState::Sleeping), _) => (Outcome::Blocked, StallCause::Sleeping),
         (Some(ThreadState::DiskWait), _) => (Outcome::Blocked, StallCause::Disk),
@@ -259,8 +281,8 @@ fn look(shared: &Shared, key: usize, since: Instant, now: Instant) -> Option<()>
         run.report(shared, run.incident(shared, cause));
     }
     let woken = run.permit.as_mut().filter(|_| asleep != was_asleep)?.set_asleep(asleep);
-    drop(state);
-    // A waker may be anyone's code, which the watchdog must not run.
-    woken.into_iter().for_each(|waker| shared.workers[0].submit(Job::Wake(waker)));
+    if !woken.is_empty() {
+        shared.defer(move |_| woken.into_iter().for_each(Waker::wake));
+    }
     Some(())
 }
