@@ -1,6 +1,8 @@
 //! A runtime's options, and its start.
 
 use std::borrow::Cow;
+#[cfg(feature = "tokio")]
+use std::panic::Location;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
@@ -8,6 +10,8 @@ use std::{fmt, io};
 use super::bulkhead::admission::Admission;
 use super::bulkhead::share::Capacity;
 use super::bulkhead::table::{Settings, Table};
+#[cfg(feature = "tokio")]
+use super::guard::{self, Guard};
 use super::report::{self, Reporter, Stall, Strict};
 use super::scheduler::awake::Awake;
 use super::scheduler::registry::Registry;
@@ -39,6 +43,9 @@ pub struct Builder {
     io_pool: Option<IoPool>,
     reports: report::Options,
     strict: bool,
+    /// Where `tokio(true)` was called.
+    #[cfg(feature = "tokio")]
+    tokio: Option<&'static Location<'static>>,
     bulkheads: Settings,
 }
 
@@ -56,6 +63,8 @@ impl Builder {
             io_pool: None,
             reports: report::Options { hook: None, to_stderr: true, stacks: true },
             strict: false,
+            #[cfg(feature = "tokio")]
+            tokio: None,
             bulkheads: Settings::default(),
         }
     }
@@ -198,11 +207,56 @@ impl Builder {
         self
     }
 
+    /// Whether a [guarded](crate::tokio) tokio runtime, with as many workers, is entered on every thread.
+    /// Off by default.
+    ///
+    /// Tasks can then call `tokio::spawn`, and use crates that need tokio's timers and sockets.
+    ///
+    /// ```
+    /// let runtime = overspill::Runtime::builder().tokio(true).build()?;
+    /// let task = runtime.spawn(async { tokio::spawn(async { 7 }).await });
+    /// assert_eq!(task.join()??, 7);
+    /// # std::io::Result::Ok(())
+    /// ```
+    #[cfg(feature = "tokio")]
+    #[track_caller]
+    pub fn tokio(mut self, on: bool) -> Self {
+        self.tokio = on.then_some(Location::caller());
+        self
+    }
+
     /// Starts the runtime.
     ///
     /// # Errors
     /// If an option is out of range, or the OS refuses a thread or a descriptor.
     pub fn build(self) -> io::Result<Runtime> {
+        #[cfg(feature = "tokio")]
+        if let Some(location) = self.tokio {
+            let options = guard::Options::beside(self.workers, location);
+            return self.build_guarding(options);
+        }
+        self.build_with(|_| (), |_| Ok(()))
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn build_guarding(mut self, mut options: guard::Options) -> io::Result<Runtime> {
+        options.spares *= usize::from(self.spill_over);
+        let tokio = guard::enter_on(&mut self.threads);
+        let (size, location) = (options.size(), options.location);
+        self.build_with(
+            |shared| shared.guard = Some(Guard::new(size, location, tokio, &shared.bulkheads)),
+            |runtime| {
+                guard::start(&runtime.handle.shared, options).map(|it| runtime.tokio = Some(it))
+            },
+        )
+    }
+
+    /// `extend` and `begin` are called before any thread starts.
+    fn build_with(
+        self,
+        extend: impl FnOnce(&mut Shared),
+        begin: impl FnOnce(&mut Runtime) -> io::Result<()>,
+    ) -> io::Result<Runtime> {
         require((1..=MOST_WORKERS).contains(&self.workers), "workers", "from 1 to 4096")?;
         let ticks = Duration::from_micros(20)..=Duration::from_millis(10);
         require(ticks.contains(&self.watchdog_tick), "watchdog_tick", "from 20 µs to 10 ms")?;
@@ -215,7 +269,7 @@ impl Builder {
             "max_threads",
             "at least 1",
         )?;
-        self.start().map_err(|error| context("cannot start the runtime", error))
+        self.start(extend, begin).map_err(|error| context("cannot start the runtime", error))
     }
 
     /// The caps on temporary and on blocking threads, scaled down to what the system allows.
@@ -228,14 +282,18 @@ impl Builder {
         [temporary.min(sys::descriptor_limit()).max(1), blocking]
     }
 
-    fn start(self) -> io::Result<Runtime> {
+    fn start(
+        self,
+        extend: impl FnOnce(&mut Shared),
+        begin: impl FnOnce(&mut Runtime) -> io::Result<()>,
+    ) -> io::Result<Runtime> {
         let [temporary, blocking] = self.thread_caps();
         let capacity = Capacity { threads: temporary, cores: sys::cpu_count().max(self.workers) };
         let reporting = threads::pool("overspill-stall", 1, &self.threads, self.keep_alive);
         let start = Instant::now();
         let workers = (0..self.workers).map(|index| Worker::new(index, start).map(Arc::new));
         let workers = workers.collect::<io::Result<Box<_>>>()?;
-        let shared = Arc::new(Shared {
+        let mut shared = Shared {
             clock: self.start_paused.then(|| paused::clock(start, &workers)),
             workers,
             tasks: Registry::new(self.workers),
@@ -256,13 +314,23 @@ impl Builder {
             next_socket: AtomicUsize::new(0),
             stopped: AtomicBool::new(false),
             retrying: AtomicBool::new(false),
-        });
+            #[cfg(feature = "tokio")]
+            guard: None,
+        };
+        extend(&mut shared);
+        let shared = Arc::new(shared);
         for pool in [&shared.threads.spares, &shared.threads.blocking] {
             let runtime = Arc::downgrade(&shared);
             pool.on_refusal(move || runtime.upgrade().map_or((), Shared::retry_threads));
         }
         // From here on, dropping this stops whatever has started.
-        let mut runtime = Runtime { handle: Handle { shared: shared.clone() }, watchdog: None };
+        let mut runtime = Runtime {
+            handle: Handle { shared: shared.clone() },
+            watchdog: None,
+            #[cfg(feature = "tokio")]
+            tokio: None,
+        };
+        begin(&mut runtime)?;
 
         if self.spill_over {
             let (watched, tick) = (shared.clone(), self.watchdog_tick);

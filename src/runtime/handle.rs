@@ -133,6 +133,8 @@ impl Handle {
     /// It may be called inside a task, which first gives its worker to another thread.
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
         super::give_worker_away();
+        #[cfg(feature = "tokio")]
+        let _tokio = self.shared.guard.as_ref().map(|guard| guard.tokio().enter());
         self.within(|| {
             let mut future = pin!(future);
             let future = poll_fn(|cx| {

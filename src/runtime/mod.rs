@@ -27,6 +27,8 @@
 mod builder;
 mod bulkhead;
 mod context;
+#[cfg(feature = "tokio")]
+pub(crate) mod guard;
 mod handle;
 mod io;
 #[cfg(all(test, overspill_loom))]
@@ -84,6 +86,8 @@ const DROP_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Runtime {
     handle: Handle,
     watchdog: Option<crate::sync::thread::JoinHandle<()>>,
+    #[cfg(feature = "tokio")]
+    tokio: Option<guard::Guarded>,
 }
 
 impl Runtime {
@@ -110,7 +114,18 @@ impl Runtime {
     /// # Errors
     /// If something is still blocked after `timeout`; the error says what.
     pub fn shutdown(mut self, timeout: Duration) -> Result<(), ShutdownError> {
-        shutdown::run(&self.handle.shared, self.watchdog.take(), timeout)
+        shutdown::run(&mut self, timeout)
+    }
+}
+
+#[cfg(feature = "tokio")]
+impl Runtime {
+    pub(crate) fn guarded(&self) -> &guard::Guarded {
+        self.tokio.as_ref().expect("it was built to guard one")
+    }
+
+    pub(crate) fn set_patient(&mut self, is_patient: bool) {
+        self.tokio.iter_mut().for_each(|tokio| tokio.is_patient = is_patient);
     }
 }
 
@@ -126,7 +141,7 @@ impl Drop for Runtime {
     fn drop(&mut self) {
         if !self.handle.shared.is_stopped() {
             // Not logged: whatever is stuck may be holding the log.
-            let _ = shutdown::run(&self.handle.shared, self.watchdog.take(), DROP_TIMEOUT);
+            let _ = shutdown::run(self, DROP_TIMEOUT);
         }
         self.handle.shared.strict.iter().for_each(|strict| strict.check(true));
     }

@@ -45,6 +45,8 @@ pub(crate) struct Shared {
     pub(super) admission: Arc<Admission>,
     pub(super) away: AwayRuns,
     pub(super) threads: Threads,
+    #[cfg(feature = "tokio")]
+    pub(super) guard: Option<super::guard::Guard>,
     /// A task is asking the OS again for a thread.
     pub(super) retrying: AtomicBool,
 
@@ -65,7 +67,12 @@ impl Shared {
         task: u32,
         thread: &WatchedThread,
     ) -> Option<(TaskInfo, Arc<Bulkhead>)> {
-        self.tasks.describe(task, self.bulkheads.get(thread.scope()))
+        let scope = self.bulkheads.get(thread.scope());
+        #[cfg(feature = "tokio")]
+        if let Some(guard) = self.guard.as_ref().filter(|_| task == super::guard::TOKIO_TASK) {
+            return Some(guard.describe(scope));
+        }
+        self.tasks.describe(task, scope)
     }
 
     #[inline]

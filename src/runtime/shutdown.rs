@@ -3,22 +3,17 @@
 use std::time::{Duration, Instant};
 use std::{error, fmt, io};
 
-use super::context;
 use super::report::TaskInfo;
-use super::shared::Shared;
+use super::{Runtime, context};
 use crate::pool::EXIT_GRACE;
 use crate::sync::atomic::Ordering;
-use crate::sync::thread::JoinHandle;
 use crate::wait;
 
 /// The most tasks that an error's message names.
 const MOST_NAMED: usize = 5;
 
-pub(super) fn run(
-    shared: &Shared,
-    watchdog: Option<JoinHandle<()>>,
-    timeout: Duration,
-) -> Result<(), ShutdownError> {
+pub(super) fn run(runtime: &mut Runtime, timeout: Duration) -> Result<(), ShutdownError> {
+    let shared = &*runtime.handle.shared;
     let deadline = wait::deadline_in(timeout);
     super::give_worker_away();
 
@@ -31,6 +26,11 @@ pub(super) fn run(
     // A connection's thread outlives its task by a turn, in which it may set a timer.
     shared.threads.dedicated.close();
     shared.threads.dedicated.join(Some(deadline));
+    // Our tasks could use tokio, so it goes after them.
+    #[cfg(feature = "tokio")]
+    let in_tokio = runtime.tokio.take().map_or(0, |tokio| tokio.stop(shared, deadline));
+    #[cfg(not(feature = "tokio"))]
+    let in_tokio = 0;
 
     // 2. Fail the sockets and timers that are held elsewhere, and stop the workers.
     shared.stopped.store(true, Ordering::Release);
@@ -40,7 +40,7 @@ pub(super) fn run(
     }
     shared.close_clock();
     shared.unpark_watchdog();
-    if let Some(watchdog) = watchdog {
+    if let Some(watchdog) = runtime.watchdog.take() {
         let _ = watchdog.join();
     }
 
@@ -63,7 +63,7 @@ pub(super) fn run(
     }
     let deadline = deadline.max(Instant::now() + EXIT_GRACE);
     let joined = pools.iter().map(|pool| pool.join(Some(deadline))).sum::<usize>();
-    let threads = joined + shared.threads.stop_io_pool(deadline);
+    let threads = in_tokio + joined + shared.threads.stop_io_pool(deadline);
     let describe = |key| match shared.away.thread_of(key) {
         Some(thread) => shared.describe(key, &thread),
         None => shared.tasks.describe(key, None),

@@ -15,9 +15,9 @@ use tower::service_fn;
 use crate::support::*;
 
 #[derive(Clone)]
-struct Shout;
+pub struct Shout;
 
-fn codec() -> ProstCodec<String, String> {
+pub fn codec() -> ProstCodec<String, String> {
     ProstCodec::default()
 }
 

@@ -8,4 +8,6 @@ mod common;
 mod support;
 
 mod grpc;
+#[cfg(feature = "tokio")]
+mod shop;
 mod with_tokio;

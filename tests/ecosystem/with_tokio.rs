@@ -1,4 +1,4 @@
-//! An app that calls tokio, unchanged, by the recipe in `docs/from-tokio.md`.
+//! An app that calls tokio, unchanged, beside a tokio runtime that the user has entered.
 
 use std::net::SocketAddr;
 

@@ -8,7 +8,7 @@ use hyper::client::conn::{http1, http2};
 use hyper::{Request, Response};
 use overspill::http::rt::{Executor, Io};
 use overspill::net::TcpStream;
-use overspill::{JoinHandle, Runtime};
+use overspill::{Handle, JoinHandle, Runtime};
 
 use crate::support::*;
 
@@ -31,12 +31,11 @@ pub struct Crowd {
 
 impl Crowd {
     pub fn new(site: &Site, http2: bool) -> Self {
-        Self {
-            addr: site.server.local_addr(),
-            http2,
-            shared: Mutex::default(),
-            runtime: runtime(1),
-        }
+        Self::at(site.server.local_addr(), http2)
+    }
+
+    pub fn at(addr: SocketAddr, http2: bool) -> Self {
+        Self { addr, http2, shared: Mutex::default(), runtime: runtime(1) }
     }
 
     pub fn connect(&self) -> Connection {
@@ -118,14 +117,14 @@ pub fn assert_all_served(answers: Vec<Answer>) {
 }
 
 /// The threads that the bulkheads of this name hold, and their waiting requests.
-pub fn load(runtime: &Runtime, name: &str) -> (usize, usize) {
+pub fn load(runtime: &Handle, name: &str) -> (usize, usize) {
     let own = runtime.bulkheads().into_iter().filter(|it| it.name == name);
     own.fold((0, 0), |sum, it| (sum.0 + it.threads, sum.1 + it.waiting))
 }
 
 /// Waits until each of so many requests holds a thread or waits for one, and some do wait.
 #[track_caller]
-pub fn await_full(runtime: &Runtime, name: &str, requests: usize) {
+pub fn await_full(runtime: &Handle, name: &str, requests: usize) {
     let start = std::time::Instant::now();
     while !matches!(load(runtime, name), (threads, waiting @ 1..) if threads + waiting == requests)
     {

@@ -46,6 +46,27 @@ struct Setup<'a> {
 }
 
 impl Setup<'_> {
+    /// Identical processes can differ by a tenth for as long as they live, and the first one started
+    /// tends to be slow. So each serves only a few rounds, and the order of starting rotates.
+    fn measure_afresh(
+        &self,
+        table: &mut Table,
+        rounds: u32,
+        pick: fn(Outcome) -> Vec<f64>,
+    ) -> io::Result<()> {
+        let mut servers = self.servers.to_vec();
+        for (started, done) in (1..).zip((0..rounds).step_by(ROUNDS_PER_PROCESS as usize)) {
+            Setup { servers: &servers, ..*self }.measure(
+                table,
+                ROUNDS_PER_PROCESS.min(rounds - done),
+                pick,
+            )?;
+            servers = table.rows.iter().map(|row| row.name).collect();
+            servers.rotate_left(started % table.rows.len());
+        }
+        Ok(())
+    }
+
     /// All the servers stay connected, so that rounds can be short and close together.
     fn measure(
         &self,
@@ -67,7 +88,7 @@ impl Setup<'_> {
 fn busy(connections: usize, seconds: f64, rounds: u32) -> io::Result<Table> {
     let title = format!("{} connections echo 1 KiB flat out", number(connections as f64));
     let mut table = Table::new(title, &[CPU, RATE], MIO);
-    let mut servers = vec![
+    let servers = &[
         HANDLER,
         ASYNC,
         THREADS,
@@ -82,15 +103,8 @@ fn busy(connections: usize, seconds: f64, rounds: u32) -> io::Result<Table> {
         NBIO,
     ];
     let plan = Plan { warm_up: seconds / 3.0, seconds, ..Plan::default() };
-    // Identical processes can differ by a tenth for as long as they live, and the first one started
-    // tends to be slow. So each serves only a few rounds, and the order of starting rotates.
-    for (started, done) in (1..).zip((0..rounds).step_by(ROUNDS_PER_PROCESS as usize)) {
-        let setup = Setup { servers: &servers, connections, block_ms: 0, plan };
-        let rounds = ROUNDS_PER_PROCESS.min(rounds - done);
-        setup.measure(&mut table, rounds, |it| vec![it.cpu, it.per_second])?;
-        servers = table.rows.iter().map(|row| row.name).collect();
-        servers.rotate_left(started % table.rows.len());
-    }
+    let setup = Setup { servers, connections, block_ms: 0, plan };
+    setup.measure_afresh(&mut table, rounds, |it| vec![it.cpu, it.per_second])?;
     table.target(OURS, 0, AtMost(1.1), &[MIO]);
     table.target(OURS, 0, AtMost(1.0), &[TOKIO, TOKIO_LOCAL, GNET, NBIO]);
     Ok(table)
@@ -162,7 +176,7 @@ fn scale(connections: usize, rounds: u32) -> io::Result<Table> {
     Ok(table)
 }
 
-fn beside_blockers(
+pub fn beside_blockers(
     percent: f64,
     servers: &[&'static str],
     baseline: &'static str,
@@ -178,11 +192,8 @@ fn beside_blockers(
         seconds: 1.0,
         ..Plan::default()
     };
-    Setup { servers, connections: 1_000, block_ms: 10, plan }.measure(
-        &mut table,
-        rounds,
-        |it| vec![it.usual_p99, it.cpu, it.p99],
-    )?;
+    let setup = Setup { servers, connections: 1_000, block_ms: 10, plan };
+    setup.measure_afresh(&mut table, rounds, |it| vec![it.usual_p99, it.cpu, it.p99])?;
     Ok(table)
 }
 

@@ -38,7 +38,7 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 /// With two workers, a server shares both cores with the load.
-fn start(name: &str, workers: usize, upstream: u16) -> io::Result<(Process, u16)> {
+pub fn start(name: &str, workers: usize, upstream: u16) -> io::Result<(Process, u16)> {
     process::require_program("wrk", "-v")?;
     servers::start_on(
         if workers == 1 { Core::Server } else { Core::All },
@@ -58,7 +58,11 @@ fn wrk(port: u16, path: &str, connections: usize, seconds: u32) -> io::Result<Pr
 }
 
 /// Requests per second, the server's CPU µs for each, and their p99 in ms.
-fn load((server, port): &(Process, u16), connections: usize, seconds: u32) -> io::Result<[f64; 3]> {
+pub fn load(
+    (server, port): &(Process, u16),
+    connections: usize,
+    seconds: u32,
+) -> io::Result<[f64; 3]> {
     let cpu = cpu_time(server.id());
     let report = wrk(*port, "/", connections, seconds)?.read_to_end()?;
     let cpu = (cpu_time(server.id()) - cpu).as_secs_f64();
@@ -79,6 +83,11 @@ fn load((server, port): &(Process, u16), connections: usize, seconds: u32) -> io
     figures().filter(|_| clean).ok_or_else(|| io::Error::other(format!("wrk says: {report}")))
 }
 
+/// Without the mapped files, which hold every benchmark's code.
+pub fn peak_megabytes(server: &Process) -> io::Result<f64> {
+    Ok((status(server.id(), "VmHWM")? - status(server.id(), "RssFile")?) / 1e3)
+}
+
 fn describe(what: &str, connections: usize, workers: usize) -> String {
     format!("{what} on {} connections, with {workers} worker(s)", number(connections as f64))
 }
@@ -90,12 +99,7 @@ fn plain(connections: usize, workers: usize, rounds: u32) -> io::Result<Table> {
     table.measure(&mut [AXUM, TOKIO_AXUM].map(|name| (name, name)), rounds, |name, _| {
         let server = &start(name, workers, 0)?;
         let [rate, cpu, p99] = load(server, connections, 1)?;
-        Ok(vec![
-            rate,
-            cpu,
-            p99,
-            (status(server.0.id(), "VmHWM")? - status(server.0.id(), "RssFile")?) / 1e3,
-        ])
+        Ok(vec![rate, cpu, p99, peak_megabytes(&server.0)?])
     })?;
     table.target(&[AXUM], 0, AtLeast(1.0), &[TOKIO_AXUM]);
     table.target(&[AXUM], 3, AtMost(1.0), &[TOKIO_AXUM]);

@@ -6,6 +6,8 @@ mod echo;
 mod file_service;
 mod files;
 #[cfg(feature = "http")]
+mod guarded;
+#[cfg(feature = "http")]
 mod http;
 mod pools;
 mod protocols;
@@ -54,6 +56,8 @@ pub fn all() -> Vec<Scenario> {
         http::scenarios(),
         #[cfg(feature = "http")]
         routes::scenarios(),
+        #[cfg(feature = "http")]
+        guarded::scenarios(),
     ]
     .into_iter()
     .flatten()

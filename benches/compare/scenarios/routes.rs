@@ -4,16 +4,17 @@ use std::hint::black_box;
 use std::io;
 use std::time::Duration;
 
-use super::{Scenario, prepare, scenario};
+use super::http::peak_megabytes;
+use super::{Scenario, long, prepare, scenario};
 use crate::http_load::{HttpLoad, Probe};
-use crate::process::{cpu_time, keep_server_core_awake};
+use crate::process::{cpu_time, keep_server_core_awake, status};
 use crate::servers::{self, EARLIER_AXUM, http::*};
 use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::Table;
 use crate::tasks::compute;
 
 /// Any server in `servers::http` that serves the example's app can be added here.
-const CONTESTANTS: &[&str] = &[AXUM, EARLIER_AXUM, TOKIO_AXUM, TOKIO_AXUM_64];
+const CONTESTANTS: &[&str] = &[AXUM, EARLIER_AXUM, GUARDED_ROUTES, TOKIO_AXUM, TOKIO_AXUM_64];
 
 const METRICS: [&str; 6] =
     ["p99 ms", "median ms", "undisturbed p99 ms", "p99 ÷ that", "their 200s/s", "refusals/s"];
@@ -30,6 +31,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario("route-hangs", 1, hangs),
         scenario("route-sleeps", 1, sleeps),
         scenario("route-computes", 1, computes),
+        long(scenario("route-cap", 1, caps)),
     ]
 }
 
@@ -85,6 +87,22 @@ fn beside(crowd: &str, probe: Probe, rounds: u32) -> io::Result<Table> {
         let mut load = HttpLoad::connect(port, (probe.rate * probe.seconds) as usize)?;
         let (calm, it) = (load.probe(UNDISTURBED)?, load.probe(probe)?);
         Ok(vec![it.p99, it.median, calm.p99, it.p99 / calm.p99, it.served, it.refused])
+    })?;
+    table.target(&[GUARDED_ROUTES], P99, AtMost(5.0), &[AXUM]);
+    Ok(table)
+}
+
+/// What a higher cap on temporary threads buys, and costs.
+fn caps(rounds: u32) -> io::Result<Table> {
+    let title = "GET / beside 3,000 clients of a route that blocks 100 ms, by the cap on threads";
+    let metrics = ["p99 ms", "their 200s/s", "threads", "peak MB"];
+    let mut table = Table::new(title, &metrics, CAPS[1].0);
+    let probe = Probe { path: "/sleep/100", crowd: 3_000, ..DISTURBED };
+    let _awake = keep_server_core_awake()?;
+    table.measure(&mut prepare(&CAPS.map(|it| it.0), Ok)?, rounds, |name, _| {
+        let (server, port) = servers::start(name, 0, &[])?;
+        let it = HttpLoad::connect(port, (probe.rate * probe.seconds) as usize)?.probe(probe)?;
+        Ok(vec![it.p99, it.served, status(server.id(), "Threads")?, peak_megabytes(&server)?])
     })?;
     Ok(table)
 }

@@ -18,7 +18,7 @@ use futures_util::{SinkExt, StreamExt};
 use hyper::Uri;
 use hyper_util::client::legacy;
 use overspill::client::Pool;
-use overspill::http::Client;
+use overspill::http::{Client, RouteLabelLayer};
 
 use super::runtimes::{self, Running};
 use crate::tasks::compute;
@@ -26,6 +26,10 @@ use crate::tasks::compute;
 pub const AXUM: &str = "axum on overspill";
 pub const TOKIO_AXUM: &str = "axum on tokio";
 pub const TOKIO_AXUM_64: &str = "axum on tokio, 64 workers";
+pub const GUARDED_AXUM: &str = "axum on guarded tokio";
+pub const GUARDED_ROUTES: &str = "axum on guarded tokio, with the layer";
+pub const GUARDED_GATEWAY: &str = "hyper-util client on guarded tokio";
+pub const CAPS: [(&str, usize); 3] = [("cap 512", 512), ("cap 2,048", 2048), ("cap 8,192", 8192)];
 pub const GATEWAY: &str = "overspill client";
 pub const GATEWAY_ONE_SHARD: &str = "overspill client, one shard";
 pub const TOKIO_GATEWAY: &str = "hyper-util client on tokio";
@@ -40,15 +44,27 @@ pub fn serve(
     upstream: u32,
 ) -> io::Result<Running> {
     let upstream: Uri = format!("http://127.0.0.1:{upstream}/").parse().unwrap();
-    let example =
-        || Ok(app::router(app::reverser()?).route("/ws", get(ws::upgrade)).merge(trouble()));
+    let example = || {
+        io::Result::Ok(
+            app::router(app::reverser()?).route("/ws", get(ws::upgrade)).merge(trouble()),
+        )
+    };
+    let ours = overspill::Runtime::builder().workers(workers);
+    if let Some((_, cap)) = CAPS.iter().find(|it| it.0 == name) {
+        return on_overspill(listener, ours.max_temporary_threads(*cap), example);
+    }
     match name {
-        AXUM => on_overspill(listener, workers, example),
+        AXUM => on_overspill(listener, ours, example),
+        GUARDED_AXUM => on_guarded_tokio(listener, workers, example),
+        GUARDED_ROUTES => {
+            on_guarded_tokio(listener, workers, || Ok(example()?.layer(RouteLabelLayer::new())))
+        }
+        GUARDED_GATEWAY => on_guarded_tokio(listener, workers, || Ok(tokio_gateway(upstream))),
         TOKIO_AXUM => on_tokio(listener, workers, example),
         TOKIO_AXUM_64 => on_tokio(listener, 64, example),
-        GATEWAY => on_overspill(listener, workers, || gateway(Pool::builder(), upstream)),
+        GATEWAY => on_overspill(listener, ours, || gateway(Pool::builder(), upstream)),
         GATEWAY_ONE_SHARD => {
-            on_overspill(listener, workers, || gateway(Pool::builder().shards(1), upstream))
+            on_overspill(listener, ours, || gateway(Pool::builder().shards(1), upstream))
         }
         TOKIO_GATEWAY => on_tokio(listener, workers, || Ok(tokio_gateway(upstream))),
         UPSTREAM => runtimes::serve(overspill::server::Server::builder(), listener, || Canned),
@@ -69,10 +85,10 @@ fn trouble() -> Router {
 
 fn on_overspill(
     listener: TcpListener,
-    workers: usize,
+    options: overspill::runtime::Builder,
     app: impl FnOnce() -> io::Result<Router>,
 ) -> io::Result<Running> {
-    let runtime = overspill::Runtime::builder().workers(workers).build()?;
+    let runtime = options.build()?;
     runtime.block_on(async {
         let serving =
             overspill::http::serve(overspill::net::TcpListener::from_std(listener)?, app()?);
@@ -81,7 +97,6 @@ fn on_overspill(
     Ok(Box::new(runtime))
 }
 
-/// `into_make_service` spares each connection a copy of the routes.
 fn on_tokio(
     listener: TcpListener,
     workers: usize,
@@ -89,12 +104,31 @@ fn on_tokio(
 ) -> io::Result<Running> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    let entered = runtime.enter();
+    axum_serve(runtime.handle(), listener, app)?;
+    Ok(Box::new(runtime))
+}
+
+fn on_guarded_tokio(
+    listener: TcpListener,
+    workers: usize,
+    app: impl FnOnce() -> io::Result<Router>,
+) -> io::Result<Running> {
+    let runtime = overspill::tokio::Builder::new_multi_thread().worker_threads(workers).build()?;
+    axum_serve(runtime.handle(), listener, app)?;
+    Ok(Box::new(runtime))
+}
+
+/// `into_make_service` spares each connection a copy of the routes.
+fn axum_serve(
+    runtime: &tokio::runtime::Handle,
+    listener: TcpListener,
+    app: impl FnOnce() -> io::Result<Router>,
+) -> io::Result<()> {
+    let _entered = runtime.enter();
     let listener =
         tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| _ = stream.set_nodelay(true));
     runtime.spawn(axum::serve(listener, app()?.into_make_service()).into_future());
-    drop(entered);
-    Ok(Box::new(runtime))
+    Ok(())
 }
 
 fn gateway(pool: overspill::client::Builder, upstream: Uri) -> io::Result<Router> {

@@ -44,6 +44,8 @@ pub const TOKIO: &str = "tokio";
 pub const TOKIO_16_WORKERS: &str = "tokio, 16 workers";
 pub const TOKIO_LOCAL: &str = "tokio current-thread";
 pub const TOKIO_BLOCKING: &str = "tokio spawn_blocking";
+#[cfg(feature = "http")]
+pub const GUARDED: &str = "guarded tokio";
 pub const SMOL: &str = "smol";
 pub const GO_NET: &str = "Go net";
 pub const GNET: &str = "gnet";
@@ -149,6 +151,8 @@ pub fn serve(args: &[String]) -> io::Result<()> {
         THREADS => runtimes::handler(listener, ours, work, Mode::ThreadPerConnection),
         ASYNC => runtimes::futures(listener, workers, work),
         TOKIO => runtimes::tokio::<false>(listener, workers, work),
+        #[cfg(feature = "http")]
+        GUARDED => runtimes::guarded_tokio(listener, workers, work),
         TOKIO_16_WORKERS => runtimes::tokio::<false>(listener, 16, work),
         TOKIO_BLOCKING => runtimes::tokio::<true>(listener, workers, work),
         TOKIO_LOCAL => beside(runtimes::tokio_current_thread, listener),

@@ -87,6 +87,13 @@ pub fn tokio<const OFFLOAD: bool>(
     Ok(Box::new(runtime))
 }
 
+#[cfg(feature = "http")]
+pub fn guarded_tokio(listener: TcpListener, workers: usize, work: Work) -> io::Result<Running> {
+    let runtime = overspill::tokio::Builder::new_multi_thread().worker_threads(workers).build()?;
+    runtime.handle().spawn(tokio_accept::<false>(listener, work));
+    Ok(Box::new(runtime))
+}
+
 pub fn tokio_current_thread(listener: TcpListener, work: Work) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(tokio_accept::<false>(listener, work))

@@ -204,6 +204,10 @@ impl Reporter {
             .then(|| subject.thread.probe())?
     }
 
+    pub(crate) fn takes_samples(&self) -> bool {
+        self.sampler.is_some()
+    }
+
     pub(crate) fn culprits(&self) -> Vec<Culprit> {
         self.culprits.list()
     }

@@ -92,9 +92,9 @@ where
         WatchedThread::with(|thread| {
             let bulkhead = self.bulkhead.as_ref();
             let healthy = bulkhead.is_healthy();
-            // A thread that is away already is charged to some other bulkhead.
             let stays = self.elsewhere.is_none()
-                && (thread.is_none_or(|it| !it.is_away()) && (healthy || bulkhead.is_open())
+                && (thread.is_none_or(WatchedThread::takes_requests)
+                    && (healthy || bulkhead.is_open())
                     || !diverts());
             if !stays {
                 return self.poll_elsewhere(cx);
@@ -218,7 +218,12 @@ where
 }
 
 fn current_origin(runtime: &Handle) -> Option<(Arc<Bulkhead>, Option<std::net::SocketAddr>)> {
-    runtime.shared.tasks.origin(context::current_task(&runtime.shared)?)
+    let task = context::current_task(&runtime.shared);
+    #[cfg(feature = "tokio")]
+    if let (None, Some(guard)) = (task, &runtime.shared.guard) {
+        return Some((guard.bulkhead.clone(), None));
+    }
+    runtime.shared.tasks.origin(task?)
 }
 
 /// Makes a bulkhead for those of a server's requests that have no route.

@@ -5,7 +5,7 @@
 //! run ends first, it stays where it is.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::away::Away;
 use super::seat::Run;
@@ -18,6 +18,9 @@ use crate::runtime::scheduler::worker::{self, Worker};
 use crate::runtime::shared::Shared;
 use crate::stacks::Probe;
 use crate::sync::atomic::Ordering;
+
+/// About as long as a spare takes to wake and clear a short backlog.
+const HEAD_START: Duration = Duration::from_micros(60);
 
 /// A stall, as the watchdog found it.
 #[derive(Clone, Copy)]
@@ -50,11 +53,25 @@ pub(crate) fn spill(
     run: Run,
     found: Option<Found<'_>>,
 ) -> bool {
+    let (flag, rescue) = (|| worker.seat.flag(run), || send_spare(shared, worker));
+    take_away(shared, thread, run.task(), found, flag, rescue)
+}
+
+/// Lists and reports the run that `thread` is in, unless `flag` finds it over.
+/// `rescue` finds another thread for its worker, or says that there is none.
+pub(crate) fn take_away(
+    shared: &Shared,
+    thread: &Arc<WatchedThread>,
+    task_key: u32,
+    found: Option<Found<'_>>,
+    flag: impl FnOnce() -> bool,
+    rescue: impl FnOnce() -> bool,
+) -> bool {
     // Looked up first: if the run is still there to flag, its key had not been reused.
-    let (task, bulkhead) = shared.describe(run.task(), thread).unzip();
+    let (task, bulkhead) = shared.describe(task_key, thread).unzip();
     let mut key = thread.lock_away();
     let sighting = thread.subject.sight();
-    if !worker.seat.flag(run) {
+    if !flag() {
         return false;
     }
     let first = key.get().is_none();
@@ -63,14 +80,19 @@ pub(crate) fn spill(
         let asleep = found.is_none_or(|found| found.cause != StallCause::Running);
         let permit = bulkhead.map(|bulkhead| shared.admission.charge(&bulkhead, asleep));
         let since = found.map_or_else(Instant::now, |found| found.since);
-        let mut away = Away::new(thread, sighting.clone(), run.task(), permit, since);
+        let mut away = Away::new(thread, sighting.clone(), task_key, permit, since);
         away.note(if asleep { Outcome::Blocked } else { Outcome::Long });
         away.announced = found.is_none();
         shared.counters.stalls.fetch_add(found.is_some().into(), Ordering::Relaxed);
         shared.away.insert(shared, &mut key, away);
     }
-    let rescued = send_spare(shared, worker);
-    // After that, so that the rescue does not wait for it.
+    let rescued = rescue();
+    if found.is_some_and(|it| first && it.cause != StallCause::Running)
+        && shared.reporter.takes_samples()
+    {
+        // The spare may be waiting for this very CPU, and the sample can wait for the rescue.
+        std::thread::sleep(HEAD_START);
+    }
     let incident = found.filter(|_| first).map(|Found { cause, since, probe }| {
         let incident = Incident::new(sighting, task, cause, since);
         shared.reporter.sample(&incident, probe);

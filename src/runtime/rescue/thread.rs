@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::runtime::bulkhead::BulkheadId;
 use crate::runtime::report::Subject;
+use crate::runtime::shared::Shared;
 use crate::stacks::Probe;
 use crate::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use crate::sync::{Mutex, MutexGuard};
@@ -25,6 +26,9 @@ pub(crate) struct WatchedThread {
     away: Mutex<Option<usize>>,
     /// A copy of `away.is_some()`, for the thread itself.
     is_away: AtomicBool,
+    /// It is one of tokio's, which has few spares left. No request may start on it.
+    #[cfg(feature = "tokio")]
+    keeps_clear: AtomicBool,
 }
 
 /// The locked `away` of a [`WatchedThread`].
@@ -35,6 +39,14 @@ pub(crate) struct Holder {
     pub(crate) thread: Arc<WatchedThread>,
     pub(crate) probe: ThreadProbe,
     pub(crate) stack_probe: Option<Probe>,
+}
+
+impl Holder {
+    pub(crate) fn current(shared: &Shared) -> Self {
+        let thread = WatchedThread::current();
+        let (probe, stack_probe) = (ThreadProbe::current(), shared.reporter.probe(&thread.subject));
+        Self { thread, probe, stack_probe }
+    }
 }
 
 impl WatchedThread {
@@ -48,6 +60,8 @@ impl WatchedThread {
                 scope,
                 away,
                 is_away,
+                #[cfg(feature = "tokio")]
+                keeps_clear: AtomicBool::new(false),
             })
         };
         CURRENT.with(|current| current.get_or_init(new).clone())
@@ -88,6 +102,24 @@ impl WatchedThread {
     #[inline]
     pub(crate) fn is_away(&self) -> bool {
         self.is_away.load(Relaxed)
+    }
+
+    /// Whether a request may be polled here. A thread that is away is charged to another bulkhead.
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn takes_requests(&self) -> bool {
+        #[cfg(feature = "tokio")]
+        if self.keeps_clear.load(Relaxed) {
+            return false;
+        }
+        !self.is_away()
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn set_keeps_clear(&self, on: bool) {
+        if self.keeps_clear.load(Relaxed) != on {
+            self.keeps_clear.store(on, Relaxed);
+        }
     }
 
     pub(crate) fn lock_away(&self) -> AwayKey<'_> {

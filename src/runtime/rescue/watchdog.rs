@@ -10,6 +10,7 @@ use super::away::{self, SWEEP};
 use super::policy::{Observation, Pace, Verdict};
 use super::spill::{self, Found};
 use crate::runtime::bulkhead::score::{HEAVY, Outcome};
+use crate::runtime::scheduler::awake::Awake;
 use crate::runtime::scheduler::worker::Worker;
 use crate::runtime::shared::Shared;
 
@@ -23,21 +24,34 @@ pub(crate) fn run(shared: &Arc<Shared>, alert_tick: Duration) {
         for (worker, observation) in shared.workers.iter().zip(&mut observations) {
             look(shared, worker, observation, &mut pace, now);
         }
+        #[cfg(feature = "tokio")]
+        shared.guard.iter().for_each(|guard| guard.look(shared, &mut pace, now));
         if now - last_sweep >= SWEEP {
             last_sweep = now;
             away::sweep(shared, now);
         }
         let alarm = shared.reporter.ring(now);
-        if pace.is_idle(now) && !shared.away.needs_sweep() && shared.awake.watchdog_parks() {
+        let is_idle = pace.is_idle(now) && !shared.away.needs_sweep();
+        if is_idle && all_awake(shared).all(Awake::watchdog_parks) {
             match alarm {
                 Some(at) => thread::park_timeout(at.saturating_duration_since(now)),
                 None => thread::park(),
             }
-            shared.awake.watchdog_wakes();
             pace.resume(Instant::now());
+        }
+        if is_idle {
+            all_awake(shared).for_each(Awake::watchdog_wakes);
         }
         thread::park_timeout(pace.next_look(now));
     }
+}
+
+/// The counts of the workers that are awake: ours, and those of a tokio that is guarded.
+fn all_awake(shared: &Shared) -> impl Iterator<Item = &Awake> {
+    let all = std::iter::once(&shared.awake);
+    #[cfg(feature = "tokio")]
+    let all = all.chain(shared.guard.as_ref().map(|guard| &guard.awake));
+    all
 }
 
 fn look(

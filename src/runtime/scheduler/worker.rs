@@ -24,7 +24,6 @@ use crate::runtime::time::timers::Timers;
 use crate::runtime::{Handle, context};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use crate::sys::ThreadProbe;
 use crate::unwind;
 
 /// Events fetched per poll; the kernel keeps the rest for the next.
@@ -249,9 +248,7 @@ pub(crate) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce
     let (thread, _hold) = (WatchedThread::current(), shared.hold_clock());
     // The last holder's descriptor is closed first, in case the process has none to spare.
     drop(worker.holder.lock().take());
-    let (probe, stack_probe) = (ThreadProbe::current(), shared.reporter.probe(&thread.subject));
-    let holder = Arc::new(Holder { thread: thread.clone(), probe, stack_probe });
-    *worker.holder.lock() = Some(holder);
+    *worker.holder.lock() = Some(Arc::new(Holder::current(&shared)));
     seated();
     let _runtime = context::enter(Handle { shared: shared.clone() });
     let (jobs_left, woken, polling, run, lost) = Default::default();

@@ -1,0 +1,98 @@
+//! Guarded tokio against plain tokio, with as many workers.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::echo::beside_blockers;
+use super::http::{load, peak_megabytes, start};
+use super::{Scenario, long, scenario};
+use crate::load::{Load, Plan};
+use crate::process::{Core, Process};
+use crate::servers::http::*;
+use crate::servers::{self, GUARDED, TOKIO, TOKIO_16_WORKERS};
+use crate::smoke;
+use crate::table::Bound::{AtLeast, AtMost};
+use crate::table::Table;
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        long(scenario("guarded-echo", 9, echo)),
+        scenario("guarded-axum", 3, axum),
+        long(scenario("guarded-gateway", 3, gateway)),
+        long(scenario("guarded-blocking", 3, blocking)),
+        scenario("guarded-first-stall", 3, first_stall),
+    ]
+}
+
+/// `round` starts a server of its own, and gives its rate and its CPU per request. The first name is
+/// guarded, and the second plain.
+fn nothing_blocks(
+    what: &str,
+    names: &[&'static str],
+    rounds: u32,
+    round: impl Fn(&str) -> io::Result<(Process, f64, f64)>,
+) -> io::Result<Table> {
+    let metrics = ["requests/s", "CPU µs per request", "peak MB", "MB over plain tokio"];
+    let mut table = Table::new(format!("{what} on 100 connections"), &metrics, names[1]);
+    let plain = peak_megabytes(&round(names[1])?.0)?;
+    table.measure(&mut Vec::from_iter(names.iter().map(|&it| (it, it))), rounds, |name, _| {
+        let (server, rate, cpu) = round(name)?;
+        peak_megabytes(&server).map(|peak| vec![rate, cpu, peak, peak - plain])
+    })?;
+    table.target(&names[..1], 0, AtLeast(0.97), &names[1..2]);
+    table.target(&names[..1], 3, AtMost(3.0), &[]);
+    Ok(table)
+}
+
+fn echo(rounds: u32) -> io::Result<Table> {
+    nothing_blocks("Echo of 1 KiB flat out", &[GUARDED, TOKIO], rounds, |name| {
+        let (server, port) = servers::start(name, 0, &[])?;
+        let plan = Plan { warm_up: 0.1, seconds: 0.4, ..Plan::default() };
+        let outcome = Load::connect(&server, port, 100)?.run(plan, 0)?;
+        Ok((server, outcome.per_second, outcome.cpu))
+    })
+}
+
+fn under_wrk(name: &str, upstream: u16) -> io::Result<(Process, f64, f64)> {
+    let server = start(name, 1, upstream)?;
+    load(&server, 100, 1).map(|[rate, cpu, _]| (server.0, rate, cpu))
+}
+
+fn axum(rounds: u32) -> io::Result<Table> {
+    let names = [GUARDED_AXUM, TOKIO_AXUM, GUARDED_ROUTES];
+    nothing_blocks("GET /", &names, rounds, |name| under_wrk(name, 0))
+}
+
+fn gateway(rounds: u32) -> io::Result<Table> {
+    let (_upstream, port) = servers::start_on(Core::Load, UPSTREAM, 1, 0, &[])?;
+    let names = [GUARDED_GATEWAY, TOKIO_GATEWAY];
+    nothing_blocks("A gateway forwards GET /", &names, rounds, |name| under_wrk(name, port))
+}
+
+fn blocking(rounds: u32) -> io::Result<Table> {
+    let names = [GUARDED, TOKIO, TOKIO_16_WORKERS, servers::TOKIO_BLOCKING];
+    let mut table = beside_blockers(0.2, &names, TOKIO_16_WORKERS, rounds)?;
+    table.target(&[GUARDED], 0, AtMost(0.05), &[TOKIO_16_WORKERS]);
+    Ok(table)
+}
+
+fn first_stall(rounds: u32) -> io::Result<Table> {
+    let title = "A request arrives just after a quiet server's first has blocked, for 300 ms";
+    let mut table = Table::new(title, &["its wait, ms"], TOKIO_16_WORKERS);
+    let mut names = [GUARDED, servers::HANDLER, TOKIO, TOKIO_16_WORKERS].map(|it| (it, it));
+    table.measure(&mut names, rounds, |name, _| {
+        let (_server, port) = servers::start(name, smoke::limit(300, 10), &[])?;
+        let connect = || TcpStream::connect((Ipv4Addr::LOCALHOST, port));
+        let (mut first, mut second) = (connect()?, connect()?);
+        thread::sleep(Duration::from_millis(100));
+        first.write_all(b"B")?;
+        thread::sleep(Duration::from_micros(500));
+        let sent = Instant::now();
+        second.write_all(b"x").and(second.read_exact(&mut [0]))?;
+        Ok(vec![sent.elapsed().as_secs_f64() * 1e3])
+    })?;
+    table.target(&[GUARDED], 0, AtMost(10.0), &[]);
+    Ok(table)
+}
