@@ -134,6 +134,12 @@ pub fn descriptors() -> usize {
     fs::read_dir("/proc/self/fd").unwrap().count()
 }
 
+pub fn sockets() -> usize {
+    let targets =
+        fs::read_dir("/proc/self/fd").unwrap().filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
+    targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
+}
+
 pub fn heap_bytes() -> usize {
     let stats = HEAP.stats();
     stats.bytes_allocated.saturating_sub(stats.bytes_deallocated)

@@ -143,7 +143,7 @@ fn requests_whose_clients_have_left_never_run_and_free_their_descriptors() {
         limit_descriptors(4096);
         let database = Gate::default();
         let (site, _first) = full(BulkheadLimits::new(), &database);
-        let before = descriptors();
+        let before = sockets();
         let with_body = "GET /dead HTTP/1.1\r\nHost: x\r\nContent-Length: 30000\r\n\r\n";
         let with_body = with_body.to_owned() + &"x".repeat(30_000);
         for request in [DEAD, &with_body] {
@@ -154,7 +154,7 @@ fn requests_whose_clients_have_left_never_run_and_free_their_descriptors() {
             (0..100).for_each(|_| drop(site.send(request)));
             eventually("all are accepted", || site.server.stats().accepted % 600 == 1);
             eventually("all are gone", || site.server.stats().connections == 1);
-            eventually("the descriptors are free", || descriptors() == before);
+            eventually("the descriptors are free", || sockets() == before);
         }
 
         let crowd = Crowd::new(&site, true);

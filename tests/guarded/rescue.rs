@@ -88,6 +88,8 @@ fn workers_are_still_watched_after_block_in_place_has_moved_them() {
 #[test]
 fn an_idle_process_does_not_wake_and_a_shutdown_leaves_nothing() {
     alone(|| {
+        // tokio keeps a pipe for signals, for the life of the process.
+        drop(tokio::runtime::Builder::new_current_thread().enable_all().build());
         let before = (threads(), descriptors());
         let (runtime, _reports) =
             start(workers(2).configure(|it| _ = it.thread_name("overspill-tokio")));
