@@ -14,8 +14,9 @@ use super::bulkhead::table::{Settings, Table};
 use super::guard::{self, Guard};
 use super::report::{self, Reporter, Stall, Strict};
 use super::scheduler::awake::Awake;
+use super::scheduler::holder;
 use super::scheduler::registry::Registry;
-use super::scheduler::worker::{self, Worker};
+use super::scheduler::worker::Worker;
 use super::shared::Shared;
 use super::threads::{self, Threads};
 use super::time::paused;
@@ -343,7 +344,7 @@ impl Builder {
         let (seated, all_seated) = crossbeam_channel::bounded::<()>(0);
         for worker in &shared.workers {
             let (runtime, worker, seated) = (shared.clone(), worker.clone(), seated.clone());
-            let job = move || worker::hold(runtime, worker, || drop(seated));
+            let job = move || holder::hold(runtime, worker, || drop(seated));
             shared.threads.spares.start(|| Box::new(job))?;
         }
         drop(seated);

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::Handle;
+pub(crate) use super::scheduler::holder::WorkerContext;
 use super::scheduler::worker::Worker;
-pub(crate) use super::scheduler::worker::WorkerContext;
 use super::shared::Shared;
 use crate::clock::{self, Clock};
 

@@ -13,12 +13,17 @@ pub(crate) fn descriptor_limit() -> usize {
 /// How many threads a runtime may start: half of what the limits on processes and on memory leave.
 /// The rest is for the program's other threads and its heap, whose exhaustion would abort it.
 pub(crate) fn thread_allowance(stack_size: usize) -> usize {
-    let memory = limit(Resource::As).min(limit(Resource::Data));
+    let memory = memory_limit();
     let by_memory = match memory {
         usize::MAX => usize::MAX,
         _ => super::room_for_stacks(memory) / stack_size.saturating_add(THREAD_OVERHEAD),
     };
     by_memory.min(limit(Resource::Nproc)).min(super::cgroup_thread_limit()) / 2
+}
+
+/// The bytes that the process may map.
+pub(super) fn memory_limit() -> usize {
+    limit(Resource::As).min(limit(Resource::Data))
 }
 
 fn limit(resource: Resource) -> usize {

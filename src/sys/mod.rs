@@ -10,7 +10,7 @@
     not(any(overspill_portable, overspill_loom))
 ))]
 pub(crate) mod inspect;
-#[cfg_attr(all(target_os = "linux", not(overspill_portable)), path = "linux.rs")]
+#[cfg_attr(all(target_os = "linux", not(overspill_portable)), path = "linux/mod.rs")]
 #[cfg_attr(not(all(target_os = "linux", not(overspill_portable))), path = "portable.rs")]
 mod platform;
 

@@ -53,11 +53,11 @@ impl ThreadId {
 }
 
 /// What is in use is unknown, so half is taken to be.
-pub(super) fn room_for_stacks(limit: usize) -> usize {
+pub(crate) fn room_for_stacks(limit: usize) -> usize {
     limit / 2
 }
 
-pub(super) fn cgroup_thread_limit() -> usize {
+pub(crate) fn cgroup_thread_limit() -> usize {
     usize::MAX
 }
 

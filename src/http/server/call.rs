@@ -15,6 +15,7 @@ use crate::http::{Body, BoxError};
 
 /// The service is called at the first poll, which in HTTP/2 is in the stream's own task. So a handler
 /// that blocks holds up no other stream.
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one, and a box is dear")]
 pub(super) enum Call<S: App> {
     /// A router's future does that by itself, and can move as it is.
     Router(RouteFuture<Infallible>),

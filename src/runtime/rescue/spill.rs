@@ -14,7 +14,8 @@ use crate::runtime::bulkhead::BulkheadId;
 use crate::runtime::bulkhead::score::Outcome;
 use crate::runtime::context;
 use crate::runtime::report::{self, Incident, StallCause};
-use crate::runtime::scheduler::worker::{self, Worker};
+use crate::runtime::scheduler::holder;
+use crate::runtime::scheduler::worker::Worker;
 use crate::runtime::shared::Shared;
 use crate::stacks::Probe;
 use crate::sync::atomic::Ordering;
@@ -122,7 +123,7 @@ fn send_spare(shared: &Arc<Shared>, worker: &Arc<Worker>) -> bool {
     let spare = move || {
         if wanted.seat.take() {
             runtime.counters.rescues.fetch_add(1, Ordering::Relaxed);
-            worker::hold(runtime, wanted, || ());
+            holder::hold(runtime, wanted, || ());
         }
     };
     if !shared.spills_over() {

@@ -2,6 +2,7 @@
 
 pub(crate) mod awake;
 pub(crate) mod budget;
+pub(crate) mod holder;
 pub(crate) mod queue;
 pub(crate) mod registry;
 pub(crate) mod task;

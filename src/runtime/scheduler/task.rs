@@ -7,8 +7,9 @@ use std::task::{Context, Poll, Waker};
 use async_task::{ScheduleInfo, WithInfo};
 
 use super::budget;
+use super::holder::WorkerContext;
 use super::registry::Origin;
-use super::worker::{Job, WorkerContext};
+use super::worker::Job;
 use crate::join::{Joinable, Promise};
 use crate::runtime::bulkhead::score::History;
 use crate::runtime::context;

@@ -103,6 +103,10 @@ impl Image {
         let path = if self.path.is_empty() { c"/proc/self/exe" } else { &self.path };
         let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
         let len = usize::try_from(rustix::fs::fstat(&file).ok()?.st_size).ok()?;
+        // With what is parsed from it, a larger one could leave the heap too little, which would abort.
+        if len > crate::sys::limits::memory_limit() / 8 {
+            return None;
+        }
         // SAFETY: a new mapping, never removed. Writing to the file would break the loaded code too.
         unsafe {
             let start =

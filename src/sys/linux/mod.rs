@@ -1,11 +1,12 @@
+//! Linux's calls on sockets and files.
+
+mod threads;
+
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, IoSliceMut};
-use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::time::Duration;
 
 use mio::Interest;
 use rustix::fs::{CWD, Mode, OFlags, RenameFlags, ResolveFlags, openat2, renameat_with};
@@ -14,7 +15,7 @@ use rustix::net::SendFlags;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use socket2::{SockAddr, Socket};
 
-use super::ThreadState;
+pub(crate) use self::threads::*;
 
 /// Includes urgent data, because a read stops short at an urgent byte with input still queued.
 pub(crate) const READ_INTEREST: Interest = Interest::READABLE.add(Interest::PRIORITY);
@@ -23,105 +24,6 @@ pub(crate) const READ_INTEREST: Interest = Interest::READABLE.add(Interest::PRIO
 pub(crate) const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
 pub(crate) const MORE_FOLLOWS: SendFlags = SendFlags::MORE;
-
-/// Lets any thread read the state of the thread that made it.
-pub(crate) struct ThreadProbe(Option<File>);
-
-impl ThreadProbe {
-    pub(crate) fn current() -> Self {
-        Self(File::open("/proc/thread-self/stat").ok())
-    }
-
-    /// `None` without `/proc`, or if there was no descriptor to spare.
-    pub(crate) fn state(&self) -> Option<ThreadState> {
-        // "pid (name) S 1 2 ...": a name has at most 15 bytes, which may include ')'.
-        let mut line = [0; 64];
-        self.0.as_ref()?.read_at(&mut line, 0).ok()?;
-        let name_end = line.iter().rposition(|&byte| byte == b')')?;
-        Some(match line.get(name_end + 2)? {
-            b'S' => ThreadState::Sleeping,
-            b'D' => ThreadState::DiskWait,
-            _ => ThreadState::Runnable,
-        })
-    }
-}
-
-/// Names a thread to the kernel. It holds no descriptor, and is harmless once the thread has exited.
-#[derive(Clone, Copy)]
-pub(crate) struct ThreadId(rustix::thread::Pid);
-
-impl ThreadId {
-    pub(crate) fn current() -> Self {
-        Self(rustix::thread::gettid())
-    }
-
-    pub(super) fn raw(self) -> libc::pid_t {
-        self.0.as_raw_nonzero().get()
-    }
-
-    /// The kernel's encoding of a thread's scheduler clock, which `pthread_getcpuclockid` also gives.
-    pub(super) fn cpu_clock(self) -> libc::clockid_t {
-        !self.raw() << 3 | 6
-    }
-
-    /// A probe for one look or a few.
-    pub(crate) fn probe(self) -> ThreadProbe {
-        ThreadProbe(File::open(format!("/proc/self/task/{}/stat", self.raw())).ok())
-    }
-
-    /// The CPU time that the thread has used.
-    #[expect(unsafe_code, reason = "rustix cannot name another thread's clock")]
-    pub(crate) fn cpu_time(self) -> Option<Duration> {
-        let clock = self.cpu_clock();
-        let mut time = MaybeUninit::<libc::timespec>::zeroed();
-        // SAFETY: the pointer is valid for a write of `timespec`, whose integers may all be zero.
-        let (status, time) =
-            unsafe { (libc::clock_gettime(clock, time.as_mut_ptr()), time.assume_init()) };
-        (status == 0).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
-    }
-}
-
-/// The bytes that are left for thread stacks under a limit on the process's address space.
-///
-/// glibc reserves 64 MiB for each of up to eight heaps per core, as new threads first allocate. That
-/// alone can use up such a limit, so this also keeps the heaps to a quarter of it.
-pub(super) fn room_for_stacks(limit: usize) -> usize {
-    #[cfg(target_env = "gnu")]
-    if let heaps = (limit / 4 / (64 << 20)).max(1)
-        && heaps < 8 * super::cpu_count()
-    {
-        #[expect(unsafe_code, reason = "rustix has no mallopt")]
-        // SAFETY: the call takes two integers, and locks what it changes.
-        unsafe {
-            libc::mallopt(libc::M_ARENA_MAX, heaps as libc::c_int)
-        };
-    }
-    let pages = read_number("/proc/self/statm").unwrap_or(0);
-    (limit - limit / 4).saturating_sub(pages * rustix::param::page_size())
-}
-
-/// The lowest `pids.max` of the process's cgroup and those above it: systemd's `TasksMax=`, or a pod's.
-pub(super) fn cgroup_thread_limit() -> usize {
-    let cgroups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let own = cgroups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let limit = |group| read_number(Path::new("/sys/fs/cgroup").join(group).join("pids.max"));
-    Path::new(own).ancestors().filter_map(limit).min().unwrap_or(usize::MAX)
-}
-
-fn read_number(path: impl AsRef<Path>) -> Option<usize> {
-    std::fs::read_to_string(path).ok()?.split_whitespace().next()?.parse().ok()
-}
-
-/// How often this thread has gone to sleep. Unlike a clock, it is not fooled by preemption.
-#[expect(unsafe_code, reason = "rustix has no getrusage")]
-pub(crate) fn sleep_count() -> Option<libc::c_long> {
-    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
-    // SAFETY: the pointer is valid for a write of `rusage`, whose integers may all be zero.
-    unsafe {
-        let status = libc::getrusage(libc::RUSAGE_THREAD, usage.as_mut_ptr());
-        (status == 0).then(|| usage.assume_init().ru_nvcsw)
-    }
-}
 
 /// The bytes written to a socket that the peer has not yet acknowledged.
 #[expect(unsafe_code, reason = "rustix has no SIOCOUTQ")]
@@ -242,26 +144,4 @@ pub(crate) fn rename_unless_taken(
         Err(Errno::INVAL) => super::relink(directory, from, to),
         renamed => renamed,
     }
-}
-
-/// How long this thread's sleeps may run over; `None` for as at its start. Threads that it starts
-/// inherit that.
-pub(crate) fn set_timer_slack(slack: Option<Duration>) {
-    let nanoseconds = slack.and_then(|slack| std::num::NonZero::new(slack.as_nanos() as u64));
-    let _ = rustix::thread::set_current_timer_slack(nanoseconds);
-}
-
-/// Whether a thread of this process, other than those of one name, is runnable or waits for a disk.
-pub(crate) fn is_any_thread_busy(except: &str) -> bool {
-    let Ok(threads) = std::fs::read_dir("/proc/self/task") else { return true };
-    let is_busy = |stat: String| {
-        let (name, rest) = stat.rsplit_once(") ").unwrap_or_default();
-        !name.ends_with(except) && rest.starts_with(['R', 'D'])
-    };
-    threads.flatten().any(|it| std::fs::read_to_string(it.path().join("stat")).is_ok_and(is_busy))
-}
-
-/// Stops this thread's sleeps from running 50 µs long.
-pub(crate) fn sharpen_sleeps() {
-    set_timer_slack(Some(Duration::from_micros(1)));
 }

@@ -1,0 +1,170 @@
+//! The loop of the thread that holds a worker.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::registry::NO_TASK;
+use super::task::Runnable;
+use super::worker::{Job, Worker};
+use crate::runtime::bulkhead::BulkheadId;
+use crate::runtime::bulkhead::score::Outcome;
+use crate::runtime::rescue::seat::Run;
+use crate::runtime::rescue::spill;
+use crate::runtime::rescue::thread::{Holder, WatchedThread};
+use crate::runtime::shared::Shared;
+use crate::runtime::{Handle, context};
+use crate::sync::atomic::Ordering;
+use crate::unwind;
+
+/// Jobs between polls: enough that polling adds only a hundredth of a system call to a request.
+const JOBS_PER_POLL: usize = 100;
+/// Panics in the runtime's own code, with no run between them, after which a worker is past saving.
+const MOST_PANICS: u32 = 3;
+
+/// The worker that this thread holds. During a run another thread may take it over, so code inside a
+/// run may do with it only what any thread may: push to its queue, and set timers.
+pub(crate) struct WorkerContext {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) worker: Arc<Worker>,
+    pub(crate) thread: Arc<WatchedThread>,
+    /// The jobs left before the next poll.
+    pub(super) jobs_left: Cell<usize>,
+    /// Between runs, the tasks that a poll has woken, so that they take the queue's lock together.
+    pub(super) woken: RefCell<Vec<Runnable>>,
+    pub(super) polling: Cell<bool>,
+    run: Cell<Run>,
+    lost: Cell<bool>,
+}
+
+impl WorkerContext {
+    /// Runs user code where the watchdog can see it. If the run was flagged, also says what it was
+    /// caught doing, and whom that was charged to.
+    #[inline(always)]
+    pub(crate) fn watched<R>(
+        &self,
+        task: u32,
+        code: impl FnOnce() -> R,
+    ) -> (R, Option<(Outcome, BulkheadId)>) {
+        let run = self.worker.seat.enter(task);
+        self.run.set(run);
+        let result = code();
+        (result, (!self.worker.seat.leave(run)).then(|| self.end_flagged(run)))
+    }
+
+    /// The present run, or the last.
+    pub(crate) fn run(&self) -> Run {
+        self.run.get()
+    }
+
+    #[cold]
+    fn end_flagged(&self, run: Run) -> (Outcome, BulkheadId) {
+        self.lost.set(!self.worker.seat.reclaim(run));
+        spill::end_flagged(&self.shared, &self.thread)
+    }
+
+    /// Puts things in order after a panic in the runtime's own code, wherever that came.
+    fn recover(&self) {
+        let run = self.run.get();
+        if !self.worker.seat.leave(run) && self.thread.lock_away().get().is_some() {
+            self.end_flagged(run);
+        }
+        self.polling.set(false);
+        self.worker.queue_all(&mut self.woken.borrow_mut(), Job::Run);
+    }
+}
+
+/// Holds `worker` until it is taken away or the runtime stops. `seated` is called once the watchdog can
+/// see this thread.
+pub(crate) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce()) {
+    let (thread, _hold) = (WatchedThread::current(), shared.hold_clock());
+    // The last holder's descriptor is closed first, in case the process has none to spare.
+    drop(worker.holder.lock().take());
+    *worker.holder.lock() = Some(Arc::new(Holder::current(&shared)));
+    seated();
+    let _runtime = context::enter(Handle { shared: shared.clone() });
+    let (jobs_left, woken, polling, run, lost) = Default::default();
+    let local =
+        Rc::new(WorkerContext { shared, worker, thread, jobs_left, woken, polling, run, lost });
+    context::replace_local(Some(local.clone()));
+    let (mut panics, mut last_run) = (0, local.run());
+    while !local.lost.get()
+        && let Err(payload) = unwind::catch(|| work(&local))
+    {
+        local.recover();
+        local.shared.counters.worker_panics.fetch_add(1, Ordering::Relaxed);
+        let message = format!("a worker panicked: {}", unwind::message(&payload));
+        panics =
+            if std::mem::replace(&mut last_run, local.run()) == last_run { panics + 1 } else { 1 };
+        if panics == MOST_PANICS {
+            // Its sockets would go unserved in a process that looks alive. A dead one gets restarted.
+            eprintln!("overspill: aborting, since {message}, and cannot go on");
+            std::process::abort();
+        }
+        local.shared.reporter.warn(message);
+    }
+    context::replace_local(None);
+}
+
+fn work(local: &WorkerContext) {
+    let Some(strict) = &local.shared.strict else {
+        return work_with(local, |task| _ = task.run());
+    };
+    work_with(local, |task| {
+        let (shared, worker, thread) =
+            (local.shared.clone(), local.worker.clone(), local.thread.clone());
+        let describe = move || {
+            // In this order, since a rescue takes the run from the seat once it is listed as away.
+            let seated = worker.seat.look().task();
+            Some(shared.describe(shared.away.task_of(&thread).unwrap_or(seated), &thread)?.0)
+        };
+        strict.watch(describe, || _ = task.run());
+    });
+}
+
+/// Generic, so that the strict mode costs other runtimes nothing.
+#[inline(never)]
+fn work_with(local: &WorkerContext, run: impl Fn(Runnable)) {
+    let WorkerContext { shared, worker, .. } = local;
+    loop {
+        if shared.is_stopped() && worker.queue.close_if_empty() {
+            return;
+        }
+        worker.poll(local);
+        local.jobs_left.set(JOBS_PER_POLL);
+        while let Some(left) = local.jobs_left.get().checked_sub(1) {
+            local.jobs_left.set(left);
+            match worker.queue.pop() {
+                Some(Job::Run(task)) => run(task),
+                Some(Job::Wake(waker)) => {
+                    _ = local.watched(NO_TASK, || unwind::contain(|| waker.wake()))
+                }
+                None => break,
+            }
+            if local.lost.get() {
+                return;
+            }
+        }
+    }
+}
+
+#[cfg(all(test, not(overspill_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_goes_on_after_a_panic_in_the_runtimes_own_code() {
+        let runtime = crate::Runtime::builder().workers(1).build().unwrap();
+        for panics in 1..=2 * u64::from(MOST_PANICS) {
+            let shared = runtime.shared.clone();
+            // The runtime then panics as it removes the task a second time.
+            let vandal =
+                async move { shared.tasks.remove(context::current_task(&shared).unwrap()) };
+            runtime.spawn(vandal).join().unwrap();
+            while runtime.stats().worker_panics < panics {
+                std::thread::yield_now();
+            }
+            assert_eq!(runtime.spawn(async { 7 }).join().unwrap(), 7);
+        }
+    }
+}
