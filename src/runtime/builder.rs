@@ -277,7 +277,7 @@ impl Builder {
     fn thread_caps(&self) -> [usize; 2] {
         let allowed = sys::thread_allowance(self.threads.stack_size());
         let allowed = allowed.saturating_sub(self.workers);
-        let blocking = self.max_blocking_threads.min(allowed / 3).max(1);
+        let blocking = self.max_blocking_threads.min(allowed / 2).max(1);
         let temporary = self.max_temporary_threads.min(allowed.saturating_sub(blocking));
         // A blocked thread nearly always keeps a socket or a file open.
         [temporary.min(sys::descriptor_limit()).max(1), blocking]

@@ -10,15 +10,17 @@ pub(crate) fn descriptor_limit() -> usize {
     limit(Resource::Nofile)
 }
 
-/// How many threads a runtime may start: half of what the limits on processes and on memory leave.
-/// The rest is for the program's other threads and its heap, whose exhaustion would abort it.
+/// How many threads a runtime may start under the limits on processes and on memory. The rest is for
+/// the program's other threads and its heap, whose exhaustion would abort it.
 pub(crate) fn thread_allowance(stack_size: usize) -> usize {
-    let memory = memory_limit();
-    let by_memory = match memory {
+    let by_address_space = match limit(Resource::As) {
         usize::MAX => usize::MAX,
-        _ => super::room_for_stacks(memory) / stack_size.saturating_add(THREAD_OVERHEAD),
+        bytes => super::room_for_stacks(bytes) / 2,
     };
-    by_memory.min(limit(Resource::Nproc)).min(super::cgroup_thread_limit()) / 2
+    // This limit counts only writable memory, so the space that a heap reserves takes none of it.
+    let by_data = limit(Resource::Data) / 4 * 3;
+    let stacks = by_address_space.min(by_data) / stack_size.saturating_add(THREAD_OVERHEAD);
+    stacks.min(limit(Resource::Nproc).min(super::cgroup_thread_limit()) / 2)
 }
 
 /// The bytes that the process may map.

@@ -45,10 +45,13 @@ fn blocked_threads() {
             all.push(runtime.spawn_blocking(move || closure.wait()));
             all.push(runtime.spawn(async move { task.wait() }));
         }
-        // One place's habitual blockers get three quarters of the cap, beside its first few stalls.
-        eventually("the caps are reached", || closures.arrived() == 512 && tasks.arrived() > 384);
+        // A bulkhead's share is a third of the cap, and the rest of its work waits.
+        let share = runtime.stats().max_temporary_threads / 3;
+        eventually("the caps are reached", || {
+            closures.arrived() == 512 && tasks.arrived() >= share
+        });
         let stats = runtime.stats();
-        assert!(stats.blocking_threads == 512 && stats.temporary_threads < 400, "{stats:?}");
+        assert!(stats.blocking_threads == 512 && stats.temporary_threads < share + 16, "{stats:?}");
         assert_eq!(finish(runtime.spawn(async { 7 })).unwrap(), 7);
         [closures, tasks].iter().for_each(Gate::open);
         all.into_iter().for_each(|work| finish(work).unwrap());

@@ -370,6 +370,7 @@ fn a_queue_of_runs_that_each_compute_too_briefly_for_a_rescue_leaves_the_worker(
 }
 
 #[test]
+#[cfg_attr(overspill_portable, ignore = "needs mallopt")]
 fn under_a_limit_on_address_space_the_cap_is_lowered_and_nothing_aborts() {
     alone(|| {
         use rustix::process::{Resource, Rlimit, setrlimit};

@@ -71,7 +71,8 @@ async fn it_stands_still_for_all_work_that_is_under_way() {
     // Rescued at first, and then diverted for its habit.
     let habit = spawn(async {
         while Handle::current().stats().diverted_runs < 3 {
-            thread::sleep(15 * MS);
+            // The portable calls notice a stall only by its length.
+            thread::sleep(if cfg!(overspill_portable) { 40 } else { 15 } * MS);
             yield_now().await;
         }
     });

@@ -137,7 +137,7 @@ impl Worker {
             }
         }
         if let Err(error) = poll.poll(events, timeout) {
-            assert_eq!(error.kind(), io::ErrorKind::Interrupted, "polling failed: {error}");
+            assert!(error.kind() == io::ErrorKind::Interrupted, "polling failed: {error}");
         }
         if let Some(clock) = &shared.clock {
             clock.polled(self.index, due);
