@@ -30,7 +30,7 @@ mod server;
 mod store;
 mod wire;
 
-pub use client::{Client, ClientBuilder, Download, Entry, Listing, Metadata, Upload};
+pub use client::*;
 pub use disk::Disk;
 pub use server::{Service, ServiceBuilder, Stats};
 pub use wire::Encoding;

@@ -15,5 +15,9 @@ mod files;
 mod http;
 mod kv;
 mod proxy;
+#[cfg(target_os = "linux")]
+mod sandbox;
 mod support;
+#[cfg(all(feature = "config", feature = "files", feature = "http"))]
+mod tools;
 mod tours;

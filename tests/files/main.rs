@@ -3,8 +3,11 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod bound;
 mod client;
 mod faults;
+#[cfg(feature = "http")]
+mod http;
 mod names;
 mod protocol;
 mod support;

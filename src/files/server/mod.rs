@@ -1,6 +1,8 @@
 //! The service: its options, and what its connections share.
 
 mod handler;
+#[cfg(feature = "http")]
+pub(super) mod http;
 mod operations;
 mod sending;
 

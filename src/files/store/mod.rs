@@ -1,9 +1,12 @@
 //! The data directory. Everything here blocks, except `open_cached`.
 
+mod checksum;
 mod durable;
 mod list;
 mod name;
+mod parts;
 mod sweep;
+mod tree;
 mod upload;
 
 use std::ffi::OsStr;

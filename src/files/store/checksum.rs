@@ -1,0 +1,1 @@
+//! The checksum that is kept with a file.

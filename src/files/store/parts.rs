@@ -1,0 +1,1 @@
+//! Uploads that were interrupted, and can resume.

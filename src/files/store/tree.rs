@@ -1,0 +1,1 @@
+//! Making, moving, copying and removing folders.

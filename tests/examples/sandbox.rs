@@ -1,0 +1,1 @@
+//! The servers, where system calls are refused.

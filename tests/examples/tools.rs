@@ -1,0 +1,1 @@
+//! The file server, under the tools that use it as a cache.

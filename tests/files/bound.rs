@@ -1,0 +1,1 @@
+//! The bounds on the store's size and age.
