@@ -1,35 +1,29 @@
 //! A peer's address in half the room of a `SocketAddr`, since every connection stores it.
 
-use std::net::{SocketAddr, SocketAddrV4};
+use std::net::{SocketAddr, SocketAddrV4, SocketAddrV6};
 
-/// `X` is whatever else a few connections know of their peer. The rest pay nothing for it.
-#[derive(Debug)]
-pub(crate) enum PackedPeer<X = ()> {
+#[derive(Clone, Debug)]
+pub(crate) enum PackedPeer {
     V4(SocketAddrV4),
+    V6(Box<SocketAddrV6>),
     /// On a Unix socket.
     Nameless,
-    Other(Box<(Option<SocketAddr>, Option<X>)>),
 }
 
-impl<X> PackedPeer<X> {
-    pub(crate) fn new(addr: Option<SocketAddr>, extra: Option<X>) -> Self {
-        match (addr, extra) {
-            (Some(SocketAddr::V4(addr)), None) => Self::V4(addr),
-            (None, None) => Self::Nameless,
-            other => Self::Other(Box::new(other)),
+impl PackedPeer {
+    pub(crate) fn new(addr: Option<SocketAddr>) -> Self {
+        match addr {
+            Some(SocketAddr::V4(addr)) => Self::V4(addr),
+            Some(SocketAddr::V6(addr)) => Self::V6(Box::new(addr)),
+            None => Self::Nameless,
         }
     }
 
     pub(crate) fn addr(&self) -> Option<SocketAddr> {
         match self {
             Self::V4(addr) => Some((*addr).into()),
+            Self::V6(addr) => Some((**addr).into()),
             Self::Nameless => None,
-            Self::Other(other) => other.0,
         }
-    }
-
-    #[cfg(feature = "tls")]
-    pub(crate) fn extra(&self) -> Option<&X> {
-        if let Self::Other(other) = self { other.1.as_ref() } else { None }
     }
 }

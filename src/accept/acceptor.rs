@@ -7,8 +7,11 @@ use std::time::Duration;
 
 use socket2::Socket;
 
-use super::state::{Permit, ServerState, Stage};
+use super::screening::Screening;
+use super::{Options, Pass, Permit, ServerState, Stage};
+use crate::error::context;
 use crate::runtime::{Bulkhead, Handle, Source};
+use crate::sync::Mutex;
 use crate::{socket, sys, task, time};
 
 /// The pause after an `accept` error that has no known remedy, or while the server is crowded.
@@ -16,41 +19,75 @@ const ERROR_PAUSE: Duration = Duration::from_millis(100);
 /// The most clients that are taken from the backlog at shutdown: Linux's usual length for it.
 const LAST_CLIENTS: usize = 4096;
 
-/// Starts a connection, given its socket and its peer.
-pub(crate) trait Launch<T>:
-    FnMut(Socket, Option<SocketAddr>, Permit<T>) -> io::Result<()>
-{
+/// A connection that has been accepted, and is not yet being served.
+pub(crate) struct Client<T> {
+    pub(crate) socket: Socket,
+    /// The socket's other end, which may be a balancer. `None` on a Unix socket.
+    pub(crate) link: Option<SocketAddr>,
+    /// Whose connection it is.
+    pub(crate) peer: Option<SocketAddr>,
+    pub(crate) pass: Option<Box<Pass>>,
+    // Last, so that all else is released when the connection stops counting as open.
+    pub(crate) permit: Permit<T>,
 }
 
-impl<T, F: FnMut(Socket, Option<SocketAddr>, Permit<T>) -> io::Result<()>> Launch<T> for F {}
+/// Starts serving a client. The lock lets the task that screened the client call it.
+type Launch<T> = Mutex<Box<dyn FnMut(Client<T>) -> io::Result<()> + Send>>;
 
-pub(crate) struct Acceptor<T, L: Launch<T>> {
+pub(crate) struct Acceptor<T: Send + Sync + 'static> {
     listener: Source<Socket>,
     server: Arc<ServerState<T>>,
+    options: Options,
+    screening: Arc<Screening>,
     nonblocking: bool,
-    launch: L,
+    launch: Arc<Launch<T>>,
+    runtime: Handle,
+    /// The bulkhead of the connections.
+    site: Arc<Bulkhead>,
 }
 
-impl<T, L: Launch<T>> Acceptor<T, L> {
-    /// `nonblocking` is the mode of the sockets that `launch` gets.
+impl<T> Client<T> {
+    /// Adds the peer to the reason for refusing it.
+    pub(super) fn blame(&self, error: io::Error) -> io::Error {
+        match self.peer {
+            Some(peer) => context(peer, error),
+            None => error,
+        }
+    }
+}
+
+impl<T: Send + Sync + 'static> Acceptor<T> {
+    /// `nonblocking` is the mode of the sockets that `launch` gets, and `site` the bulkhead of what it
+    /// starts.
     pub(crate) fn new(
         listener: Socket,
         server: Arc<ServerState<T>>,
+        options: Options,
         nonblocking: bool,
-        launch: L,
+        launch: impl FnMut(Client<T>) -> io::Result<()> + Send + 'static,
         runtime: &Handle,
+        site: Arc<Bulkhead>,
     ) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
-        Ok(Self { listener: Source::new(listener, runtime)?, server, nonblocking, launch })
+        Ok(Self {
+            listener: Source::new(listener, runtime)?,
+            server,
+            screening: Arc::new(Screening::new(&options)),
+            options,
+            nonblocking,
+            launch: Arc::new(Mutex::new(Box::new(launch))),
+            runtime: runtime.clone(),
+            site,
+        })
     }
 
-    /// Accepts until it is dropped. `connections` is the bulkhead of what it launches.
-    pub(crate) async fn run(mut self, connections: Arc<Bulkhead>) {
+    /// Accepts until it is dropped.
+    pub(crate) async fn run(self) {
         task::set_label("accept loop");
-        let (server, runtime) = (self.server.clone(), Handle::current());
+        let server = &self.server;
         loop {
             // Connections that nobody reads would pile up until no other server could accept either.
-            while runtime.is_crowded(&connections) {
+            while self.runtime.is_crowded(&self.site) {
                 let why =
                     io::Error::other("blocked handlers hold this server's share of descriptors");
                 server.warn("clients must wait", &why);
@@ -58,7 +95,7 @@ impl<T, L: Launch<T>> Acceptor<T, L> {
             }
             let on_shortage = |error: &io::Error| server.warn("clients must wait", error);
             match socket::accept(&self.listener, self.nonblocking, on_shortage).await {
-                Ok((stream, peer)) => self.admit(stream, peer.as_socket()),
+                Ok((stream, link)) => self.admit(stream, link.as_socket()),
                 Err(error) => {
                     server.warn("cannot accept", &error);
                     time::sleep(ERROR_PAUSE).await;
@@ -67,20 +104,46 @@ impl<T, L: Launch<T>> Acceptor<T, L> {
         }
     }
 
-    /// Launches the connection, or closes it if the server is at its limit.
-    fn admit(&mut self, stream: Socket, peer: Option<SocketAddr>) {
-        match self.server.admit() {
-            Ok(permit) => (self.launch)(stream, peer, permit)
-                .unwrap_or_else(|error| self.server.refuse(&error)),
-            // Counted before the client can see the close.
-            Err(full) => self.server.refuse(&full),
+    /// Sets the connection on its way, or closes it.
+    fn admit(&self, socket: Socket, link: Option<SocketAddr>) {
+        // A refusal is counted before the client can see the close.
+        let permit = match self.server.admit() {
+            Ok(permit) => permit,
+            Err(full) => return self.server.refuse(&full),
+        };
+        let mut client = Client { socket, link, peer: link, pass: None, permit };
+        let tuned = if link.is_some() { self.options.tune(&client.socket) } else { Ok(()) };
+        match tuned.and_then(|()| self.screening.begin(&mut client)) {
+            Ok(true) => self.screen(client),
+            Ok(false) => launch(&self.launch, client),
+            Err(error) => self.server.refuse(&error),
         }
     }
+
+    /// Finishes the screening in a task of its own, where a silent balancer or a blocked hook holds
+    /// nobody else up.
+    fn screen(&self, mut client: Client<T>) {
+        let (screening, start, nonblocking) =
+            (self.screening.clone(), self.launch.clone(), self.nonblocking);
+        self.runtime.spawn_connection(&self.site, client.link, async move {
+            match screening.finish(&mut client, nonblocking).await {
+                Some(Ok(())) => launch(&start, client),
+                Some(Err(error)) => client.permit.refuse(&error),
+                None => {}
+            }
+        });
+    }
+}
+
+fn launch<T>(launch: &Launch<T>, client: Client<T>) {
+    let server = Arc::clone(&client.permit);
+    let launched = launch.lock()(client);
+    launched.unwrap_or_else(|error| server.refuse(&error));
 }
 
 /// Closing a listener resets the clients in its backlog, who may have sent their requests. So a
 /// graceful shutdown accepts them first.
-impl<T, L: Launch<T>> Drop for Acceptor<T, L> {
+impl<T: Send + Sync + 'static> Drop for Acceptor<T> {
     fn drop(&mut self) {
         if self.server.stage() != Stage::Draining {
             return;

@@ -1,8 +1,15 @@
-//! What every kind of server shares: the loop that accepts, and the count of its connections, with
-//! their limit and the stages of a shutdown.
+//! What every kind of server shares: the loop that accepts, the checks that a client must pass, and
+//! the count of connections, with their limit and the stages of a shutdown.
 
 mod acceptor;
+mod options;
+mod per_address;
+mod proxy;
+mod screening;
 mod state;
 
-pub(crate) use acceptor::Acceptor;
+pub(crate) use acceptor::{Acceptor, Client};
+pub(crate) use options::{Options, builder_methods};
+pub use proxy::ProxyProtocol;
+pub(crate) use screening::Pass;
 pub(crate) use state::{Permit, ServerState, Stage};

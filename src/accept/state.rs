@@ -3,13 +3,14 @@
 use std::future::poll_fn;
 use std::io;
 use std::ops::Deref;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use crate::runtime::Handle;
 use crate::sync::Mutex;
-use crate::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
+use crate::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 
 /// Trouble is logged at most this often, however many clients meet it.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
@@ -33,6 +34,8 @@ pub(crate) struct ServerState<T: ?Sized> {
     refused: AtomicU64,
     /// Relaxed: whoever changes it wakes the connections afterwards.
     stage: AtomicU8,
+    /// The [grace](Self::is_lenient) at the start of a shutdown has passed. Relaxed, as `stage` is.
+    grace_over: AtomicBool,
     /// Woken when the last connection closes.
     drain_waiter: Mutex<Option<Waker>>,
     last_log: Mutex<Option<Instant>>,
@@ -56,6 +59,7 @@ impl<T> ServerState<T> {
             accepted,
             refused,
             stage,
+            grace_over: AtomicBool::new(false),
             drain_waiter,
             last_log,
             #[cfg(feature = "metrics")]
@@ -64,7 +68,7 @@ impl<T> ServerState<T> {
     }
 
     /// Counts a new connection, unless that would pass the limit. One task at a time may call this.
-    pub(super) fn admit(self: &Arc<Self>) -> io::Result<Permit<T>> {
+    pub(crate) fn admit(self: &Arc<Self>) -> io::Result<Permit<T>> {
         self.accepted.fetch_add(1, Ordering::Relaxed);
         if self.open() >= self.limit {
             return Err(io::Error::other("`max_connections` are open"));
@@ -112,12 +116,22 @@ impl<T: ?Sized> ServerState<T> {
         self.stage.store(stage as u8, Ordering::Relaxed);
     }
 
-    /// Runs `work`, and gives up when the server begins to shut down. Await it in a connection's task:
-    /// a shutdown wakes no other.
-    #[cfg(feature = "tls")]
-    pub(crate) async fn while_serving<F: Future + Unpin>(&self, mut work: F) -> Option<F::Output> {
-        poll_fn(|cx| match std::pin::Pin::new(&mut work).poll(cx) {
-            Poll::Pending if self.stage() != Stage::Serving => Poll::Ready(None),
+    /// Whether a client may still begin a request. That holds for a moment after a shutdown has begun,
+    /// since one that has just connected or been answered cannot know of it.
+    pub(crate) fn is_lenient(&self) -> bool {
+        !self.grace_over.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn end_grace(&self) {
+        self.grace_over.store(true, Ordering::Relaxed);
+    }
+
+    /// Runs `work`, and gives up once a shutdown's grace has passed. Await it in a connection's task: a
+    /// shutdown wakes no other.
+    pub(crate) async fn while_serving<F: Future>(&self, work: F) -> Option<F::Output> {
+        let mut work = pin!(work);
+        poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Pending if !self.is_lenient() => Poll::Ready(None),
             polled => polled.map(Some),
         })
         .await

@@ -193,7 +193,7 @@ impl Handle {
         self.shared.reporter.describe_blocked(self.shared.away.incidents(&self.shared))
     }
 
-    pub(super) fn within<R>(&self, code: impl FnOnce() -> R) -> R {
+    pub(crate) fn within<R>(&self, code: impl FnOnce() -> R) -> R {
         let _runtime = context::enter(self.clone());
         code()
     }

@@ -14,7 +14,7 @@ use socket2::Socket;
 use super::launch::Launcher;
 use super::settings::{Mode, Settings};
 use super::{Handler, Server};
-use crate::accept::{Acceptor, ServerState};
+use crate::accept::{self, Acceptor, ServerState};
 use crate::error::require;
 use crate::net::{self, ToSocketAddrs};
 use crate::runtime::Handle;
@@ -49,9 +49,9 @@ use crate::socket;
 pub struct Builder {
     mode: Mode,
     max_connections: Option<usize>,
-    nodelay: bool,
+    accepting: accept::Options,
     reuse_port: bool,
-    settings: Settings,
+    pub(super) settings: Settings,
     #[cfg(feature = "tls")]
     tls: Option<crate::tls::Acceptor>,
 }
@@ -87,7 +87,7 @@ impl Builder {
         Self {
             mode: Mode::default(),
             max_connections: None,
-            nodelay: true,
+            accepting: accept::Options::new(),
             reuse_port: false,
             settings,
             #[cfg(feature = "tls")]
@@ -109,6 +109,8 @@ impl Builder {
         self.max_connections = Some(limit);
         self
     }
+
+    accept::builder_methods!();
 
     /// The most that is read from a connection at a time, into its thread's buffer. The default is
     /// 64 KiB.
@@ -133,7 +135,7 @@ impl Builder {
     }
 
     /// Closes a connection on which nothing has moved for this long, or up to a third longer.
-    /// The default is two hours; `None` is never.
+    /// The default is two hours; `None` is never. A connection can [have its own](super::Conn::set_idle_timeout).
     pub fn idle_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
         self.settings.idle_timeout = timeout.into();
         self
@@ -154,7 +156,7 @@ impl Builder {
 
     /// Sets `TCP_NODELAY` on connections. On by default, since replies are already gathered.
     pub fn nodelay(mut self, on: bool) -> Self {
-        self.nodelay = on;
+        self.accepting.nodelay = on;
         self
     }
 
@@ -204,6 +206,7 @@ impl Builder {
 
     fn check<A>(self, addr: A, listener: Socket) -> io::Result<Bound<A>> {
         let Settings { read_size, idle_timeout, write_timeout, .. } = self.settings;
+        self.accepting.check()?;
         require(self.max_connections != Some(0), "max_connections", "at least 1")?;
         require((1..=16 << 20).contains(&read_size), "read_size", "from 1 byte to 16 MiB")?;
         require(idle_timeout != Some(Duration::ZERO), "idle_timeout", "above zero, or `None`")?;
@@ -241,9 +244,9 @@ impl<A: Clone> Bound<A> {
         runtime: &Handle,
         factory: impl Fn() -> H + Send + Sync + 'static,
     ) -> io::Result<Server<A>> {
-        let Builder { mode, max_connections, nodelay, settings, .. } = self.options;
-        let in_reactor = mode == Mode::Reactor;
-        let limit = max_connections.unwrap_or(if in_reactor { 2_000_000 } else { 12_000 });
+        let Builder { mode, max_connections, accepting, settings, .. } = self.options;
+        let limit =
+            max_connections.unwrap_or(if mode == Mode::Reactor { 2_000_000 } else { 12_000 });
         let server = ServerState::new(limit, settings);
         let site = runtime.new_server(H::name(), Location::caller());
         let launcher = Arc::new(Launcher {
@@ -251,13 +254,20 @@ impl<A: Clone> Bound<A> {
             site: site.clone(),
             factory: Arc::new(Box::new(factory)),
             mode,
-            nodelay,
             #[cfg(feature = "tls")]
             tls: self.options.tls,
         });
-        let launch = move |stream, peer, permit| launcher.launch(stream, peer, permit);
-        let acceptor = Acceptor::new(self.listener, server.clone(), in_reactor, launch, runtime)?;
-        let accepting = runtime.spawn(acceptor.run(site.clone()));
-        Ok(Server::new(self.addr, runtime, server, site, accepting))
+        let launch = move |client| launcher.launch(client);
+        let (listener, nonblocking) = (self.listener, !mode.blocks());
+        let acceptor = Acceptor::new(
+            listener,
+            server.clone(),
+            accepting,
+            nonblocking,
+            launch,
+            runtime,
+            site.clone(),
+        )?;
+        Ok(Server::new(self.addr, runtime, server, site, runtime.spawn(acceptor.run())))
     }
 }

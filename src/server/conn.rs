@@ -1,16 +1,18 @@
 use std::fmt;
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::conn_handle::{ConnHandle, ConnId, Intent};
 use super::file_range::FileRange;
 use super::output::Output;
+use super::remote::Remote;
 use super::settings::Settings;
 use crate::accept::Permit;
-use crate::peer::PackedPeer;
+use crate::socket::deadline::Wait;
 
 /// A handler's side of its connection.
 ///
@@ -50,26 +52,30 @@ pub struct Conn {
     pub(super) awaits_flush: bool,
     /// Made on demand, since most connections need none.
     pub(super) handle: Option<ConnHandle>,
+    /// What it waits for while there is no output. `None` until the timer is set for the present idle timeout.
+    pub(super) idle_wait: Option<Wait>,
+    pub(super) remote: Remote,
+    // After `remote`, so that the hooks' guards are dropped while the connection still counts as open.
     pub(super) server: Permit<Settings>,
     id: ConnId,
-    peer: Remote,
+    /// Whoever calls a handler keeps this open. It is [`NO_SOCKET`] under a tester.
+    socket: RawFd,
 }
 
-#[cfg(feature = "tls")]
-pub(super) type Remote = PackedPeer<crate::tls::Info>;
-#[cfg(not(feature = "tls"))]
-pub(super) type Remote = PackedPeer;
+pub(super) const NO_SOCKET: RawFd = -1;
 
 impl Conn {
-    pub(super) fn new(peer: Remote, server: Permit<Settings>) -> Self {
+    pub(super) fn new(socket: RawFd, remote: Remote, server: Permit<Settings>) -> Self {
         Self {
             output: Output::default(),
             intent: Intent::Serve,
             awaits_flush: false,
             handle: None,
+            idle_wait: None,
+            remote,
             server,
             id: ConnId::next(),
-            peer,
+            socket,
         }
     }
 
@@ -139,15 +145,45 @@ impl Conn {
         self.id
     }
 
-    /// The other end's address. `None` on a Unix socket.
+    /// The other end's address, or that of the client behind a [balancer](super::ProxyProtocol). `None`
+    /// on a Unix socket.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
-        self.peer.addr()
+        self.remote.addr()
+    }
+
+    /// The address that the client connected to: this machine's, or that of a
+    /// [balancer](super::ProxyProtocol). `None` on a Unix socket.
+    #[allow(unsafe_code, reason = "a number is smaller than an address, or a shared socket")]
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        let told = self.remote.extended().and_then(|it| it.pass.as_ref()?.destination);
+        if told.is_some() || self.socket == NO_SOCKET {
+            return told;
+        }
+        // SAFETY: a `Conn` is only lent to callbacks, by a driver that holds its socket meanwhile.
+        let socket = unsafe { BorrowedFd::borrow_raw(self.socket) };
+        rustix::net::getsockname(socket).ok()?.try_into().ok()
     }
 
     /// What the TLS handshake settled. `None` on a plain connection.
     #[cfg(feature = "tls")]
     pub fn tls(&self) -> Option<&crate::tls::Info> {
-        self.peer.extra()
+        self.remote.extended()?.tls.as_ref()
+    }
+
+    /// The idle timeout in force: the [server's](super::Builder::idle_timeout), until one is set here.
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        let own = self.remote.extended().and_then(|it| it.idle_timeout);
+        own.unwrap_or(self.server.settings.idle_timeout)
+    }
+
+    /// Gives this connection an idle timeout of its own, such as a longer one once it has logged in.
+    /// `None` is never. A change starts the time afresh.
+    pub fn set_idle_timeout(&mut self, timeout: impl Into<Option<Duration>>) {
+        let timeout = timeout.into();
+        if timeout != self.idle_timeout() {
+            self.remote.extend().idle_timeout = Some(timeout);
+            self.idle_wait = None;
+        }
     }
 
     #[inline(always)]

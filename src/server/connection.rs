@@ -35,8 +35,16 @@ pub(super) struct Connection<H, T> {
     transport: T,
     deadline: Deadline,
     linger: Linger,
-    /// There has been a read since the handler asked to close when idle.
-    last_read_done: bool,
+    last_read: LastRead,
+}
+
+/// When there last was a read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LastRead {
+    WhileServing,
+    /// Since the handler asked to close when idle.
+    WhileClosing,
+    Never,
 }
 
 /// `Ready(Ok)` is an orderly end.
@@ -49,7 +57,7 @@ impl<H: Handler, T: Transport> Connection<H, T> {
             transport,
             deadline: Deadline::default(),
             linger: Linger::default(),
-            last_read_done: false,
+            last_read: LastRead::Never,
         }
     }
 
@@ -102,6 +110,8 @@ impl<H: Handler, T: Transport> Connection<H, T> {
         if self.session.conn.intent == Intent::Abort || self.has_output() {
             // Reset, so that the peer cannot mistake truncated output for complete output.
             let _ = socket.set_linger(Some(Duration::ZERO));
+        } else if !matches!(fault, Some(CloseReason::Panicked)) {
+            self.transport.finish_at_once(socket);
         }
         self.session.end(fault);
     }
@@ -114,7 +124,7 @@ impl<H: Handler, T: Transport> Connection<H, T> {
         reader: &mut impl ReadInput,
     ) -> Outcome {
         self.session.open();
-        if self.session.conn.server.stage() == Stage::Draining {
+        if self.session.conn.server.stage() == Stage::Draining && !self.awaits_first_request() {
             self.session.tell_of_shutdown();
         }
         let mut demand = self.transport.resume(&mut self.session, cx);
@@ -134,7 +144,9 @@ impl<H: Handler, T: Transport> Connection<H, T> {
             if demand == Demand::More
                 && let Poll::Ready(input) = reader.poll_input(cx).map_err(CloseReason::Io)?
             {
-                self.last_read_done = self.session.conn.intent != Intent::Serve;
+                let closing = self.session.conn.intent != Intent::Serve;
+                self.last_read =
+                    if closing { LastRead::WhileClosing } else { LastRead::WhileServing };
                 self.session.conn.server.count_received(input.len());
                 // Input does not postpone the write timeout: a peer that only sends must time out.
                 if !self.deadline.is_in(Wait::Write) {
@@ -147,6 +159,12 @@ impl<H: Handler, T: Transport> Connection<H, T> {
                 return Poll::Pending;
             }
         }
+    }
+
+    /// Whether a shutdown should leave it alone for now: a client that has just connected is about to send.
+    #[cold]
+    fn awaits_first_request(&self) -> bool {
+        self.last_read == LastRead::Never && self.session.conn.server.is_lenient()
     }
 
     /// Acts on a request to close. `None` means that the connection is not idle yet.
@@ -166,7 +184,8 @@ impl<H: Handler, T: Transport> Connection<H, T> {
                 matches!(socket::recv(socket.get(), &mut [0], peek), Ok(1)) || reader.holds_input()
             };
             let unfinished = demand == Demand::More && self.transport.holds_input();
-            if unfinished || !self.session.is_idle(demand) || !self.last_read_done && arrived() {
+            let may_read = self.last_read != LastRead::WhileClosing;
+            if unfinished || !self.session.is_idle(demand) || may_read && arrived() {
                 return None;
             }
             self.session.conn.close();
@@ -212,15 +231,11 @@ impl<H: Handler, T: Transport> Connection<H, T> {
         socket: &Source<Socket>,
         demand: Demand,
     ) -> Result<bool, CloseReason> {
-        let wait = match self.session.conn.server.settings.idle_timeout {
-            _ if self.has_output() => Wait::Write,
-            Some(_) => Wait::Idle,
-            None => Wait::Nothing,
-        };
-        if demand == Demand::More && self.deadline.is_waiting(wait) {
+        let wait = if self.has_output() { Some(Wait::Write) } else { self.session.conn.idle_wait };
+        if demand == Demand::More && wait.is_some_and(|wait| self.deadline.is_waiting(wait)) {
             return Ok(false);
         }
-        self.update_waits(cx, socket, demand, wait)
+        self.update_waits(cx, socket, demand)
     }
 
     /// The slow path of [`prepare_to_wait`](Self::prepare_to_wait).
@@ -230,8 +245,8 @@ impl<H: Handler, T: Transport> Connection<H, T> {
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
         demand: Demand,
-        wait: Wait,
     ) -> Result<bool, CloseReason> {
+        let (wait, limit) = self.next_wait();
         if demand != Demand::More && wait != Wait::Write {
             // No read or write is waiting, so nothing else would notice a reset.
             while socket.poll_failed(cx).is_ready() {
@@ -239,9 +254,6 @@ impl<H: Handler, T: Transport> Connection<H, T> {
                 error.map_or(Ok(()), |error| Err(CloseReason::Io(error)))?;
             }
         }
-        let settings = &self.session.conn.server.settings;
-        let limit =
-            settings.idle_timeout.filter(|_| wait == Wait::Idle).unwrap_or(settings.write_timeout);
         // The peer is not idle while the handler is paused. So a pause counts as progress, both for
         // this check and for the next.
         let paused = demand == Demand::Paused && wait == Wait::Idle;
@@ -253,6 +265,19 @@ impl<H: Handler, T: Transport> Connection<H, T> {
             _ => {}
         }
         Ok(self.session.conn.is_closing())
+    }
+
+    /// What it is about to wait for, and how long that may take.
+    fn next_wait(&mut self) -> (Wait, Duration) {
+        if self.has_output() {
+            return (Wait::Write, self.session.conn.server.settings.write_timeout);
+        }
+        let timeout = self.session.conn.idle_timeout();
+        let (wait, limit) = timeout.map_or((Wait::Nothing, Duration::MAX), |it| (Wait::Idle, it));
+        if self.session.conn.idle_wait.replace(wait).is_none() {
+            self.deadline.reset();
+        }
+        (wait, limit)
     }
 
     /// Sends what is queued, and then [lingers](linger).

@@ -1,18 +1,18 @@
 //! Takes an accepted socket through its handshake, if any, and gives it to a driver.
 
 use std::io;
-use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use socket2::Socket;
 
-use super::conn::Remote;
 use super::connection::Connection;
+use super::remote::Remote;
 use super::session::{Factory, Session};
 use super::settings::Settings;
 use super::transport::{Plain, Transport};
 use super::{Conn, Handler, Mode, reactor, threaded};
-use crate::accept::Permit;
+use crate::accept::Client;
 use crate::runtime::{Bulkhead, Handle, Source};
 use crate::socket;
 
@@ -21,32 +21,24 @@ pub(super) struct Launcher<H> {
     pub(super) site: Arc<Bulkhead>,
     pub(super) factory: Factory<H>,
     pub(super) mode: Mode,
-    pub(super) nodelay: bool,
     #[cfg(feature = "tls")]
     pub(super) tls: Option<crate::tls::Acceptor>,
 }
 
 impl<H: Handler> Launcher<H> {
-    /// `stream` must block in thread mode, and only then.
-    pub(super) fn launch(
-        self: &Arc<Self>,
-        stream: Socket,
-        peer: Option<SocketAddr>,
-        permit: Permit<Settings>,
-    ) -> io::Result<()> {
-        if self.nodelay && peer.is_some() {
-            stream.set_tcp_nodelay(true)?;
-        }
+    /// The client's socket must be in blocking mode if the server's [mode](Mode::blocks) has that.
+    pub(super) fn launch(self: &Arc<Self>, client: Client<Settings>) -> io::Result<()> {
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
-            return self.clone().spawn_handshake(tls, stream, peer, permit);
+            return self.clone().spawn_handshake(tls, client);
         }
+        let Client { socket, link, peer, pass, permit } = client;
+        let conn = Conn::new(socket.as_raw_fd(), Remote::new(peer, pass), permit);
         let socket = match self.mode {
-            Mode::Reactor => socket::register(stream, peer, &self.runtime)?,
-            Mode::ThreadPerConnection => Source::for_writing(stream, &self.runtime)?,
+            Mode::Reactor => socket::register(socket, link, &self.runtime)?,
+            Mode::ThreadPerConnection => Source::for_writing(socket, &self.runtime)?,
         };
-        let transport = Plain { blocks: self.mode != Mode::Reactor };
-        self.drive(socket, transport, Conn::new(Remote::new(peer, None), permit))
+        self.drive(socket, Plain { blocks: self.mode.blocks() }, conn)
     }
 
     /// The handshake has a task of its own, so that a client which never finishes gets no handler and no thread.
@@ -54,28 +46,28 @@ impl<H: Handler> Launcher<H> {
     fn spawn_handshake(
         self: Arc<Self>,
         tls: &crate::tls::Acceptor,
-        stream: Socket,
-        peer: Option<SocketAddr>,
-        permit: Permit<Settings>,
+        client: Client<Settings>,
     ) -> io::Result<()> {
         use super::tls::{Handshaking, Tls};
 
-        stream.set_nonblocking(true)?;
+        let Client { socket, link, peer, pass, permit } = client;
+        let mut conn = Conn::new(socket.as_raw_fd(), Remote::new(peer, pass), permit);
+        socket.set_nonblocking(true)?;
         let handshake =
-            tls.handshake(Handshaking::new(socket::register(stream, peer, &self.runtime)?));
+            tls.handshake(Handshaking::new(socket::register(socket, link, &self.runtime)?));
         let (runtime, site) = (self.runtime.clone(), self.site.clone());
         runtime.spawn_connection(&site, peer, async move {
-            let server = Arc::clone(&permit);
+            let server = Arc::clone(&conn.server);
             let Some(handshake) = server.while_serving(handshake).await else { return };
             let launched = handshake.and_then(|stream| {
                 let (Handshaking { source, records }, connection) = stream.into_inner();
                 source.forget_wakers();
                 if self.mode == Mode::ThreadPerConnection {
                     source.ignore_input()?;
-                    source.get().set_nonblocking(false)?;
+                    source.get().set_nonblocking(!self.mode.blocks())?;
                 }
-                let peer = Remote::new(peer, Some(crate::tls::Info::of_server(&connection)));
-                self.drive(source, Tls::new(connection, records), Conn::new(peer, permit))
+                conn.remote.extend().tls = Some(crate::tls::Info::of_server(&connection));
+                self.drive(source, Tls::new(connection, records), conn)
             });
             launched.unwrap_or_else(|error| server.refuse(&error));
         });

@@ -34,6 +34,7 @@ mod input;
 mod launch;
 mod output;
 mod reactor;
+mod remote;
 mod running;
 mod session;
 mod settings;
@@ -49,3 +50,5 @@ pub use conn_handle::{ConnHandle, ConnId};
 pub use handler::{CloseReason, Handler};
 pub use running::{Server, Stats};
 pub use settings::Mode;
+
+pub use crate::accept::ProxyProtocol;

@@ -10,6 +10,8 @@ use crate::join::JoinHandle;
 use crate::runtime::{self, Bulkhead, Handle};
 use crate::{time, wait};
 
+/// At shutdown, the time for a request that is already on its way. It is at most half of the timeout.
+const GRACE: Duration = Duration::from_millis(250);
 /// Time for connections to end once they are cut. Only a blocked handler takes longer.
 const CUT_GRACE: Duration = Duration::from_millis(50);
 
@@ -59,7 +61,8 @@ pub struct Stats {
     pub connections: usize,
     /// Connections accepted so far, the refused ones included.
     pub accepted: u64,
-    /// Connections that got no handler: at the limit, for want of a thread, or after a failed handshake.
+    /// Connections that got no handler: at a limit, by a hook, for want of a thread, or after a failed
+    /// header or handshake.
     pub refused: u64,
     /// Bytes read from its sockets. Only counted with the feature `metrics`.
     #[cfg(feature = "metrics")]
@@ -135,12 +138,16 @@ impl<A: Clone> Server<A> {
     ) -> impl Future<Output = io::Result<()>> + Send + use<A> {
         let Self { runtime, server, site, accepting, .. } = self;
         let deadline = wait::after(runtime.now(), timeout);
+        let grace_end = wait::after(runtime.now(), GRACE.min(timeout / 2));
         server.set_stage(Stage::Draining);
         accepting.abort();
         let draining = runtime.clone().spawn(async move {
             runtime.wake_connections(&site);
             // With the listener closed, the count can only fall.
             let _ = time::timeout_at(deadline + CUT_GRACE, accepting).await;
+            let _ = time::timeout_at(grace_end, server.drained()).await;
+            server.end_grace();
+            runtime.wake_connections(&site);
             if time::timeout_at(deadline, server.drained()).await.is_ok() {
                 return Ok(());
             }

@@ -13,6 +13,14 @@ pub enum Mode {
     ThreadPerConnection,
 }
 
+impl Mode {
+    /// Whether its sockets are in blocking mode. That saves a thread one call for each read, but only
+    /// Linux lets a single `send` on such a socket decline to wait.
+    pub(super) fn blocks(self) -> bool {
+        self == Self::ThreadPerConnection && cfg!(all(target_os = "linux", not(overspill_portable)))
+    }
+}
+
 /// Sizes and timeouts. [`Builder`](super::Builder) documents each.
 #[derive(Clone, Debug)]
 pub(super) struct Settings {

@@ -9,6 +9,7 @@ use std::net::Shutdown;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use rustix::event::{PollFd, PollFlags};
 use rustix::net::RecvFlags;
 use socket2::Socket;
 
@@ -26,7 +27,7 @@ const IDLE_READ_SIZE: usize = 4096;
 
 /// What the thread and the companion task share.
 struct Shared<H, T> {
-    /// Blocking, for the thread's reads. Writes say that they must not wait.
+    /// It may [block](super::Mode::blocks), for the thread's reads. Writes never wait.
     socket: Source<Socket>,
     lock: DriveLock<Box<Connection<H, T>>>,
     /// The thread has a read that the connection has not taken. Only a hint, for closing when idle.
@@ -143,7 +144,10 @@ impl Reader {
             return;
         }
         Output::limit_spare(IDLE_READ_SIZE);
-        while !self.try_read(socket, idle_size, RecvFlags::empty()) {}
+        while !self.try_read(socket, idle_size, RecvFlags::empty()) {
+            // Where the socket does not block. An error here is a signal, or shows in the next read.
+            let _ = rustix::event::poll(&mut [PollFd::new(socket, PollFlags::IN)], None);
+        }
     }
 
     fn try_read(&mut self, socket: &Socket, size: usize, flags: RecvFlags) -> bool {

@@ -31,7 +31,7 @@ pub(super) struct Records {
     header: u8,
     len: u16,
     /// The bytes of the current record's body that are still to come.
-    unseen: usize,
+    unseen: u16,
 }
 
 /// The socket during the handshake, when the records' bounds must already be followed.
@@ -43,12 +43,12 @@ pub(super) struct Handshaking {
 impl Records {
     fn pass(&mut self, mut input: &[u8]) {
         loop {
-            let body = self.unseen.min(input.len());
-            self.unseen -= body;
+            let body = usize::from(self.unseen).min(input.len());
+            self.unseen -= body as u16;
             let [byte, rest @ ..] = &input[body..] else { return };
             (self.header, self.len, input) =
                 ((self.header + 1) % 5, self.len << 8 | u16::from(*byte), rest);
-            self.unseen = if self.header == 0 { self.len.into() } else { 0 };
+            self.unseen = if self.header == 0 { self.len } else { 0 };
         }
     }
 }
@@ -176,6 +176,14 @@ impl Transport for Tls {
 
     fn finish(&mut self) {
         self.connection.send_close_notify();
+    }
+
+    fn finish_at_once(&mut self, socket: &Socket) {
+        self.finish();
+        let mut farewell = Vec::new();
+        if self.connection.write_tls(&mut farewell).is_ok_and(|len| len > 0) {
+            let _ = socket::send(socket, &farewell);
+        }
     }
 }
 

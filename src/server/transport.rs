@@ -51,6 +51,9 @@ pub(super) trait Transport: Send + 'static {
 
     /// Notes that the session will send no more. It may be called more than once.
     fn finish(&mut self) {}
+
+    /// Likewise, for a close that cannot wait. It sends what the socket will take now.
+    fn finish_at_once(&mut self, _socket: &Socket) {}
 }
 
 pub(super) struct Plain {

@@ -121,7 +121,6 @@ impl Deadline {
     }
 
     /// Cancels the timer, so that the next wait begins afresh even if it is of the same kind.
-    #[cfg(feature = "http")]
     pub(crate) fn reset(&mut self) {
         (self.timer, self.wait) = (None, Wait::Nothing);
     }

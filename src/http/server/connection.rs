@@ -18,7 +18,7 @@ use super::exchange::{Adapter, StreamExecutor};
 use super::route::Routed;
 use super::settings::{Peer, Settings};
 use super::supervisor::{Protocol, Supervisor};
-use crate::accept::Permit;
+use crate::accept::Client;
 use crate::http::rt::{Io, Timer};
 use crate::http::{Body, BoxError};
 use crate::runtime::Direction;
@@ -64,22 +64,17 @@ pin_project_lite::pin_project! {
 }
 
 pub(super) fn serve<S: App>(
-    socket: Socket,
-    permit: Permit<Settings>,
+    client: Client<Settings>,
     service: Routed<S>,
     executor: StreamExecutor,
 ) -> io::Result<impl Future<Output = ()> + Send> {
-    if executor.peer.is_some() {
-        socket.set_tcp_nodelay(true)?;
-    }
-    let activity = Activity::new(
-        socket::register(socket, executor.peer, &executor.runtime)?,
-        Arc::clone(&permit),
-    );
+    let Client { socket, link, pass, permit, .. } = client;
+    let activity =
+        Activity::new(socket::register(socket, link, &executor.runtime)?, Arc::clone(&permit));
     let supervisor = Supervisor::new(activity);
     Ok(async move {
-        // In this order, the socket closes before the permit is released.
-        let (_permit, mut supervisor) = (permit, supervisor);
+        // In this order, the socket closes before the pass and the permit are released.
+        let (_permit, _pass, mut supervisor) = (permit, pass, supervisor);
         // Each phase is boxed, so that an upgraded connection keeps room for none of them.
         let Some(mut protocol) = Box::pin(open(&mut supervisor, service, executor)).await else {
             return;

@@ -13,7 +13,6 @@ mod supervisor;
 use std::net::SocketAddr;
 use std::panic::Location;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -25,7 +24,7 @@ pub use self::label::{RouteLabel, RouteLabelLayer};
 pub use self::settings::Peer;
 use self::settings::Settings;
 use super::{Body, BoxError};
-use crate::accept::{Acceptor, Permit, ServerState};
+use crate::accept::{self, Acceptor, Client, ServerState};
 use crate::error::require;
 use crate::net::{TcpListener, UnixListener};
 use crate::runtime::{Handle, isolate};
@@ -52,8 +51,17 @@ pub fn serve<L: Listener, S>(listener: L, service: S) -> Serve<L, S> {
         tls: None,
     };
     let (max_connections, drain_timeout) = (2_000_000, Duration::from_secs(30));
-    let (signal, location) = (None, Location::caller());
-    Serve { listener, service, settings, max_connections, signal, drain_timeout, location }
+    let (accepting, signal, location) = (accept::Options::new(), None, Location::caller());
+    Serve {
+        listener,
+        service,
+        settings,
+        accepting,
+        max_connections,
+        signal,
+        drain_timeout,
+        location,
+    }
 }
 
 /// An HTTP server that has not started. From [`serve`].
@@ -82,6 +90,7 @@ pub struct Serve<L, S> {
     listener: L,
     service: S,
     settings: Settings,
+    accepting: accept::Options,
     max_connections: usize,
     signal: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     drain_timeout: Duration,
@@ -123,6 +132,8 @@ impl<L, S> Serve<L, S> {
         self.max_connections = limit;
         self
     }
+
+    accept::builder_methods!();
 
     /// How long a new connection may be silent, and an HTTP/1 request's head may take. The default
     /// is 30 s.
@@ -232,7 +243,10 @@ where
     /// # Errors
     /// If an option is out of range, or there is a signal, which only awaiting can obey.
     pub fn start(self, runtime: &Handle) -> io::Result<Server<L::Addr>> {
-        let Self { listener, service, settings, max_connections, location, signal, .. } = self;
+        let Self {
+            listener, service, settings, accepting, max_connections, location, signal, ..
+        } = self;
+        accepting.check()?;
         require(
             signal.is_none(),
             "with_graceful_shutdown",
@@ -259,16 +273,15 @@ where
         let (host, site) = (runtime.clone(), runtime.new_server(HANDLER, location));
         let executor =
             exchange::StreamExecutor { runtime: host.clone(), site: site.clone(), peer: None };
-        let launch = move |stream, peer, permit: Permit<Settings>| {
-            let executor = exchange::StreamExecutor { peer, ..executor.clone() };
-            let task = connection::serve(stream, permit, service.fork(), executor.clone())?;
-            host.spawn_connection(&executor.site, peer, task);
+        let launch = move |client: Client<Settings>| {
+            let executor = exchange::StreamExecutor { peer: client.peer, ..executor.clone() };
+            let task = connection::serve(client, service.fork(), executor.clone())?;
+            host.spawn_connection(&executor.site, executor.peer, task);
             Ok(())
         };
-        let accepting = runtime.spawn(
-            Acceptor::new(socket, Arc::clone(&server), true, launch, runtime)?.run(site.clone()),
-        );
-        Ok(Server::new(addr, runtime, server, site, accepting))
+        let acceptor =
+            Acceptor::new(socket, server.clone(), accepting, true, launch, runtime, site.clone())?;
+        Ok(Server::new(addr, runtime, server, site, runtime.spawn(acceptor.run())))
     }
 }
 

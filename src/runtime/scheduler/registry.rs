@@ -115,7 +115,7 @@ impl Registry {
         let (task, waker) = make(key, pinned.unwrap_or(&home).clone());
         let extra =
             pinned.map(|it| Extra { bulkhead: Some(it.clone()), pinned: true, ..Extra::default() });
-        let (peer, extra) = (PackedPeer::new(peer, None), extra.map(Box::new));
+        let (peer, extra) = (PackedPeer::new(peer), extra.map(Box::new));
         state.tasks.insert(Entry { waker, home, peer, extra });
         Ok(task)
     }
