@@ -9,11 +9,12 @@ pub mod settings;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use overspill::Runtime;
 use overspill::server::Server;
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 /// Together, these keep a stop under five seconds even when a handler is stuck.
@@ -34,6 +35,20 @@ pub fn main(serve: impl FnOnce(&mut dyn FnMut()) -> io::Result<()>) -> ExitCode 
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
+}
+
+/// Calls `reload` at each SIGHUP, and logs the outcome. Call it before [`announce`].
+pub fn reload_on_hangup(
+    mut reload: impl FnMut() -> io::Result<()> + Send + 'static,
+) -> io::Result<()> {
+    let mut hangups = Signals::new([SIGHUP])?;
+    thread::Builder::new().name("reload".into()).spawn(move || {
+        hangups.forever().for_each(|_| match reload() {
+            Ok(()) => tracing::info!("reloaded"),
+            Err(error) => tracing::warn!("cannot reload: {error}"),
+        });
+    })?;
+    Ok(())
 }
 
 /// Raises the descriptor limit toward `wanted`, or as far as it goes, and returns it.

@@ -48,6 +48,8 @@ impl_async_write!(WriteHalf<'_>, OwnedWriteHalf);
 
 impl Drop for OwnedWriteHalf {
     fn drop(&mut self) {
-        let _ = socket::shut_write(self.source.get());
+        if !self.source.is_inherited() {
+            let _ = socket::shut_write(self.source.get());
+        }
     }
 }

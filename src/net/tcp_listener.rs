@@ -6,7 +6,7 @@ use socket2::{Domain, Socket, Type};
 use super::addr::first_that_works;
 use super::macros::impl_as_fd;
 use super::{TcpStream, ToSocketAddrs, lookup_host};
-use crate::runtime::{Handle, Source};
+use crate::runtime::Source;
 use crate::socket;
 
 /// A TCP socket that accepts connections.
@@ -53,11 +53,12 @@ impl TcpListener {
 
     /// Waits for a connection. Several tasks may wait at once, and cancelling loses nothing.
     ///
-    /// While the process is out of descriptors it waits, and clients stay in the backlog.
+    /// While the process is out of descriptors it waits, and clients stay in the backlog. The stream
+    /// belongs to the current runtime, or to the listener's if there is none.
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        let runtime = Handle::try_current()?;
         let (stream, peer) = socket::accept(&self.source, true, |_| ()).await?;
-        Ok((TcpStream { source: Source::new(stream, &runtime)? }, socket::inet(peer)?))
+        let source = Source::new(stream, &self.source.runtime()?)?;
+        Ok((TcpStream { source }, socket::inet(peer)?))
     }
 
     /// The address that it listens on.

@@ -1,5 +1,5 @@
-use std::io;
 use std::net::{self, SocketAddr};
+use std::{io, vec};
 
 use super::addr::{first_that_works, no_addresses};
 use super::macros::impl_as_fd;
@@ -52,7 +52,7 @@ impl UdpSocket {
 
     /// Fixes the peer for [`send`](Self::send) and [`recv`](Self::recv), and shuts others out.
     pub async fn connect(&self, addr: impl ToSocketAddrs) -> io::Result<()> {
-        let addrs = lookup_host(addr).await?;
+        let addrs = self.look_up(addr).await?;
         first_that_works("connect to", addrs, |addr| self.source.get().connect(addr))
     }
 
@@ -63,7 +63,7 @@ impl UdpSocket {
 
     /// Sends one datagram to `addr`. Of a name's addresses, it prefers one of this socket's family.
     pub async fn send_to(&self, buf: &[u8], addr: impl ToSocketAddrs) -> io::Result<usize> {
-        let mut addrs = lookup_host(addr).await?;
+        let mut addrs = self.look_up(addr).await?;
         let ipv4 = addrs.len() > 1 && self.local_addr()?.is_ipv4();
         let addr = addrs.by_ref().min_by_key(|addr| addr.is_ipv4() != ipv4);
         let addr = addr.ok_or_else(no_addresses)?;
@@ -98,6 +98,14 @@ impl UdpSocket {
     /// Allows sending to a broadcast address.
     pub fn set_broadcast(&self, on: bool) -> io::Result<()> {
         self.source.get().set_broadcast(on)
+    }
+
+    /// A name needs a runtime to look it up, and the socket may have left its own.
+    async fn look_up(&self, addr: impl ToSocketAddrs) -> io::Result<vec::IntoIter<SocketAddr>> {
+        if Handle::is_running_here() {
+            return lookup_host(addr).await;
+        }
+        self.source.runtime()?.scope(lookup_host(addr)).await
     }
 }
 

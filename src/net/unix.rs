@@ -10,7 +10,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::macros::{impl_as_fd, impl_stream};
 use crate::error::context;
-use crate::runtime::{Handle, Source};
+use crate::runtime::Source;
 use crate::{socket, time};
 
 /// No event says that a full backlog has room again, so `connect` is retried on a timer, for about
@@ -80,9 +80,9 @@ impl UnixListener {
 
     /// Waits for a connection, as [`TcpListener::accept`](super::TcpListener::accept) does.
     pub async fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
-        let runtime = Handle::try_current()?;
         let (stream, peer) = socket::accept(&self.source, true, |_| ()).await?;
-        Ok((UnixStream { source: socket::register(stream, None, &runtime)? }, named(peer)?))
+        let source = socket::register(stream, None, &self.source.runtime()?)?;
+        Ok((UnixStream { source }, named(peer)?))
     }
 
     /// The address that it listens on.

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use super::gate::{Gate, Refusal};
 use super::thread_pool::{ThreadPool, ThreadPoolOptions};
+use crate::sync::Process;
 use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::{unwind, wait};
 
@@ -78,7 +79,17 @@ impl<J: Send + 'static> Bounded<J> {
             main.inside(|| work.perform(job));
             own.leave();
         };
-        Self { gate, home: home.clone(), threads: ThreadPool::with(options, run) }
+        let threads = if Arc::ptr_eq(&gate, home) {
+            ThreadPool::with(options, run)
+        } else {
+            // Those who wait for the pool to be idle do so at its main gate.
+            let main = home.clone();
+            ThreadPool::with(options, move |job| {
+                run(job);
+                main.notify();
+            })
+        };
+        Self { gate, home: home.clone(), threads }
     }
 
     #[inline]
@@ -149,27 +160,26 @@ pub(super) struct Pair<J: Send + 'static> {
     pub(super) main: Bounded<J>,
     pub(super) extra: Bounded<J>,
     pub(super) work: Arc<Work<J>>,
+    process: Process,
 }
 
 impl<J: Send + 'static> Pair<J> {
+    /// `extra`'s gate must be the partner of `main`'s.
+    pub(super) fn new(main: Bounded<J>, extra: Bounded<J>, work: Arc<Work<J>>) -> Self {
+        Self { main, extra, work, process: Process::current() }
+    }
+
     fn both(&self) -> [&Bounded<J>; 2] {
         [&self.main, &self.extra]
     }
 
     pub(super) fn unfinished(&self) -> usize {
-        Gate::taken_in([&self.main.gate, &self.extra.gate])
+        self.main.gate.unfinished()
     }
 
     /// False if the deadline came first.
     pub(super) fn wait_idle(&self, deadline: Option<Instant>) -> bool {
-        // Work on one half can submit to the other, so both must be seen idle together.
-        let idle = async {
-            while self.unfinished() > 0 {
-                self.main.gate.idle().await;
-                self.extra.gate.idle().await;
-            }
-        };
-        wait::block_until(deadline, idle).is_some()
+        self.process.is_inherited() || wait::block_until(deadline, self.main.gate.idle()).is_some()
     }
 
     /// Refuses new work. Threads exit when they have finished what was accepted.
@@ -181,13 +191,21 @@ impl<J: Send + 'static> Pair<J> {
     }
 
     pub(super) fn shutdown(&self, deadline: Option<Instant>) -> io::Result<()> {
+        if self.process.is_inherited() {
+            return Ok(());
+        }
         self.close();
         self.main.gate.refuse_insider()?;
         if !self.wait_idle(deadline) {
             return Err(super::unfinished(self.unfinished()));
         }
-        self.join(deadline.map(|deadline| deadline.max(Instant::now() + super::EXIT_GRACE)));
-        Ok(())
+        match self.join(deadline.map(|deadline| deadline.max(Instant::now() + super::EXIT_GRACE))) {
+            0 => Ok(()),
+            threads => Err(io::Error::new(
+                io::ErrorKind::TimedOut,
+                format!("shutdown timed out with every task done, and {threads} thread(s) left"),
+            )),
+        }
     }
 
     /// Returns how many threads missed the deadline.
@@ -198,6 +216,10 @@ impl<J: Send + 'static> Pair<J> {
 
 impl<J: Send + 'static> Drop for Pair<J> {
     fn drop(&mut self) {
+        if self.process.is_inherited() {
+            // The handles in them are of threads that are not here.
+            return std::mem::forget(self.both().map(|half| half.threads.clone()));
+        }
         self.close();
     }
 }

@@ -126,8 +126,9 @@ impl Builder {
         require(self.prestart <= self.capacity, "prestart", "at most `capacity`")?;
         require(!self.thread_name.contains('\0'), "thread_name", "free of NUL characters")?;
         let work = Work::new(function, self.on_panic);
-        let gate =
-            Arc::new(Gate::new(self.capacity.saturating_add(self.queue_len), self.max_waiting));
+        let temporary = Arc::new(Gate::new(self.max_temporary_threads, 0));
+        let gate = Gate::new(self.capacity.saturating_add(self.queue_len), self.max_waiting);
+        let gate = Arc::new(gate.with_partner(&temporary));
         let bounded = |own, capacity| {
             let (name, threads) = (self.thread_name.clone(), self.threads.clone());
             let options = ThreadPoolOptions {
@@ -140,9 +141,8 @@ impl Builder {
             Bounded::new(own, &gate, options, &work)
         };
         let main = bounded(gate.clone(), self.capacity);
-        let extra =
-            bounded(Arc::new(Gate::new(self.max_temporary_threads, 0)), self.max_temporary_threads);
-        let pair = Pair { main, extra, work };
+        let extra = bounded(temporary, self.max_temporary_threads);
+        let pair = Pair::new(main, extra, work);
         pair.main
             .threads
             .prestart(self.prestart)

@@ -8,6 +8,7 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::{io, ptr};
 
@@ -41,6 +42,8 @@ pub(crate) struct Gate {
     has_waiters: AtomicBool,
     max_waiting: usize,
     waiters: Mutex<Waiters>,
+    /// A second gate of the same pool. This one is idle only while that one is too.
+    partner: Option<Arc<Gate>>,
 }
 
 /// What submitters read and write, on one cache line.
@@ -78,7 +81,12 @@ impl Gate {
     pub(crate) fn new(limit: usize, max_waiting: usize) -> Self {
         let (entered, left_seen, left, has_waiters, waiters) = Default::default();
         let entry = Padded(Entry { entered, limit: AtomicU64::new(limit as u64), left_seen });
-        Self { entry, left, has_waiters, max_waiting, waiters }
+        Self { entry, left, has_waiters, max_waiting, waiters, partner: None }
+    }
+
+    /// Whoever leaves `partner` must then call this gate's [`notify`](Self::notify).
+    pub(crate) fn with_partner(self, partner: &Arc<Self>) -> Self {
+        Self { partner: Some(partner.clone()), ..self }
     }
 
     /// Takes a permit, which [`leave`](Self::leave) gives back.
@@ -124,22 +132,39 @@ impl Gate {
     pub(crate) fn leave(&self) {
         self.left.fetch_add(1, Ordering::Release);
         fence(Ordering::SeqCst);
+        self.notify();
+    }
+
+    /// Wakes whoever is due, after a [`leave`](Self::leave).
+    #[inline]
+    pub(crate) fn notify(&self) {
         if self.has_waiters.load(Ordering::Relaxed) {
             self.wake_waiters();
         }
     }
 
-    /// Waits for a moment at which no permit is taken.
+    /// Waits for a moment at which no permit is taken. Whoever sees one releases all who wait, so none
+    /// misses it because another has gone on to take a permit.
     pub(crate) async fn idle(&self) {
         self.refuse_insider().unwrap_or_else(|error| panic!("{error}"));
         let mut guard = WaitGuard::new(|ticket| self.waiters.lock().idle.remove(ticket));
         poll_fn(|cx| {
             let mut waiters = self.waiters.lock();
+            if guard.key.is_some_and(|ticket| !waiters.idle.contains(ticket)) {
+                return Poll::Ready(());
+            }
             let ticket = *guard.key.get_or_insert_with(Ticket::next);
             let replaced = waiters.idle.insert(ticket, cx.waker().clone());
             self.announce_waiter();
-            drop((waiters, replaced));
-            if self.taken() == 0 { Poll::Ready(()) } else { Poll::Pending }
+            if self.unfinished() > 0 {
+                drop((waiters, replaced));
+                return Poll::Pending;
+            }
+            let own = waiters.idle.remove(ticket);
+            let others = Vec::from_iter(waiters.idle.pop_all());
+            drop((waiters, replaced, own));
+            wake_all(others);
+            Poll::Ready(())
         })
         .await;
     }
@@ -175,8 +200,13 @@ impl Gate {
         Self::taken_in([self])
     }
 
+    /// The permits that are taken here and at the partner.
+    pub(crate) fn unfinished(&self) -> usize {
+        self.partner.as_ref().map_or_else(|| self.taken(), |other| Self::taken_in([self, other]))
+    }
+
     /// Every `left` is read first, so the sum is never too low, even as work moves between gates.
-    pub(crate) fn taken_in<const N: usize>(gates: [&Self; N]) -> usize {
+    fn taken_in<const N: usize>(gates: [&Self; N]) -> usize {
         let left: u64 = gates.iter().map(|gate| gate.left.load(Ordering::Acquire)).sum();
         let entered = gates.iter().map(|gate| gate.entry.entered.load(Ordering::Acquire) & !CLOSED);
         (entered.sum::<u64>() - left) as usize
@@ -233,14 +263,18 @@ impl Gate {
             waiters.woken += 1;
             if first.is_none() { first = Some(waker) } else { due.push(waker) }
         }
-        if taken == 0 {
+        if taken == 0 && (self.partner.is_none() || self.unfinished() == 0) {
             due.extend(waiters.idle.pop_all());
         }
         self.has_waiters
             .store(!waiters.queue.is_empty() || !waiters.idle.is_empty(), Ordering::Relaxed);
         drop(waiters);
-        first.into_iter().chain(due).for_each(|waker| unwind::contain(|| waker.wake()));
+        wake_all(first.into_iter().chain(due));
     }
+}
+
+fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
+    wakers.into_iter().for_each(|waker| unwind::contain(|| waker.wake()));
 }
 
 /// A submitter that waits for a permit. Dropping it passes on a wake-up that it did not use.

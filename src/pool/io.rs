@@ -192,10 +192,9 @@ impl IoPoolBuilder {
         require(self.threads > 0, "threads", "at least 1")?;
         let work = Work::new(|job: Job| job(), None);
         let (report, reports) = crossbeam_channel::unbounded();
-        let gate = |threads: usize| {
-            Arc::new(Gate::new(threads.saturating_add(self.queue_len), usize::MAX))
-        };
-        let home = gate(self.threads);
+        let gate = |threads: usize| Gate::new(threads.saturating_add(self.queue_len), usize::MAX);
+        let priority = Arc::new(gate(self.priority_threads));
+        let home = Arc::new(gate(self.threads).with_partner(&priority));
         let bounded = |name: &str, gate, capacity, first| {
             let threads = if self.pin {
                 pinning(&self.options, first, report.clone())
@@ -212,13 +211,8 @@ impl IoPoolBuilder {
             Bounded::new(gate, &home, options, &work)
         };
         let main = bounded("overspill-io", home.clone(), self.threads, 0);
-        let extra = bounded(
-            "overspill-prio",
-            gate(self.priority_threads),
-            self.priority_threads,
-            self.threads,
-        );
-        let pair = Pair { main, extra, work };
+        let extra = bounded("overspill-prio", priority, self.priority_threads, self.threads);
+        let pair = Pair::new(main, extra, work);
         let started = pair
             .main
             .threads
@@ -245,7 +239,7 @@ fn pinning(
         // A new thread has the process's CPUs, so this list honours taskset and cpusets.
         let allowed = core_affinity::get_core_ids().unwrap_or_default();
         let core = index.checked_rem(allowed.len()).map(|turn| allowed[turn]);
-        let pinned = core.filter(|&core| core_affinity::set_for_current(core));
+        let pinned = core.filter(|&core| super::thread::pin(core));
         let _ = report.send((index, pinned.map(|pair| pair.id)));
         match &inner {
             Some(hook) => hook(body),

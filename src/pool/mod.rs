@@ -24,7 +24,7 @@ macro_rules! controls {
             $crate::pool::Stats::of(&self.$($pair)+)
         }
 
-        /// Blocks until no task is running or queued.
+        /// Blocks until a moment at which no task is running or queued.
         ///
         /// # Panics
         /// In one of the pool's own tasks, which would wait for itself.
@@ -36,8 +36,8 @@ macro_rules! controls {
         /// `None`, it waits for as long as that takes.
         ///
         /// # Errors
-        /// `TimedOut` if work was unfinished: it is still done, in the background. `Deadlock` in one of
-        /// the pool's own tasks: the pool closes all the same.
+        /// `TimedOut` if work was unfinished, or a thread had not exited: both go on in the background.
+        /// `Deadlock` in one of the pool's own tasks: the pool closes all the same.
         pub fn shutdown(&self, timeout: impl Into<Option<std::time::Duration>>) -> std::io::Result<()> {
             self.$($pair)+.shutdown(timeout.into().map($crate::wait::deadline_in))
         }
@@ -70,5 +70,5 @@ pub use io::{IoPool, IoPoolBuilder};
 pub use stats::Stats;
 
 pub(crate) use gate::{Gate, Refusal, unfinished};
-pub(crate) use thread::ThreadOptions;
+pub(crate) use thread::{OsThread, ThreadOptions};
 pub(crate) use thread_pool::{EXIT_GRACE, ThreadPool, ThreadPoolOptions};

@@ -58,6 +58,23 @@ fn growing_or_closing_reaches_a_waiter() {
     });
 }
 
+#[test]
+fn whichever_of_two_partners_is_left_last_ends_the_wait_for_idleness() {
+    model(|| {
+        let partner = std::sync::Arc::new(Gate::new(1, 0));
+        let gate = Arc::new(Gate::new(1, 0).with_partner(&partner));
+        gate.try_enter().and(partner.try_enter()).unwrap();
+        let (first, second) = (gate.clone(), gate.clone());
+        thread::spawn(move || first.leave());
+        thread::spawn(move || {
+            partner.leave();
+            second.notify();
+        });
+        block_on(gate.idle());
+        assert_eq!(gate.unfinished(), 0);
+    });
+}
+
 fn pool(capacity: usize) -> std::sync::Arc<ThreadPool> {
     let (name, threads) = (String::new(), ThreadOptions::new());
     ThreadPool::new(ThreadPoolOptions { name, threads, capacity, keep_alive: None, spins: false })

@@ -36,7 +36,7 @@ impl Stats {
     }
 
     pub(super) fn of<J: Send + 'static>(pair: &Pair<J>) -> Self {
-        let Pair { main, extra, work } = pair;
+        let Pair { main, extra, work, .. } = pair;
         let (capacity, queued) =
             (main.threads.capacity(), main.threads.queued() + extra.threads.queued());
         Self {

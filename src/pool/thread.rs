@@ -1,6 +1,7 @@
-//! How the crate starts a thread.
+//! How the crate starts a thread, and joins it.
 
-use std::sync::Arc;
+use std::cell::Cell;
+use std::sync::{Arc, Weak};
 use std::{fmt, io};
 
 use crate::sync::thread::{self, JoinHandle};
@@ -8,17 +9,27 @@ use crate::{sys, unwind};
 
 type Hook = Arc<dyn Fn(&mut dyn FnMut()) + Send + Sync>;
 
+thread_local! {
+    static IS_PINNED: Cell<bool> = const { Cell::new(false) };
+    /// Set before any user code runs. Thread-locals are dropped newest first, so this outlasts the user's.
+    static ALIVE: Cell<Option<Arc<()>>> = const { Cell::new(None) };
+}
+
+/// Keeps this thread on one CPU. False if the OS refuses.
+pub(super) fn pin(core: core_affinity::CoreId) -> bool {
+    IS_PINNED.set(core_affinity::set_for_current(core));
+    IS_PINNED.get()
+}
+
 #[derive(Clone)]
 pub(crate) struct ThreadOptions {
     pub(crate) stack_size: Option<usize>,
     pub(crate) hook: Option<Hook>,
-    /// A thread inherits its starter's pin, and any thread may start one, so each resets it.
-    pub(super) cpus: Arc<sys::Cpus>,
 }
 
 impl ThreadOptions {
     pub(crate) fn new() -> Self {
-        Self { stack_size: None, hook: None, cpus: Arc::new(sys::Cpus::of_process()) }
+        Self { stack_size: None, hook: None }
     }
 
     /// The user's, or std's usual default.
@@ -31,14 +42,19 @@ impl ThreadOptions {
         &self,
         name: &str,
         body: impl FnOnce() + Send + 'static,
-    ) -> io::Result<JoinHandle<()>> {
+    ) -> io::Result<OsThread> {
         let mut builder = thread::Builder::new().name(name.to_owned());
         if let Some(size) = self.stack_size {
             builder = builder.stack_size(size);
         }
-        let (hook, cpus) = (self.hook.clone(), self.cpus.clone());
-        builder.spawn(move || {
-            cpus.apply();
+        let (hook, inherits_pin, token) = (self.hook.clone(), IS_PINNED.get(), Arc::new(()));
+        let alive = Arc::downgrade(&token);
+        let handle = builder.spawn(move || {
+            ALIVE.set(Some(token));
+            // Any other mask is the user's or the operator's, and a sandbox may kill for the call.
+            if inherits_pin {
+                sys::Cpus::of_process().apply();
+            }
             let mut body = Some(body);
             let mut run_once = || body.take().map_or((), |body| body());
             if let Some(hook) = hook {
@@ -46,7 +62,8 @@ impl ThreadOptions {
             }
             // Work has been promised to this thread, even if the hook panicked or forgot it.
             run_once();
-        })
+        })?;
+        Ok(OsThread { handle, alive })
     }
 }
 
@@ -55,5 +72,39 @@ impl fmt::Debug for ThreadOptions {
         f.debug_struct("ThreadOptions")
             .field("stack_size", &self.stack_size)
             .finish_non_exhaustive()
+    }
+}
+
+/// A thread that the crate has started. Dropping this detaches it.
+#[derive(Debug)]
+pub(crate) struct OsThread {
+    handle: JoinHandle<()>,
+    alive: Weak<()>,
+}
+
+impl OsThread {
+    pub(crate) fn thread(&self) -> &thread::Thread {
+        self.handle.thread()
+    }
+
+    pub(crate) fn join(self) {
+        let _ = self.handle.join();
+    }
+
+    /// Joins the thread if it has exited, or else gives it back. std's `is_finished` cannot tell: it
+    /// is true while the destructors of thread-locals still run, and a join waits for those.
+    pub(super) fn try_join(self) -> Option<Self> {
+        // loom's threads share their thread-locals, and its joins take no time.
+        if self.alive.strong_count() > 0 && !cfg!(all(test, overspill_loom)) {
+            return Some(self);
+        }
+        // The destructors of C's thread keys run later still, which only Linux can wait out.
+        #[cfg(all(target_os = "linux", not(any(overspill_portable, overspill_loom))))]
+        return sys::try_join(self.handle).map(|handle| Self { handle, alive: self.alive });
+        #[cfg(not(all(target_os = "linux", not(any(overspill_portable, overspill_loom)))))]
+        {
+            self.join();
+            None
+        }
     }
 }

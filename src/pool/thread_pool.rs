@@ -15,12 +15,11 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 
-use super::ThreadOptions;
 use super::backoff::yield_briefly;
 use super::queue::Queue;
+use super::{OsThread, ThreadOptions};
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use crate::sync::thread::{self, JoinHandle};
-use crate::sync::{Condvar, Mutex, MutexGuard, Padded};
+use crate::sync::{Condvar, Mutex, MutexGuard, Padded, thread};
 use crate::{unwind, wait};
 
 /// Together, about as long as parking and being woken would take.
@@ -28,8 +27,8 @@ const SPIN_ROUNDS: usize = 4;
 const SPIN_MICROS: u64 = 8;
 /// Time for unblocked threads to exit, even when something else has used up a deadline.
 pub(crate) const EXIT_GRACE: Duration = Duration::from_millis(20);
-/// How often a join looks at threads that are about to exit.
-const JOIN_POLL: Duration = Duration::from_micros(20);
+/// The pause between a join's looks at threads that are exiting doubles from the first to the second.
+const JOIN_PAUSES: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(2));
 
 pub(crate) type Job = Box<dyn FnOnce() + Send>;
 
@@ -70,12 +69,12 @@ struct State<J> {
     /// The OS refused the pool its first thread, so a submitter is running the jobs.
     stranded: bool,
     closed: bool,
-    /// Threads that have left the pool, and may still be in the user's hook.
-    exiting: Vec<JoinHandle<()>>,
+    /// Threads that have left the pool, and may still be in the user's hook or thread-locals.
+    exiting: Vec<OsThread>,
 }
 
 struct Thread<J> {
-    handle: JoinHandle<()>,
+    handle: OsThread,
     command: Option<Command<J>>,
 }
 
@@ -268,19 +267,18 @@ impl<J: Send + 'static> ThreadPool<J> {
         let inside = state.threads.iter().any(|(_, thread)| thread.handle.thread().id() == me);
         let others = |state: &State<J>| state.threads.len() - usize::from(inside);
         let mut state = self.exited.wait_until(state, deadline, |state| others(state) == 0);
-        let (left, mut exiting) = (others(&state), std::mem::take(&mut state.exiting));
-        drop(state);
-        exiting.retain(|handle| handle.thread().id() != me);
         // std has no join with a deadline.
-        while !exiting.is_empty() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
-            thread::sleep(JOIN_POLL);
-            exiting
-                .extract_if(.., |handle| handle.is_finished())
-                .for_each(|handle| drop(handle.join()));
+        let (mut pause, longest) = JOIN_PAUSES;
+        loop {
+            state.join_exited();
+            let exiting = state.exiting.iter().filter(|it| it.thread().id() != me).count();
+            if exiting == 0 || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return others(&state) + exiting;
+            }
+            drop(state);
+            thread::sleep(pause);
+            (state, pause) = (self.state.lock(), longest.min(2 * pause));
         }
-        let late = exiting.iter().filter(|handle| !handle.is_finished()).count();
-        self.state.lock().exiting.extend(exiting);
-        left + late
     }
 
     fn idle_or_new(self: &Arc<Self>, state: &mut State<J>) -> io::Result<usize> {
@@ -396,8 +394,8 @@ impl<J: Send + 'static> ThreadPool<J> {
         state.idle.remove(position.expect("a thread without a command is idle"));
         let handle = state.threads.remove(key).handle;
         if !state.closed {
-            // Frees the stacks of threads that have exited. A closed pool keeps them, to be joined.
-            state.exiting.retain(|handle| !handle.is_finished());
+            // Frees their stacks. A closed pool leaves that to its join.
+            state.join_exited();
         }
         state.exiting.push(handle);
         self.unlock(state);
@@ -408,6 +406,10 @@ impl<J: Send + 'static> ThreadPool<J> {
 impl<J> State<J> {
     fn busy(&self) -> usize {
         self.threads.len() - self.idle.len()
+    }
+
+    fn join_exited(&mut self) {
+        self.exiting = self.exiting.drain(..).filter_map(OsThread::try_join).collect();
     }
 
     /// Makes the threads that have been idle longest look at whether they should exit.

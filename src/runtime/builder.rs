@@ -76,7 +76,7 @@ impl Builder {
         self
     }
 
-    /// Whether to observation for stalls and move stalled workers to other threads. On by default.
+    /// Whether to watch for stalls and move stalled workers to other threads. On by default.
     ///
     /// With it off there is no watchdog, no report and no bulkhead. `block_in_place` still works.
     pub fn spill_over(mut self, on: bool) -> Self {
@@ -320,6 +320,7 @@ impl Builder {
         };
         extend(&mut shared);
         let shared = Arc::new(shared);
+        shared.workers.iter().for_each(|worker| *worker.runtime.lock() = Arc::downgrade(&shared));
         for pool in [&shared.threads.spares, &shared.threads.blocking] {
             let runtime = Arc::downgrade(&shared);
             pool.on_refusal(move || runtime.upgrade().map_or((), Shared::retry_threads));

@@ -115,20 +115,21 @@ pub(super) fn worker_in(shared: &Shared) -> &Arc<Worker> {
     &shared.workers[own.unwrap_or_else(next)]
 }
 
-pub(super) fn nearest_worker() -> Option<Arc<Worker>> {
-    with_runtime(|runtime| worker_in(&runtime.shared).clone())
-}
-
 /// Makes `runtime` the current one until the guard is dropped.
 pub(super) fn enter(runtime: Handle) -> Entered {
     let clock = clock::replace_current(runtime.shared.clock.clone());
-    Entered(RUNTIME.replace(Some(Rc::new(runtime))), clock)
+    Entered(replace_runtime(Some(Rc::new(runtime))), clock)
+}
+
+/// It does nothing in the destructors of thread-locals that outlast ours.
+fn replace_runtime(runtime: Option<Rc<Handle>>) -> Option<Rc<Handle>> {
+    RUNTIME.try_with(|current| current.replace(runtime)).ok()?
 }
 
 pub(crate) struct Entered(Option<Rc<Handle>>, Option<Arc<Clock>>);
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        drop((clock::replace_current(self.1.take()), RUNTIME.replace(self.0.take())));
+        drop((clock::replace_current(self.1.take()), replace_runtime(self.0.take())));
     }
 }

@@ -69,7 +69,7 @@ impl Handle {
     /// # std::io::Result::Ok(())
     /// ```
     ///
-    /// A name has up to 256 bytes, and 4,096 can be in use. Past that, this is [`spawn`](Self::spawn).
+    /// A name has 1 to 256 bytes, and 4,096 can be in use. Otherwise this is [`spawn`](Self::spawn).
     #[track_caller]
     pub fn spawn_in<F>(&self, bulkhead: &str, future: F) -> JoinHandle<F::Output>
     where
@@ -77,8 +77,9 @@ impl Handle {
         F::Output: Send + 'static,
     {
         let location = Location::caller();
-        let named =
-            self.shared.bulkheads.named((LABELS, bulkhead), Kind::Named, Source::Fixed, location);
+        let named = Some(bulkhead).filter(|name| !name.is_empty()).and_then(|name| {
+            self.shared.bulkheads.named((LABELS, name), Kind::Named, Source::Fixed, location)
+        });
         let code = Origin::Code(location);
         let pinned = named.as_ref().map(|named| Origin::Pinned(named, &code));
         self.start(pinned.unwrap_or(Origin::Code(location)).into(), future)
@@ -149,10 +150,10 @@ impl Handle {
                     None => future.await,
                 }
             };
-            match &self.shared.clock {
+            budget::apart(|| match &self.shared.clock {
                 None => wait::block(future),
                 Some(clock) => clock.block_on(future),
-            }
+            })
         })
     }
 
@@ -198,6 +199,33 @@ impl Handle {
         code()
     }
 
+    /// Whether this thread has a current runtime, which has not shut down.
+    #[inline]
+    pub(crate) fn is_running_here() -> bool {
+        context::with_runtime(|runtime| !runtime.is_closed()) == Some(true)
+    }
+
+    /// The runtime for a value that was made on this one: the current one, if one is running here.
+    pub(crate) fn or_current(&self) -> Self {
+        let current = context::with_runtime(|it| (!it.is_closed()).then(|| it.clone()));
+        current.flatten().unwrap_or_else(|| self.clone())
+    }
+
+    /// Awaits `future`, with this runtime as the current one wherever none is running.
+    pub(crate) async fn scope<F: Future>(&self, future: F) -> F::Output {
+        let mut future = pin!(future);
+        poll_fn(|cx| {
+            let _runtime = (!Self::is_running_here()).then(|| context::enter(self.clone()));
+            future.as_mut().poll(cx)
+        })
+        .await
+    }
+
+    /// Whether the caller is in a forked child, which has none of the runtime's threads.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.shared.workers[0].process.is_inherited()
+    }
+
     pub(crate) fn with_current<R>(f: impl FnOnce(&Self) -> R) -> Option<R> {
         context::with_runtime(f)
     }
@@ -205,14 +233,16 @@ impl Handle {
     pub(crate) fn set_label(&self, label: Cow<'static, str>) {
         let Shared { tasks, bulkheads, .. } = &*self.shared;
         let Some(task) = context::current_task(&self.shared) else { return };
-        let changed = tasks.set_label(task, Some(label.clone()));
+        let label = Some(label).filter(|label| !label.is_empty());
+        let changed = tasks.set_label(task, label.clone());
         if WatchedThread::with(|it| it.is_some_and(|it| it.scope() != BulkheadId::default())) {
             // A request stays in its route's bulkhead, and its connection in its server's.
             return context::note_scoped_label();
         }
         if changed && let Some((home, _)) = tasks.origin(task) {
-            let named =
-                bulkheads.named((LABELS, &label), Kind::Named, Source::Label, home.location);
+            let named = label.and_then(|label| {
+                bulkheads.named((LABELS, &label), Kind::Named, Source::Label, home.location)
+            });
             self.move_task(task, Move::Label(named));
         }
     }

@@ -74,7 +74,8 @@ const DROP_TIMEOUT: Duration = Duration::from_secs(5);
 /// A set of workers, and the threads that they spill over to.
 ///
 /// It derefs to a [`Handle`], which has `spawn`, `block_on` and `stats`. Dropping it is a
-/// [`shutdown`](Self::shutdown) with a timeout of 5 s.
+/// [`shutdown`](Self::shutdown) with a timeout of 5 s. In a forked child, which has none of its
+/// threads, both do nothing.
 ///
 /// ```
 /// let runtime = overspill::Runtime::builder().workers(2).build()?;
@@ -85,7 +86,7 @@ const DROP_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub struct Runtime {
     handle: Handle,
-    watchdog: Option<crate::sync::thread::JoinHandle<()>>,
+    watchdog: Option<crate::pool::OsThread>,
     #[cfg(feature = "tokio")]
     tokio: Option<guard::Guarded>,
 }
@@ -114,7 +115,7 @@ impl Runtime {
     /// # Errors
     /// If something is still blocked after `timeout`; the error says what.
     pub fn shutdown(mut self, timeout: Duration) -> Result<(), ShutdownError> {
-        shutdown::run(&mut self, timeout)
+        if self.is_inherited() { Ok(()) } else { shutdown::run(&mut self, timeout) }
     }
 }
 
@@ -139,6 +140,13 @@ impl Deref for Runtime {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
+        if self.is_inherited() {
+            // Their destructors would look for threads that are not here.
+            std::mem::forget((self.handle.clone(), self.watchdog.take()));
+            #[cfg(feature = "tokio")]
+            std::mem::forget(self.tokio.take());
+            return;
+        }
         if !self.handle.shared.is_stopped() {
             // Not logged: whatever is stuck may be holding the log.
             let _ = shutdown::run(self, DROP_TIMEOUT);

@@ -41,7 +41,7 @@ pub(super) fn run(runtime: &mut Runtime, timeout: Duration) -> Result<(), Shutdo
     shared.close_clock();
     shared.unpark_watchdog();
     if let Some(watchdog) = runtime.watchdog.take() {
-        let _ = watchdog.join();
+        watchdog.join();
     }
 
     shared.strict.iter().for_each(|strict| strict.stop());
@@ -88,7 +88,8 @@ impl ShutdownError {
         &self.tasks
     }
 
-    /// How many threads had not exited, including those in `spawn_blocking` closures.
+    /// How many threads had not exited, including those in `spawn_blocking` closures and in
+    /// the destructors of thread-locals.
     pub fn threads(&self) -> usize {
         self.threads
     }

@@ -14,6 +14,7 @@ use signal_hook_registry::{FORBIDDEN, SigId};
 
 use crate::error::context;
 use crate::runtime::{Direction, Handle, Source};
+use crate::sync::Process;
 
 /// Starts to listen for a signal, on the current runtime. Every listener gets it, and each takes two
 /// descriptors.
@@ -45,9 +46,15 @@ pub fn signal(kind: SignalKind) -> io::Result<Signal> {
 
 #[expect(unsafe_code, reason = "a signal handler")]
 fn write_on(kind: SignalKind, sender: Sender) -> io::Result<SigId> {
-    // If the pipe is full, the listener has a signal to find already.
-    let action = move || _ = rustix::io::write(&sender, &[0]);
-    // SAFETY: the action is one `write`, which is async-signal-safe. It cannot block or panic.
+    let process = Process::current();
+    let action = move || {
+        // A forked child has the handler and the pipe too, and its signals are not its parent's.
+        if !process.is_inherited() {
+            // If the pipe is full, the listener has a signal to find already.
+            let _ = rustix::io::write(&sender, &[0]);
+        }
+    };
+    // SAFETY: the action is a load and a `write`, which are async-signal-safe. It cannot block or panic.
     unsafe { signal_hook_registry::register(kind.0, action) }
 }
 
@@ -85,8 +92,10 @@ impl Signal {
 
 impl Drop for Signal {
     fn drop(&mut self) {
-        // This waits for handlers that are running, so none writes to a pipe without a reader.
-        signal_hook_registry::unregister(self.action);
+        if !self.receiver.is_inherited() {
+            // This waits for handlers that are running, so none writes to a pipe without a reader.
+            signal_hook_registry::unregister(self.action);
+        }
     }
 }
 

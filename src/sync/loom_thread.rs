@@ -46,10 +46,6 @@ impl<T> JoinHandle<T> {
         &self.1
     }
 
-    pub(crate) fn is_finished(&self) -> bool {
-        true
-    }
-
     pub(crate) fn join(self) -> std::thread::Result<T> {
         self.0.join()
     }

@@ -1,5 +1,7 @@
 //! The crate's locks, atomics and threads, imported from one place so that loom checks the shipped code.
 
+mod process;
+
 use std::sync::PoisonError;
 use std::time::Instant;
 
@@ -9,6 +11,7 @@ use loom::sync as imp;
 use std::sync as imp;
 
 pub(crate) use imp::{MutexGuard, atomic};
+pub(crate) use process::Process;
 #[cfg(not(all(test, overspill_loom)))]
 pub(crate) use std::thread;
 

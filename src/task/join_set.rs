@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::{fmt, panic};
@@ -10,7 +11,7 @@ use slab::Slab;
 
 use super::{AbortHandle, JoinError, JoinHandle};
 use crate::runtime::{Handle, budget};
-use crate::sync::Mutex;
+use crate::sync::{Mutex, Process};
 
 /// Tasks whose results are taken in the order in which they finish. Dropping it aborts them all.
 ///
@@ -30,6 +31,9 @@ use crate::sync::Mutex;
 pub struct JoinSet<T> {
     tasks: Slab<JoinHandle<T>>,
     finished: Arc<Mutex<Finished>>,
+    /// The runtime that it was made in.
+    home: AssertUnwindSafe<Option<Handle>>,
+    process: Process,
 }
 
 /// The keys of the tasks that have a result, so that a join need not look at the others.
@@ -56,16 +60,16 @@ impl Wake for Notice {
 }
 
 impl<T: Send + 'static> JoinSet<T> {
-    /// Starts a task on the current runtime, in this set.
+    /// Starts a task in this set: on the current runtime, or else on the one that the set was made in.
     ///
     /// # Panics
-    /// Outside a runtime.
+    /// If there is neither.
     #[track_caller]
     pub fn spawn<F>(&mut self, future: F) -> AbortHandle
     where
         F: Future<Output = T> + Send + 'static,
     {
-        self.insert(super::spawn(future))
+        self.insert(self.runtime().spawn(future))
     }
 
     /// Starts a task on `runtime`, in this set.
@@ -77,16 +81,16 @@ impl<T: Send + 'static> JoinSet<T> {
         self.insert(runtime.spawn(future))
     }
 
-    /// Runs a closure on the current runtime's pool for blocking work, in this set.
+    /// Runs a closure on the pool for blocking work, in this set.
     ///
     /// # Panics
-    /// Outside a runtime.
+    /// As for [`spawn`](Self::spawn).
     #[track_caller]
     pub fn spawn_blocking<F>(&mut self, work: F) -> AbortHandle
     where
         F: FnOnce() -> T + Send + 'static,
     {
-        self.insert(super::spawn_blocking(work))
+        self.insert(self.runtime().spawn_blocking(work))
     }
 
     /// Runs a closure on `runtime`'s pool for blocking work, in this set.
@@ -96,6 +100,14 @@ impl<T: Send + 'static> JoinSet<T> {
         F: FnOnce() -> T + Send + 'static,
     {
         self.insert(runtime.spawn_blocking(work))
+    }
+
+    #[track_caller]
+    fn runtime(&self) -> Handle {
+        match &*self.home {
+            Some(home) => home.or_current(),
+            None => Handle::current(),
+        }
     }
 
     fn insert(&mut self, task: JoinHandle<T>) -> AbortHandle {
@@ -109,7 +121,8 @@ impl<T: Send + 'static> JoinSet<T> {
 impl<T> JoinSet<T> {
     /// An empty set.
     pub fn new() -> Self {
-        Self { tasks: Slab::new(), finished: Arc::default() }
+        let home = AssertUnwindSafe(Handle::with_current(Handle::clone));
+        Self { tasks: Slab::new(), finished: Arc::default(), home, process: Process::current() }
     }
 
     /// The number of tasks whose results have not been taken.
@@ -186,7 +199,9 @@ impl<T> JoinSet<T> {
 
 impl<T> Drop for JoinSet<T> {
     fn drop(&mut self) {
-        self.abort_all();
+        if !self.process.is_inherited() {
+            self.abort_all();
+        }
     }
 }
 

@@ -58,7 +58,7 @@ where
 /// Either way, futures that are joined or selected *within this task* wait until the code returns.
 pub fn block_in_place<T>(work: impl FnOnce() -> T) -> T {
     runtime::give_worker_away();
-    work()
+    runtime::budget::apart(work)
 }
 
 /// Lets other tasks run, and the worker poll, before this task goes on.
@@ -74,7 +74,8 @@ pub async fn yield_now() {
     .await;
 }
 
-/// Names the running task in stall and shutdown reports. Outside a task it does nothing.
+/// Names the running task in stall and shutdown reports. An empty label removes the last one. Outside
+/// a task it does nothing.
 ///
 /// From its next `.await` on, the task is in the [bulkhead](crate::runtime#bulkheads) of that name,
 /// with the other tasks that have the label. Up to 64 labels have bulkheads at a time; a task with a

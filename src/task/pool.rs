@@ -104,7 +104,7 @@ impl TaskPool {
         self.start(self.gate.try_enter(), Location::caller(), future)
     }
 
-    /// Like [`submit`](Self::submit), but refuses as full after `timeout`. Await it inside a runtime.
+    /// Like [`submit`](Self::submit), but refuses as full after `timeout`.
     #[track_caller]
     pub fn submit_timeout<F>(
         &self,
@@ -138,7 +138,7 @@ impl TaskPool {
         Stats::of_gate(&self.gate)
     }
 
-    /// Waits until no task is alive.
+    /// Waits for a moment at which no task is alive.
     ///
     /// # Panics
     /// In one of the pool's own tasks, which would wait for itself.
@@ -146,8 +146,7 @@ impl TaskPool {
         self.gate.idle().await;
     }
 
-    /// Refuses new futures, and waits for those that were accepted. Unless `timeout` is `None`, await
-    /// it inside a runtime.
+    /// Refuses new futures, and waits for those that were accepted.
     ///
     /// # Errors
     /// `TimedOut` if tasks were unfinished: they carry on. `Deadlock` in one of the pool's own tasks:

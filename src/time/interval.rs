@@ -101,7 +101,7 @@ impl Interval {
 
     /// Puts the next tick `duration` from now.
     pub fn reset_after(&mut self, duration: Duration) {
-        self.next = sleep(duration);
+        self.reset_at(wait::after(now(), duration));
     }
 
     /// Puts the next tick at `deadline`.

@@ -11,6 +11,9 @@
 //! });
 //! ```
 //!
+//! They work on any executor. Where no runtime is running, one thread serves them for as long as there
+//! are any.
+//!
 //! # A paused clock
 //!
 //! In a test, [`start_paused`](crate::runtime::Builder::start_paused) stops the runtime's clock. It then
@@ -36,7 +39,7 @@
 //!   pool's `spawn`. If one of those waits for a timer, only [`advance`] ends the wait.
 //! - It does not wait for other threads or processes, a connection's own thread among them, nor for the
 //!   code between two calls of `block_on`. A timeout on one of those ends at once.
-//! - Make timers inside the runtime. One that is made outside counts from the system's time.
+//! - Make and await timers inside the runtime. Outside, they go by the system's time.
 
 mod interval;
 mod sleep;

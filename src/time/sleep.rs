@@ -27,8 +27,10 @@ pub fn sleep_until(deadline: Instant) -> Sleep {
 /// # });
 /// ```
 ///
+/// It can be awaited on any thread and any executor.
+///
 /// # Panics
-/// When it has to wait, and is polled outside a running runtime.
+/// If no runtime is running where it is polled, and the OS refuses a thread to time it.
 #[must_use = "futures do nothing unless awaited"]
 pub struct Sleep {
     deadline: Instant,
@@ -56,9 +58,23 @@ impl Sleep {
         self.deadline <= clock::now()
     }
 
-    /// Moves the deadline, whether or not it has passed. Poll again afterwards.
+    /// Moves the deadline, whether or not it has passed. A task that is waiting wakes at the new one.
     pub fn reset(&mut self, deadline: Instant) {
+        let State::Set(timer) = &mut self.state else {
+            *self = sleep_until(deadline);
+            return;
+        };
+        if deadline > clock::now() && timer.postpone(deadline) {
+            self.deadline = deadline;
+            return;
+        }
+        let waiter = timer.waker();
         *self = sleep_until(deadline);
+        if let Some(waiter) = waiter
+            && self.poll_due(&mut Context::from_waker(&waiter)).is_ready()
+        {
+            waiter.wake();
+        }
     }
 
     /// Polls whatever the budget.

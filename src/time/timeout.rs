@@ -38,9 +38,13 @@ impl<F: Future> Future for Timeout<F> {
         if let Poll::Ready(output) = this.future.poll(cx) {
             return Poll::Ready(Ok(output));
         }
-        // A future that spends the whole budget on every run must still time out.
-        let hogged = !spent_before && budget::is_spent();
-        let due = if hogged { this.sleep.poll_due(cx) } else { Pin::new(this.sleep).poll(cx) };
+        let due = match (spent_before, budget::is_spent()) {
+            // A future that spends the whole budget on every run must still time out.
+            (false, true) => this.sleep.poll_due(cx),
+            // It may be ready, and was only made to yield.
+            (true, false) => Poll::Pending,
+            _ => Pin::new(this.sleep).poll(cx),
+        };
         due.map(|()| Err(Elapsed))
     }
 }

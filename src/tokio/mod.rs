@@ -80,7 +80,7 @@ impl Runtime {
     /// Cancels every task, and waits for closures and stalled workers until `timeout`.
     ///
     /// # Errors
-    /// If a worker or a request is still blocked then.
+    /// If a worker, a closure or a request is still blocked then.
     pub fn shutdown(mut self, timeout: Duration) -> Result<(), ShutdownError> {
         self.0.set_patient(false);
         self.0.shutdown(timeout)

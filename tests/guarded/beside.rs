@@ -3,8 +3,9 @@
 use overspill::net::{TcpListener, TcpStream};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
-use crate::assert_alive;
 use crate::common::*;
+use crate::thread_exit::wait_at_thread_exit;
+use crate::{assert_alive, workers};
 
 #[overspill::test(tokio = true, workers = 1)]
 async fn tokio_can_be_called_on_every_thread_and_what_goes_to_it_is_guarded() {
@@ -52,4 +53,49 @@ async fn our_streams_have_tokios_traits() -> std::io::Result<()> {
 #[should_panic(expected = "block")]
 async fn the_strict_option_fails_a_test_that_blocks() {
     std::thread::sleep(5 * MS);
+}
+
+#[test]
+fn a_socket_on_tokios_threads_takes_about_one_poll_for_each_message() {
+    let runtime = overspill::Runtime::builder().workers(1).tokio(true).build().unwrap();
+    let polls = runtime.block_on(async {
+        let (mut near, mut far) = overspill::net::UnixStream::pair().unwrap();
+        overspill::spawn(async move {
+            while let Ok(byte) = far.read_u8().await {
+                far.write_u8(byte).await.unwrap();
+            }
+        });
+        let mut exchange = Box::pin(async move {
+            for _ in 0..500 {
+                near.write_u8(7).await.unwrap();
+                near.read_u8().await.unwrap();
+            }
+        });
+        let mut polls = 0;
+        let counted = std::future::poll_fn(move |cx| {
+            polls += 1;
+            exchange.as_mut().poll(cx).map(|()| polls)
+        });
+        tokio::spawn(counted).await.unwrap()
+    });
+    assert!(polls < 550, "{polls}");
+}
+
+#[test]
+fn a_runtime_with_tokio_can_be_dropped_in_a_tokio_task_even_one_of_its_own() {
+    let (other, build) = (workers(1).spares(1).build().unwrap(), || workers(1).spares(1).build());
+    let (inner, own) = (build().unwrap(), build().unwrap());
+    finish(other.handle().spawn(async move { inner.shutdown(PATIENCE) })).unwrap().unwrap();
+    let (handle, (done, is_done)) = (own.handle().clone(), std::sync::mpsc::channel());
+    handle.spawn(async move { done.send((drop(own), "dropped").1) });
+    assert_eq!(is_done.recv_timeout(PATIENCE), Ok("dropped"));
+}
+
+#[test]
+fn a_slow_thread_local_on_tokios_thread_does_not_hold_shutdown_past_its_deadline() {
+    let (runtime, gate) = (workers(1).spares(1).build().unwrap(), Gate::default());
+    let slow = gate.clone();
+    finish(runtime.handle().spawn(async move { wait_at_thread_exit(slow) })).unwrap();
+    assert!(runtime.shutdown(100 * MS).unwrap_err().threads() >= 1);
+    gate.open();
 }

@@ -8,6 +8,8 @@ mod crowd;
 #[allow(dead_code, unused_imports, reason = "the HTTP server's own tests use more of it")]
 #[path = "../http/support.rs"]
 mod support;
+#[path = "../runtime/thread_exit.rs"]
+mod thread_exit;
 
 mod beside;
 mod limits;

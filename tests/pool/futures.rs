@@ -135,3 +135,16 @@ fn a_runtime_that_ends_frees_the_places() {
         TaskPool::builder().capacity(0).build().unwrap_err().to_string().contains("`capacity`")
     );
 }
+
+#[test]
+fn a_wait_for_idleness_ends_though_the_pool_is_busy_again_when_it_is_next_polled() {
+    let runtime = runtime(1);
+    let pool = TaskPool::builder().runtime(&runtime).build().unwrap();
+    let first = pool.try_submit(pending::<()>()).unwrap();
+    let mut slow = Box::pin(pool.wait_idle());
+    assert!(finish(poll_once(&mut slow)).is_none());
+    first.abort();
+    finish(pool.wait_idle());
+    let _second = pool.try_submit(pending::<()>()).unwrap();
+    assert!(finish(poll_once(slow)).is_some());
+}

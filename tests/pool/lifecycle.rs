@@ -2,10 +2,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{io, thread};
 
-use overspill::pool::Pool;
+use overspill::pool::{IoPool, Pool};
 
 use crate::common::*;
 use crate::submitting::{held_by, unqueued};
+use crate::thread_exit::wait_at_thread_exit;
 
 #[test]
 fn growing_starts_queued_and_waiting_work_at_once() {
@@ -172,4 +173,73 @@ fn a_thread_that_is_slow_to_start_holds_up_no_other() {
     start_up.open();
     pool.wait_idle();
     pool.shutdown(std::time::Duration::ZERO).unwrap();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn all_who_waited_at_an_idle_moment_return_though_each_then_submits() {
+    /// Whether every one of the threads named `name` is parked.
+    fn all_sleep(name: &str, count: usize) -> bool {
+        let tasks = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+        let stats = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("stat")).ok());
+        stats.filter(|stat| stat.contains(&format!("({name}) S"))).count() == count
+    }
+    for spills in [false, true] {
+        let pool = Pool::builder().capacity(1).build().unwrap();
+        let (first, last, long) = (Gate::default(), Gate::default(), Gate::default());
+        pool.submit(held_by(&first)).unwrap();
+        if spills {
+            pool.submit_or_spill(held_by(&last)).unwrap();
+        }
+        let returned = AtomicUsize::new(0);
+        thread::scope(|scope| {
+            for _ in 0..8 {
+                let wait = || {
+                    pool.wait_idle();
+                    pool.submit(held_by(&long)).unwrap();
+                    returned.fetch_add(1, SeqCst);
+                };
+                thread::Builder::new()
+                    .name("awaits idle".into())
+                    .spawn_scoped(scope, wait)
+                    .unwrap();
+            }
+            // A thread may also sleep on the pool's lock, but not at two looks with none held between.
+            eventually("all wait", || {
+                (0..3).all(|_| (pool.stats(), thread::sleep(5 * MS), all_sleep("awaits idle", 8)).2)
+            });
+            first.open();
+            if spills {
+                eventually("one is left", || pool.stats().busy == 1);
+                assert_eq!(returned.load(SeqCst), 0);
+                last.open();
+            }
+            eventually("all return", || returned.load(SeqCst) == 8);
+            long.open();
+        });
+    }
+}
+
+#[test]
+fn a_slow_thread_local_does_not_hold_shutdown_past_its_deadline_and_is_counted() {
+    let gate = Gate::default();
+    let slow = || {
+        let gate = gate.clone();
+        move || wait_at_thread_exit(gate)
+    };
+    let retiring = Pool::builder().keep_alive(MS).build().unwrap();
+    finish(retiring.spawn(slow()).unwrap()).unwrap();
+    eventually("its thread retires", || gate.arrived() == 1);
+    let (pool, io) = (Pool::builder().build().unwrap(), IoPool::builder().build().unwrap());
+    finish(pool.spawn(slow()).unwrap()).unwrap();
+    finish(io.spawn(slow()).unwrap()).unwrap();
+    eventually("all are idle", || pool.stats().busy + io.stats().busy + retiring.stats().busy == 0);
+
+    for result in [retiring.shutdown(50 * MS), pool.shutdown(50 * MS), io.shutdown(50 * MS)] {
+        let error = result.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::TimedOut);
+        assert!(error.to_string().contains("thread(s) left"), "{error}");
+    }
+    gate.open();
+    pool.shutdown(None).and(io.shutdown(PATIENCE)).unwrap();
 }

@@ -9,3 +9,5 @@ mod futures;
 mod io_pool;
 mod lifecycle;
 mod submitting;
+#[path = "../runtime/thread_exit.rs"]
+mod thread_exit;

@@ -409,3 +409,19 @@ fn a_bulkhead_with_no_threads_is_refused_by_name() {
     let builder = Runtime::builder().bulkhead("none", BulkheadLimits::new().max_threads(0));
     assert_eq!(builder.build().unwrap_err().to_string(), "`max_threads` must be at least 1");
 }
+
+#[test]
+fn an_empty_label_is_no_label() {
+    let (runtime, gate) = (capped(1, 64), Gate::default());
+    let job = |gate: Gate| async move {
+        set_label("first");
+        set_label("");
+        yield_now().await;
+        gate.wait();
+    };
+    let tasks = vec![runtime.spawn(job(gate.clone())), runtime.spawn_in("", job(gate.clone()))];
+    eventually("both hang", || runtime.bulkheads().iter().map(|it| it.threads).sum::<usize>() == 2);
+    assert_eq!(count(&runtime, "", |_| 1) + count(&runtime, "first", |it| it.threads), 0);
+    gate.open();
+    finish_all(tasks);
+}

@@ -5,6 +5,9 @@ mod common;
 
 mod async_fd;
 mod bulkheads;
+mod elsewhere;
+#[cfg(target_os = "linux")]
+mod fork;
 mod join_set;
 mod macros;
 mod net;
@@ -14,4 +17,5 @@ mod signals;
 mod sockets;
 mod spill_over;
 mod tasks;
+mod thread_exit;
 mod timers;

@@ -25,7 +25,7 @@ use super::rescue::thread::Holder;
 use super::scheduler::awake::Awake;
 use super::scheduler::registry::NO_TASK;
 use super::shared::Shared;
-use crate::pool::ThreadOptions;
+use crate::pool::{EXIT_GRACE, ThreadOptions};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
@@ -298,19 +298,45 @@ impl Guarded {
         })
     }
 
-    /// Returns how many of tokio's workers missed the deadline.
+    /// Returns how many of tokio's threads are known to have missed the deadline.
     pub(super) fn stop(self, shared: &Shared, deadline: Instant) -> usize {
         let guard = shared.guard.as_ref().expect("it has one");
         let has_stalls = guard.watched.lock().iter().flatten().any(Watched::is_stalled);
         guard.retired.store(true, Relaxed);
         guard.held.lock().clear();
-        if self.is_patient && !has_stalls {
-            drop(self.runtime);
-        } else {
-            self.runtime.shutdown_timeout(deadline.saturating_duration_since(Instant::now()));
+        if is_tokio_thread_of(shared) {
+            // tokio ends only after its caller does.
+            self.runtime.shutdown_background();
+            return 0;
         }
-        guard.watched.lock().iter().flatten().count()
+        let is_patient = self.is_patient && !has_stalls;
+        let deadline = (!is_patient).then(|| deadline.max(Instant::now() + EXIT_GRACE));
+        let has_ended = drop_by(self.runtime, deadline);
+        guard.watched.lock().iter().flatten().count().max(usize::from(!has_ended))
     }
+}
+
+fn is_tokio_thread_of(shared: &Shared) -> bool {
+    ENTERED.try_with(|entered| entered.borrow().is_some()) == Ok(true)
+        && context::with_runtime(|it| std::ptr::eq(&*it.shared, shared)) == Some(true)
+}
+
+/// Drops tokio on another thread, and says whether that was done by the deadline. tokio's own ways panic
+/// inside any tokio task, and wait without a limit for the destructors of thread-locals.
+fn drop_by(runtime: tokio::runtime::Runtime, deadline: Option<Instant>) -> bool {
+    let ((give, given), (ending, ended)) = (mpsc::channel(), mpsc::channel::<()>());
+    let stop = move || drop((given.recv(), ending));
+    let Ok(thread) = ThreadOptions::new().spawn("overspill-stop", stop) else {
+        runtime.shutdown_background();
+        return false;
+    };
+    let _ = give.send(runtime);
+    let left = deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+    let has_ended = ended.recv_timeout(left) == Err(mpsc::RecvTimeoutError::Disconnected);
+    if has_ended {
+        thread.join();
+    }
+    has_ended
 }
 
 impl fmt::Debug for Guarded {

@@ -188,6 +188,20 @@ impl<T> Source<T> {
         self.entry.worker.is_closed()
     }
 
+    /// Whether the caller is in a forked child, whose parent may still be using the descriptor.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.entry.worker.process.is_inherited()
+    }
+
+    /// The runtime that is running on this thread, or else the one that drives this descriptor.
+    pub(crate) fn runtime(&self) -> io::Result<Handle> {
+        if Handle::is_running_here() {
+            return Handle::try_current();
+        }
+        let shared = self.entry.worker.runtime.lock().upgrade();
+        shared.map(|shared| Handle { shared }).ok_or_else(shut_down)
+    }
+
     /// Ready when the socket may have an error, for an owner that neither reads nor writes.
     pub(crate) fn poll_failed(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.entry.worker.sockets.poll_failed(&self.entry.readiness, cx.waker())
@@ -246,6 +260,10 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
+        // A forked child shares the poller, and would take the descriptor from its parent.
+        if self.worker.process.is_inherited() {
+            return;
+        }
         // Closing is not enough: events keep coming while any duplicate of the descriptor lives.
         let _ = self.worker.registry.deregister(&mut SourceFd(&self.fd));
         self.worker.sockets.remove(&self.readiness);

@@ -36,6 +36,10 @@ pub(crate) struct Found<'a> {
 pub(crate) fn give_worker_away() {
     report::announce();
     if let Some(local) = context::local() {
+        // A child that was forked in a task must not poll its parent's sockets.
+        if local.worker.process.is_inherited() {
+            return;
+        }
         spill(&local.shared, &local.worker, &local.thread, local.run(), None);
         return;
     }

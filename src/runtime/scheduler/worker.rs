@@ -1,7 +1,7 @@
 //! A worker: a poller, a run queue and timers, held by one thread at a time.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -15,9 +15,10 @@ use crate::runtime::Handle;
 use crate::runtime::io::readiness::{self, Table};
 use crate::runtime::rescue::seat::{Run, Seat};
 use crate::runtime::rescue::thread::Holder;
+use crate::runtime::shared::Shared;
 use crate::runtime::time::timers::Timers;
-use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use crate::sync::{Mutex, Process};
 use crate::unwind;
 
 /// Events fetched per poll; the kernel keeps the rest for the next.
@@ -40,8 +41,11 @@ pub(crate) struct Worker {
     pub(crate) seat: Seat,
     pub(crate) queue: RunQueue<Job>,
     pub(crate) sockets: Table,
-    pub(crate) timers: Timers,
+    pub(crate) timers: Arc<Timers>,
     pub(crate) registry: mio::Registry,
+    pub(crate) process: Process,
+    /// For its sockets, where no runtime is current.
+    pub(crate) runtime: Mutex<Weak<Shared>>,
     /// The thread in the seat. Replaced by each new holder before its first run.
     pub(crate) holder: Mutex<Option<Arc<Holder>>>,
     /// Written by the holder, from the seat's count, which wraps.
@@ -69,8 +73,10 @@ impl Worker {
             seat: Seat::default(),
             queue: RunQueue::new(),
             sockets: Table::default(),
-            timers: Timers::new(start),
+            timers: Arc::new(Timers::new(start)),
             registry: poll.registry().try_clone()?,
+            process: Process::current(),
+            runtime: Mutex::default(),
             holder: Mutex::new(None),
             runs: AtomicU64::new(0),
             waker: mio::Waker::new(poll.registry(), UNPARK)?,

@@ -1,59 +1,70 @@
-//! A timer set on a worker.
+//! A timer that has been set.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::timers::{Inserted, Key};
+use super::standalone;
+use super::timers::{Inserted, Key, Timers};
 use crate::runtime::context;
-use crate::runtime::scheduler::worker::Worker;
 
 /// Wakes a task at a deadline, or when its runtime shuts down. Dropping it cancels.
 pub(crate) struct Timer {
-    worker: Arc<Worker>,
+    timers: Arc<Timers>,
     key: Key,
 }
 
 impl Timer {
     /// Sets a timer that fires up to `slack` after `deadline`. `None` if that time has passed.
     ///
-    /// # Panics
-    /// Outside a runtime.
+    /// It goes on the nearest worker, or is [`standalone`] if no runtime is running here.
     pub(crate) fn set(deadline: Instant, slack: Duration, waker: &Waker) -> Option<Self> {
-        let worker = context::nearest_worker().expect(crate::runtime::NO_RUNTIME);
-        let key = match worker.timers.insert(deadline, slack, waker) {
-            Inserted::TooLate => {
-                assert!(!worker.is_closed(), "a timer was set on a runtime that has shut down");
-                return None;
-            }
-            Inserted::Earliest(key) => {
-                worker.unpark();
-                key
-            }
-            Inserted::Behind(key) => key,
-        };
-        Some(Self { worker, key })
+        let elsewhere = || standalone::insert(deadline, slack, waker);
+        let on_worker = context::with_runtime(|runtime| {
+            let worker = context::worker_in(&runtime.shared);
+            let key = match worker.timers.insert(deadline, slack, waker) {
+                Inserted::TooLate if worker.timers.is_closed() => return elsewhere(),
+                Inserted::TooLate => return None,
+                Inserted::Earliest(key) => {
+                    worker.unpark();
+                    key
+                }
+                Inserted::Behind(key) => key,
+            };
+            Some((worker.timers.clone(), key))
+        });
+        on_worker.unwrap_or_else(elsewhere).map(|(timers, key)| Self { timers, key })
     }
 
     #[inline]
     pub(crate) fn has_fired(&self) -> bool {
-        self.worker.timers.has_fired(self.key)
+        self.timers.has_fired(self.key)
     }
 
     /// Changes whom to wake. False if the timer has fired.
     pub(crate) fn update(&mut self, waker: &Waker) -> bool {
-        !self.has_fired() && self.worker.timers.update(&mut self.key, waker)
+        !self.has_fired() && self.timers.update(&mut self.key, waker)
+    }
+
+    /// Moves the timer to a later deadline. False if it has fired, or the deadline is earlier.
+    pub(crate) fn postpone(&mut self, deadline: Instant) -> bool {
+        !self.has_fired() && self.timers.postpone(&mut self.key, deadline)
+    }
+
+    /// Whom it is to wake, unless it has fired.
+    pub(crate) fn waker(&self) -> Option<Waker> {
+        self.timers.waker(self.key)
     }
 
     /// Whether the timer may have fired early, because its runtime shut down.
     pub(crate) fn is_orphaned(&self) -> bool {
-        self.worker.is_closed()
+        self.timers.is_closed()
     }
 }
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        self.worker.timers.remove(self.key);
+        self.timers.remove(self.key);
     }
 }
 

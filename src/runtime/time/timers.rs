@@ -11,16 +11,19 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 
 use crate::runtime::context;
-use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, Ordering};
+use crate::sync::{Mutex, Process};
 
 /// Well under the millisecond to which epoll rounds up, so the two roundings hardly add up.
 const TICK_NANOS: u64 = 125_000;
 const TICKS_PER_SECOND: u64 = 1_000_000_000 / TICK_NANOS;
 const CLOSED: u64 = u64::MAX;
 
+// Aligned so that two workers' timers never share a cache line.
+#[repr(align(128))]
 pub(crate) struct Timers {
     origin: Instant,
+    process: Process,
     buckets: Mutex<BTreeMap<u64, Bucket>>,
     /// Every tick up to this one has fired, and never gets a bucket again. Written under the lock.
     /// A reader that sees it too low goes on to take the lock, or is woken later. Release, so that
@@ -56,11 +59,23 @@ impl Key {
     fn remove(self, bucket: &mut Bucket) -> Waker {
         bucket[usize::from(self.own)].remove(self.index as usize)
     }
+
+    /// Removes the timer, unless it has fired, and its bucket if that is then empty.
+    #[inline(always)]
+    fn take(self, buckets: &mut BTreeMap<u64, Bucket>) -> Option<Waker> {
+        let Entry::Occupied(mut bucket) = buckets.entry(self.tick) else { return None };
+        let waker = self.remove(bucket.get_mut());
+        if bucket.get().iter().all(Slab::is_empty) {
+            bucket.remove();
+        }
+        Some(waker)
+    }
 }
 
 impl Timers {
     pub(crate) fn new(origin: Instant) -> Self {
-        Self { origin, buckets: Mutex::default(), fired: AtomicU64::new(0) }
+        let process = Process::current();
+        Self { origin, process, buckets: Mutex::default(), fired: AtomicU64::new(0) }
     }
 
     /// The last tick that is not after `time` and `extra_nanos`.
@@ -70,11 +85,15 @@ impl Timers {
         whole + (u64::from(since.subsec_nanos()) + extra_nanos) / TICK_NANOS
     }
 
+    /// Rounded up and no further, so that a paused clock stops exactly on a whole millisecond.
+    fn tick_for(&self, deadline: Instant) -> u64 {
+        self.tick(deadline, TICK_NANOS - 1).max(1)
+    }
+
     /// The timer may fire up to `slack` late, which lets far-off timers share a bucket.
     pub(crate) fn insert(&self, deadline: Instant, slack: Duration, waker: &Waker) -> Inserted {
         let grid = (slack.as_secs().saturating_mul(TICKS_PER_SECOND)).clamp(1, CLOSED / 4);
-        // Rounded up and no further, so that a paused clock stops exactly on a whole millisecond.
-        let tick = self.tick(deadline, TICK_NANOS - 1).max(1).next_multiple_of(grid);
+        let tick = self.tick_for(deadline).next_multiple_of(grid);
         let mut buckets = self.buckets.lock();
         if tick <= self.fired.load(Ordering::Relaxed) {
             return Inserted::TooLate;
@@ -89,6 +108,14 @@ impl Timers {
         key.tick <= self.fired.load(Ordering::Acquire)
     }
 
+    pub(crate) fn is_closed(&self) -> bool {
+        self.fired.load(Ordering::Acquire) == CLOSED
+    }
+
+    pub(crate) fn waker(&self, key: Key) -> Option<Waker> {
+        Some(self.buckets.lock().get(&key.tick)?[usize::from(key.own)][key.index as usize].clone())
+    }
+
     /// False if the timer has fired.
     pub(crate) fn update(&self, key: &mut Key, waker: &Waker) -> bool {
         let mut buckets = self.buckets.lock();
@@ -99,17 +126,25 @@ impl Timers {
         true
     }
 
-    pub(crate) fn remove(&self, key: Key) {
-        if self.has_fired(key) {
-            return;
+    /// False if the timer has fired, or the deadline is earlier than its own. So nobody need be
+    /// unparked: a worker that sleeps until the old deadline then sees the new one.
+    pub(crate) fn postpone(&self, key: &mut Key, deadline: Instant) -> bool {
+        let tick = self.tick_for(deadline);
+        if tick <= key.tick {
+            return tick == key.tick;
         }
         let mut buckets = self.buckets.lock();
-        let Entry::Occupied(mut bucket) = buckets.entry(key.tick) else { return };
-        let waker = key.remove(bucket.get_mut());
-        if bucket.get().iter().all(Slab::is_empty) {
-            bucket.remove();
+        let Some(waker) = key.take(&mut buckets) else { return false };
+        let index = buckets.entry(tick).or_default()[usize::from(key.own)].insert(waker);
+        (key.tick, key.index) = (tick, index as u32);
+        true
+    }
+
+    pub(crate) fn remove(&self, key: Key) {
+        if !self.has_fired(key) && !self.process.is_inherited() {
+            let waker = key.take(&mut self.buckets.lock());
+            drop(waker);
         }
-        drop((buckets, waker));
     }
 
     /// How long the worker may sleep. `now` is called only if there is a timer.
@@ -130,20 +165,23 @@ impl Timers {
 
     /// Fires every timer, present and future, so that its owner finds the runtime gone.
     pub(crate) fn close(&self, due: &mut Vec<Waker>) {
-        self.fire_through(CLOSED, &mut self.buckets.lock(), due);
+        let mut buckets = self.buckets.lock();
+        self.fired.store(CLOSED, Ordering::Release);
+        std::mem::take(&mut *buckets).into_values().for_each(|bucket| wake(bucket, due));
     }
 
     fn fire_through(&self, tick: u64, buckets: &mut BTreeMap<u64, Bucket>, due: &mut Vec<Waker>) {
         while let Some(bucket) = buckets.first_entry().filter(|bucket| *bucket.key() <= tick) {
             self.fired.store(*bucket.key(), Ordering::Release);
-            let [mut foreign, mut own] = bucket.remove();
-            due.extend(foreign.drain());
-            own.drain().for_each(Waker::wake);
-        }
-        if tick == CLOSED {
-            self.fired.store(CLOSED, Ordering::Release);
+            wake(bucket.remove(), due);
         }
     }
+}
+
+#[inline]
+fn wake([mut foreign, mut own]: Bucket, due: &mut Vec<Waker>) {
+    due.extend(foreign.drain());
+    own.drain().for_each(Waker::wake);
 }
 
 #[cfg(all(test, not(overspill_loom)))]

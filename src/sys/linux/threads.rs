@@ -65,6 +65,19 @@ impl ThreadId {
     }
 }
 
+/// Joins a thread if it has exited, or else gives it back.
+#[cfg(not(overspill_loom))]
+#[expect(unsafe_code, reason = "std has no join that does not wait")]
+pub(crate) fn try_join(thread: std::thread::JoinHandle<()>) -> Option<std::thread::JoinHandle<()>> {
+    use std::os::unix::thread::JoinHandleExt;
+    // SAFETY: the handle owns a thread that has not been joined, and is given up once it has.
+    if unsafe { libc::pthread_tryjoin_np(thread.as_pthread_t() as _, std::ptr::null_mut()) } != 0 {
+        return Some(thread);
+    }
+    let _joined = thread.into_pthread_t();
+    None
+}
+
 /// The bytes that are left for thread stacks under a limit on the process's address space.
 ///
 /// glibc reserves 64 MiB for each of up to eight heaps per core, as new threads first allocate. That
