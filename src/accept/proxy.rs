@@ -86,7 +86,7 @@ impl ProxyProtocol {
         let read =
             time::timeout(self.timeout, reading).await.unwrap_or_else(|late| Err(late.into()));
         socket.set_nonblocking(nonblocking)?;
-        read.map_err(|error| context("no PROXY header came from this balancer", error))
+        read.map_err(|error| context("cannot read its PROXY header", error))
     }
 }
 
@@ -114,10 +114,11 @@ fn read_rest(socket: &Socket, header: &mut Vec<u8>) -> io::Result<Option<Proxied
         let parsing = ParseConfig { include_tlvs: false, ..ParseConfig::default() };
         let (whole, len) = match ProxyHeader::parse(header, parsing) {
             Ok((parsed, len)) => (Some(parsed.proxied_address().cloned()), len),
-            Err(Error::BufferTooShort) if announced_len(header) > LONGEST_HEADER => {
-                return invalid("it announced one of more than 4 KiB");
-            }
-            Err(Error::BufferTooShort) => (None, header.len()),
+            Err(Error::BufferTooShort) => match announced_len(header) {
+                Some(len) if len > LONGEST_HEADER => return invalid("it is longer than 4 KiB"),
+                Some(len) if len <= header.len() => return invalid("its addresses are cut short"),
+                _ => (None, header.len()),
+            },
             Err(_) => return invalid("it sent something else; is its `send-proxy-v2` on?"),
         };
         io::Read::read_exact(&mut &*socket, &mut arrived[had..len])?;
@@ -127,10 +128,8 @@ fn read_rest(socket: &Socket, header: &mut Vec<u8>) -> io::Result<Option<Proxied
     }
 }
 
-/// The length of a version 2 header, once it has come so far as to say. Otherwise 0.
-fn announced_len(header: &[u8]) -> usize {
-    match header.first_chunk::<FIXED_PART>() {
-        Some(&[b'\r', .., high, low]) => FIXED_PART + usize::from(u16::from_be_bytes([high, low])),
-        _ => 0,
-    }
+/// The length of a version 2 header, once it has come so far as to say.
+fn announced_len(header: &[u8]) -> Option<usize> {
+    let &[b'\r', .., high, low] = header.first_chunk::<FIXED_PART>()? else { return None };
+    Some(FIXED_PART + usize::from(u16::from_be_bytes([high, low])))
 }

@@ -113,7 +113,11 @@ impl<H: Handler, T: Transport> Connection<H, T> {
         } else if !matches!(fault, Some(CloseReason::Panicked)) {
             self.transport.finish_at_once(socket);
         }
-        self.session.end(fault);
+        let reason = self.session.reason(fault);
+        if let Some(mut handler) = self.session.end() {
+            unwind::contain(|| handler.on_close(&self.session.conn, reason));
+            unwind::contain(|| drop(handler));
+        }
     }
 
     #[inline(always)]

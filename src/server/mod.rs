@@ -38,6 +38,7 @@ mod remote;
 mod running;
 mod session;
 mod settings;
+mod tester;
 mod threaded;
 #[cfg(feature = "tls")]
 mod tls;
@@ -50,5 +51,6 @@ pub use conn_handle::{ConnHandle, ConnId};
 pub use handler::{CloseReason, Handler};
 pub use running::{Server, Stats};
 pub use settings::Mode;
+pub use tester::Tester;
 
 pub use crate::accept::ProxyProtocol;

@@ -7,7 +7,6 @@ use std::task::{Context, Poll, Waker};
 use super::input::Input;
 use super::{CloseReason, Conn, Handler};
 use crate::accept::Stage;
-use crate::unwind;
 
 /// Boxed inside the `Arc` so that a connection holds a thin pointer.
 pub(super) type Factory<H> = Arc<Box<dyn Fn() -> H + Send + Sync>>;
@@ -74,6 +73,10 @@ impl<H: Handler> Session<H> {
         matches!(self.lifecycle, Lifecycle::New(_))
     }
 
+    pub(super) fn handler(&self) -> Option<&H> {
+        if let Lifecycle::Open(handler) = &self.lifecycle { Some(handler) } else { None }
+    }
+
     pub(super) fn is_over(&self) -> bool {
         matches!(self.lifecycle, Lifecycle::Closed)
     }
@@ -107,7 +110,7 @@ impl<H: Handler> Session<H> {
 
     /// Whether the handler is between requests.
     pub(super) fn is_idle(&self, demand: Demand) -> bool {
-        let busy = matches!(&self.lifecycle, Lifecycle::Open(handler) if handler.is_busy());
+        let busy = self.handler().is_some_and(H::is_busy);
         self.input.is_empty() && (demand == Demand::Done || demand == Demand::More && !busy)
     }
 
@@ -185,19 +188,20 @@ impl<H: Handler> Session<H> {
         self.conn.close();
     }
 
-    /// Calls `on_close`, if there is a handler.
-    pub(super) fn end(&mut self, fault: Option<CloseReason>) {
-        let reason =
-            self.fault.take().map(|first| *first).or(fault).unwrap_or(match self.end_of_input {
-                EndOfInput::Told => CloseReason::PeerClosed,
-                _ if self.told_of_shutdown => CloseReason::Shutdown,
-                _ => CloseReason::Closed,
-            });
-        if let Lifecycle::Open(mut handler) =
-            std::mem::replace(&mut self.lifecycle, Lifecycle::Closed)
-        {
-            unwind::contain(|| handler.on_close(&self.conn, reason));
-            unwind::contain(|| drop(handler));
+    /// Why it has ended: for the first thing that went wrong, if anything did.
+    pub(super) fn reason(&mut self, fault: Option<CloseReason>) -> CloseReason {
+        self.fault.take().map(|first| *first).or(fault).unwrap_or(match self.end_of_input {
+            EndOfInput::Told => CloseReason::PeerClosed,
+            _ if self.told_of_shutdown => CloseReason::Shutdown,
+            _ => CloseReason::Closed,
+        })
+    }
+
+    /// Takes the handler, if there is one, for its `on_close`.
+    pub(super) fn end(&mut self) -> Option<H> {
+        match std::mem::replace(&mut self.lifecycle, Lifecycle::Closed) {
+            Lifecycle::Open(handler) => Some(handler),
+            _ => None,
         }
     }
 

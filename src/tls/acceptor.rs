@@ -6,11 +6,14 @@ use std::time::Duration;
 use futures_io::{AsyncRead, AsyncWrite};
 use rustls::ServerConfig;
 
-use super::{HANDSHAKE_TIMEOUT, TlsStream, invalid, pem, protocols, provider, shake_hands};
+use super::{AcceptorBuilder, HANDSHAKE_TIMEOUT, TlsStream, protocols, shake_hands};
+use crate::error::context;
+use crate::sync::Mutex;
 
-/// The server's side of TLS 1.2 and 1.3. Clones share a session cache.
+/// The server's side of TLS 1.2 and 1.3. Clones share their certificates, and a session cache.
 ///
-/// For client certificates or several host names, convert a [`rustls::ServerConfig`].
+/// For client certificates or several host names, use the [builder](Self::builder). For the rest, convert a
+/// [`rustls::ServerConfig`].
 ///
 /// ```
 /// use overspill::{server::Server, tls::Acceptor};
@@ -34,8 +37,17 @@ use super::{HANDSHAKE_TIMEOUT, TlsStream, invalid, pem, protocols, provider, sha
 /// ```
 #[derive(Clone, Debug)]
 pub struct Acceptor {
-    config: Arc<ServerConfig>,
+    shared: Arc<Shared>,
+    alpn: Vec<Vec<u8>>,
     timeout: Duration,
+}
+
+#[derive(Debug)]
+struct Shared {
+    /// Locked while they are read, so that of two reloads the later one wins.
+    files: Option<Mutex<AcceptorBuilder>>,
+    /// The configuration in force, and a copy for each other list of protocols that a clone has used.
+    configs: Mutex<Vec<Arc<ServerConfig>>>,
 }
 
 impl Acceptor {
@@ -44,22 +56,44 @@ impl Acceptor {
     /// # Errors
     /// If a file cannot be read, holds no such thing, or the two do not belong together.
     pub fn from_pem_files(chain: impl AsRef<Path>, key: impl AsRef<Path>) -> io::Result<Self> {
-        let (chain, key) = (chain.as_ref(), key.as_ref());
-        let config = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(invalid)?
-            .with_no_client_auth()
-            .with_single_cert(pem::certificates(chain)?, pem::key(key)?);
-        let unfit =
-            |error| format!("cannot use {} with {}: {error}", key.display(), chain.display());
-        config.map(Self::from).map_err(|error| invalid(unfit(error)))
+        Self::builder().certificate(chain, key).build()
+    }
+
+    /// For several certificates, or to ask clients for theirs.
+    pub fn builder() -> AcceptorBuilder {
+        AcceptorBuilder::new()
+    }
+
+    pub(super) fn new(config: Arc<ServerConfig>, files: Option<AcceptorBuilder>) -> Self {
+        let alpn = config.alpn_protocols.clone();
+        let shared = Shared { files: files.map(Mutex::new), configs: Mutex::new(vec![config]) };
+        Self { shared: Arc::new(shared), alpn, timeout: HANDSHAKE_TIMEOUT }
+    }
+
+    /// Reads its files again, for itself and all its clones, such as the one that a server was given.
+    /// It blocks while it reads.
+    ///
+    /// Open connections go on as they are. New ones get the new certificates, and cannot resume a
+    /// session from before.
+    ///
+    /// # Errors
+    /// If any file is bad, and then nothing changes; or if it was converted from a `ServerConfig`.
+    pub fn reload(&self) -> io::Result<()> {
+        let Some(files) = self.shared.files.as_ref().map(Mutex::lock) else {
+            let why = "an acceptor that was made from a `ServerConfig` has no files to reload";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, why));
+        };
+        let config =
+            files.read().map_err(|error| context("keeping the old certificates", error))?;
+        *self.shared.configs.lock() = vec![Arc::new(config)];
+        Ok(())
     }
 
     /// The application protocols to offer, the preferred first. A client that asks only for others
     /// is refused.
     #[must_use]
     pub fn alpn(mut self, names: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        Arc::make_mut(&mut self.config).alpn_protocols = protocols(names);
+        self.alpn = protocols(names);
         self
     }
 
@@ -80,7 +114,7 @@ impl Acceptor {
 
     #[cfg(feature = "http")]
     pub(crate) fn has_alpn(&self) -> bool {
-        !self.config.alpn_protocols.is_empty()
+        !self.alpn.is_empty()
     }
 
     /// Boxed, so that the caller's task does not keep room for it.
@@ -88,8 +122,20 @@ impl Acceptor {
         &self,
         stream: S,
     ) -> impl Future<Output = io::Result<futures_rustls::server::TlsStream<S>>> + use<S> {
-        let handshake = futures_rustls::TlsAcceptor::from(self.config.clone()).accept(stream);
+        let handshake = futures_rustls::TlsAcceptor::from(self.config()).accept(stream);
         Box::pin(shake_hands(self.timeout, handshake))
+    }
+
+    /// The configuration in force, with this clone's protocols.
+    fn config(&self) -> Arc<ServerConfig> {
+        let mut configs = self.shared.configs.lock();
+        if let Some(config) = configs.iter().find(|config| config.alpn_protocols == self.alpn) {
+            return config.clone();
+        }
+        let mut config = configs[0].clone();
+        Arc::make_mut(&mut config).alpn_protocols = self.alpn.clone();
+        configs.push(config.clone());
+        config
     }
 }
 
@@ -101,6 +147,6 @@ impl From<ServerConfig> for Acceptor {
 
 impl From<Arc<ServerConfig>> for Acceptor {
     fn from(config: Arc<ServerConfig>) -> Self {
-        Self { config, timeout: HANDSHAKE_TIMEOUT }
+        Self::new(config, None)
     }
 }

@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_io::{AsyncRead, AsyncWrite};
+use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
+use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, RootCertStore};
 
 use super::{HANDSHAKE_TIMEOUT, TlsStream, invalid, pem, protocols, provider, shake_hands};
 
 /// The client's side of TLS 1.2 and 1.3. It always verifies the server.
 ///
-/// For a client certificate, convert a [`rustls::ClientConfig`].
+/// For what it has no option for, convert a [`rustls::ClientConfig`].
 ///
 /// ```
 /// use overspill::{net::TcpStream, tls::Connector};
@@ -48,13 +50,7 @@ pub struct Connector {
 impl Connector {
     /// Trusts the certificates in this file, and no others.
     pub fn from_pem_file(authorities: impl AsRef<Path>) -> io::Result<Self> {
-        let (path, mut roots) = (authorities.as_ref(), RootCertStore::empty());
-        for certificate in pem::certificates(path)? {
-            roots
-                .add(certificate)
-                .map_err(|error| invalid(format!("{}: {error}", path.display())))?;
-        }
-        Self::trusting(roots)
+        Self::trusting(pem::authorities(authorities.as_ref())?)
     }
 
     /// Trusts what the system trusts. It reads files, so make one and clone it.
@@ -71,6 +67,23 @@ impl Connector {
             .with_safe_default_protocol_versions()
             .map_err(invalid)?;
         Ok(config.with_root_certificates(roots).with_no_client_auth().into())
+    }
+
+    /// Shows this certificate to a server that asks for one. The chain and its key may be one file.
+    ///
+    /// # Errors
+    /// If a file cannot be read, holds no such thing, or the two do not belong together.
+    pub fn client_certificate(
+        mut self,
+        chain: impl AsRef<Path>,
+        key: impl AsRef<Path>,
+    ) -> io::Result<Self> {
+        let certified = pem::certified_key(chain.as_ref(), key.as_ref())?;
+        let config = Arc::make_mut(&mut self.config);
+        config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certified));
+        // A session that a clone began has that clone's identity.
+        config.resumption = Resumption::default();
+        Ok(self)
     }
 
     /// The application protocols to ask for, the preferred first.

@@ -31,6 +31,8 @@
 //! ```
 
 mod acceptor;
+mod advice;
+mod certificates;
 mod connector;
 mod pem;
 mod stream;
@@ -40,6 +42,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use acceptor::Acceptor;
+pub use certificates::AcceptorBuilder;
 pub use connector::Connector;
 /// For a `ServerConfig` or a `ClientConfig` of your own.
 pub use rustls;
@@ -63,7 +66,7 @@ async fn shake_hands<S>(
 ) -> io::Result<S> {
     let done = crate::time::timeout(timeout, handshake).await.map_err(io::Error::from);
     done.and_then(|done| done)
-        .map_err(|error| crate::error::context("the TLS handshake failed", error))
+        .map_err(|error| crate::error::context("the TLS handshake failed", advice::advise(error)))
 }
 
 fn invalid(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {

@@ -116,7 +116,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for TlsStream<S> {
         if buf.is_empty() {
             return Poll::Ready(Ok(0));
         }
-        Pin::new(&mut *self.0).poll_read(cx, buf)
+        // In TLS 1.3, a client learns only here that its certificate was refused.
+        Pin::new(&mut *self.0).poll_read(cx, buf).map_err(super::advice::advise)
     }
 }
 

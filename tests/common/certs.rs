@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use overspill::tls::{Acceptor, Connector};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-pub struct Certs(tempfile::TempDir);
+pub struct Certs(tempfile::TempDir, CertifiedIssuer<'static, KeyPair>);
 
 impl Certs {
     pub fn new() -> Self {
@@ -15,18 +15,24 @@ impl Certs {
         authority.distinguished_name.push(DnType::CommonName, "test authority");
         let authority =
             CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-        let (names, key) = (["localhost".into(), "127.0.0.1".into()], KeyPair::generate().unwrap());
-        let cert = CertificateParams::new(names).unwrap().signed_by(&key, &authority).unwrap();
-        let certs = Self(tempfile::tempdir().unwrap());
-        for (name, pem) in
-            [("ca", authority.pem()), ("cert", cert.pem()), ("key", key.serialize_pem())]
-        {
-            fs::write(certs.path(name), pem).unwrap();
-        }
+        let certs = Self(tempfile::tempdir().unwrap(), authority);
+        fs::write(certs.path("ca"), certs.1.pem()).unwrap();
+        certs.issue(
+            "cert",
+            "key",
+            CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap(),
+        );
         certs
     }
 
-    /// `ca`, `cert` or `key`.
+    /// Signs a certificate for a new key, and writes the two to the files of these names.
+    pub fn issue(&self, cert: &str, key: &str, params: CertificateParams) {
+        let pair = KeyPair::generate().unwrap();
+        fs::write(self.path(cert), params.signed_by(&pair, &self.1).unwrap().pem()).unwrap();
+        fs::write(self.path(key), pair.serialize_pem()).unwrap();
+    }
+
+    /// `ca`, `cert`, `key`, or a name that was given to [`issue`](Self::issue).
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(format!("{name}.pem"))
     }

@@ -201,3 +201,12 @@ pub fn refuse_threads(stack_size: usize) -> impl Drop {
         .unwrap();
     Restore(before)
 }
+
+/// A process that is killed when this is dropped.
+pub struct Killed(pub std::process::Child);
+
+impl Drop for Killed {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}

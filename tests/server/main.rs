@@ -24,14 +24,47 @@ macro_rules! in_both_modes {
     };
 }
 
+/// Declares a test per [kind of server](kinds::Kind) for each function.
+macro_rules! on_every_server {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            use overspill::server::Mode;
+
+            use crate::kinds::Kind;
+
+            #[test]
+            fn reactor() {
+                super::$test(Kind::Callbacks(Mode::Reactor));
+            }
+
+            #[test]
+            fn threads() {
+                super::$test(Kind::Callbacks(Mode::ThreadPerConnection));
+            }
+
+            #[cfg(feature = "http")]
+            #[test]
+            fn http() {
+                super::$test(Kind::Http);
+            }
+        }
+    )+};
+}
+
 mod backpressure;
+#[cfg(feature = "tls")]
+mod certificates;
 mod closing;
 mod framing;
+mod gateway;
 mod handles;
 mod input;
+mod kinds;
 mod lifecycle;
 mod listeners;
+mod screening;
 mod stalls;
 mod support;
+mod tester;
 #[cfg(feature = "tls")]
 mod tls;

@@ -22,6 +22,7 @@ in_both_modes!(
     shutdown_does_not_wait_for_a_handshake,
     closing_when_idle_waits_for_the_rest_of_a_record,
     a_client_that_reads_nothing_fills_its_queue_and_times_out,
+    every_close_that_loses_nothing_sends_the_closing_message,
 );
 
 async fn connect(connector: &Connector, fixture: &Fixture) -> io::Result<TlsStream<TcpStream>> {
@@ -180,6 +181,40 @@ fn a_client_that_reads_nothing_fills_its_queue_and_times_out(mode: Mode) {
         assert!(accepted < 32);
     }
     assert_eq!(fixture.closes.next(), "WriteTimeout");
+}
+
+fn every_close_that_loses_nothing_sends_the_closing_message(mode: Mode) {
+    let (certs, clients) = (Certs::new(), runtime(1));
+    // It leaves a `?` unused, and so is never idle again.
+    let handler = on_data(|conn, data| {
+        match data {
+            b"?" => return Ok(0),
+            b"idle" => conn.set_idle_timeout(20 * MS),
+            _ => {}
+        }
+        conn.send(b".");
+        Ok(data.len())
+    });
+    for (request, reason) in [("idle", "IdleTimeout"), ("cut", "Shutdown"), ("runtime", "Shutdown")]
+    {
+        let fixture = serve(options(mode).tls(certs.acceptor()), handler.clone());
+        let opening = async {
+            let mut stream = connect(&certs.connector(), &fixture).await?;
+            stream.write_all(request.as_bytes()).await.and(stream.read_exact(&mut [0]).await)?;
+            if request == "cut" {
+                stream.write_all(b"?").await?;
+            }
+            io::Result::Ok(stream)
+        };
+        let mut stream = clients.block_on(opening).unwrap();
+        match request {
+            "cut" => assert!(fixture.server.shutdown(200 * MS).is_err()),
+            "runtime" => fixture.runtime.shutdown(PATIENCE).unwrap(),
+            _ => {}
+        }
+        assert_eq!(finish(stream.read(&mut [0])).unwrap(), 0, "{request}");
+        assert_eq!(fixture.closes.next(), reason);
+    }
 }
 
 #[test]
