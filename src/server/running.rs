@@ -123,6 +123,10 @@ impl<A: Clone> Server<A> {
     /// # Errors
     /// `TimedOut` if connections were still open after `timeout`. They have been cut.
     pub fn shutdown(self, timeout: Duration) -> io::Result<()> {
+        // A forked child has the parent's connections, but none of the threads that would close them.
+        if self.runtime.is_inherited() {
+            return Ok(());
+        }
         runtime::give_worker_away();
         let server = self.server.clone();
         // The draining task enforces `timeout`. This is for when every worker is stuck, and it cannot run.
