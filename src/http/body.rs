@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use std::{fmt, io};
@@ -33,21 +34,45 @@ use crate::time::{Sleep, sleep};
 /// # std::io::Result::Ok(())
 /// ```
 pub struct Body {
-    incoming: Incoming,
+    /// `None` only while it is dropped.
+    incoming: Option<Incoming>,
     timeout: Option<Duration>,
     deadline: Option<Box<Sleep>>,
-    /// Called at the end, and dropped without a call if that is never reached.
-    at_end: Option<Box<dyn FnOnce() + Send + Sync>>,
+    /// `None` once it has been told of the end.
+    carrier: Option<Arc<dyn Carrier>>,
+}
+
+/// The connection that a body comes on, which needs to know what becomes of it.
+pub(super) trait Carrier: Send + Sync {
+    /// Called once.
+    fn ended(self: Arc<Self>, end: End);
+
+    /// The reader has been told of a timeout, and may still read on.
+    fn timed_out(&self) {}
+}
+
+pub(super) enum End {
+    Whole,
+    Failed,
+    /// With what is left of it.
+    Dropped(Incoming),
 }
 
 impl Body {
     #[inline]
     pub(super) fn new(incoming: Incoming, timeout: Option<Duration>) -> Self {
-        Self { incoming, timeout, deadline: None, at_end: None }
+        Self { incoming: Some(incoming), timeout, deadline: None, carrier: None }
     }
 
-    pub(super) fn at_end(&mut self, call: impl FnOnce() + Send + Sync + 'static) {
-        if self.is_end_stream() { call() } else { self.at_end = Some(Box::new(call)) }
+    #[inline]
+    pub(super) fn report_to(&mut self, carrier: Arc<dyn Carrier>) {
+        if self.is_end_stream() { carrier.ended(End::Whole) } else { self.carrier = Some(carrier) }
+    }
+
+    fn end(&mut self, end: End) {
+        if let Some(carrier) = self.carrier.take() {
+            carrier.ended(end);
+        }
     }
 
     /// Reads it all.
@@ -79,41 +104,52 @@ impl hyper::body::Body for Body {
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let this = self.get_mut();
         // hyper never reports the end of a request's body that outlasts its response.
-        if this.is_end_stream() {
-            this.at_end.take().into_iter().for_each(|call| call());
+        let Some(incoming) = this.incoming.as_mut().filter(|it| !it.is_end_stream()) else {
+            this.end(End::Whole);
             return Poll::Ready(None);
-        }
-        let Poll::Ready(frame) = Pin::new(&mut this.incoming).poll_frame(cx) else {
+        };
+        let Poll::Ready(frame) = Pin::new(incoming).poll_frame(cx) else {
             let Some(timeout) = this.timeout else { return Poll::Pending };
             ready!(
                 Pin::new(this.deadline.get_or_insert_with(|| Box::new(sleep(timeout)))).poll(cx)
             );
+            this.carrier.iter().for_each(|carrier| carrier.timed_out());
             let late = format!("no part of the body came for {timeout:?}");
             return Poll::Ready(Some(Err(io::Error::new(io::ErrorKind::TimedOut, late))));
         };
         this.deadline = None;
         let frame =
-            frame.transpose().map_err(|error| (this.at_end = None, super::failed(error)).1)?;
+            frame.transpose().map_err(|error| (this.end(End::Failed), super::failed(error)).1)?;
         // A reader need not poll again once it has been told of the end.
         if frame.as_ref().is_none_or(Frame::is_trailers) || this.is_end_stream() {
-            this.at_end.take().into_iter().for_each(|call| call());
+            this.end(End::Whole);
         }
         Poll::Ready(frame.map(Ok))
     }
 
     #[inline]
     fn is_end_stream(&self) -> bool {
-        self.incoming.is_end_stream()
+        self.incoming.as_ref().is_none_or(Incoming::is_end_stream)
     }
 
     #[inline]
     fn size_hint(&self) -> SizeHint {
-        self.incoming.size_hint()
+        self.incoming.as_ref().map(Incoming::size_hint).unwrap_or_default()
+    }
+}
+
+impl Drop for Body {
+    #[inline]
+    fn drop(&mut self) {
+        if self.carrier.is_some() {
+            let rest = self.incoming.take().filter(|it| !it.is_end_stream());
+            self.end(rest.map_or(End::Whole, End::Dropped));
+        }
     }
 }
 
 impl fmt::Debug for Body {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.incoming.fmt(f)
+        self.incoming.iter().try_for_each(|incoming| incoming.fmt(f))
     }
 }

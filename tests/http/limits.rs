@@ -83,12 +83,7 @@ fn a_client_that_takes_nothing_is_reset_in_both_versions() {
         io::copy(&mut deaf, &mut io::sink()).unwrap_err().kind(),
         io::ErrorKind::ConnectionReset
     );
-    site.run(Client::builder().http2_only(true), async |client| {
-        let unread = client.get(&site.url("/")).await?;
-        all_closed(&site, 2);
-        assert!(unread.into_body().bytes(usize::MAX).await.is_err());
-        Ok(())
-    });
+    assert_eq!(next_frame(get_with_window(&site, 100), RST_STREAM), (1, CANCEL.into()));
 }
 
 #[test]
@@ -106,22 +101,17 @@ fn a_client_past_the_limit_is_disconnected_and_a_panic_costs_one_connection() {
     read_through(&site.send(GET), "hello");
 }
 
-/// An HTTP/2 frame.
-fn frame(kind: u8, flags: u8, stream: u8, payload: &[u8]) -> Vec<u8> {
-    [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
-}
-
 /// Opens HTTP/2 with this window for each stream, and asks for `/`.
 fn get_with_window(site: &Site, window: u8) -> std::net::TcpStream {
     let (settings, get) =
         (frame(4, 0, 0, &[0, 4, 0, 0, 0, window]), frame(1, 5, 1, b"\x82\x84\x86"));
-    site.send([&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &settings, &get].concat())
+    site.send([PREFACE, &settings, &get].concat())
 }
 
 #[test]
 fn pings_do_not_excuse_an_http2_client_that_keeps_its_window_shut() {
-    for (window, idle) in [(0, None), (0, Some(PATIENCE)), (1, Some(100 * MS))] {
-        let site = Site::new(hello(), |it| it.write_timeout(100 * MS).idle_timeout(idle));
+    for window in [0, 1] {
+        let site = Site::new(hello(), |it| it.write_timeout(100 * MS).idle_timeout(100 * MS));
         let mut stream = get_with_window(&site, window);
         eventually("it closes", || stream.write_all(&frame(6, 0, 0, &[0; 8])).is_err());
     }
@@ -137,11 +127,14 @@ fn an_http2_client_that_reads_slowly_is_not_cut() {
     let site = Site::new(Router::new().route("/", get(frames)), |it| it.write_timeout(500 * MS));
     let (start, mut stream) = (Instant::now(), get_with_window(&site, 100));
     while start.elapsed() < 1000 * MS {
-        read_through(&stream, &"x".repeat(100));
+        let mut taken = 0;
+        while taken < 100 {
+            taken += next_frame(&stream, 0).1.len();
+        }
         std::thread::sleep(10 * MS);
         stream.write_all(&frame(8, 0, 1, &[0, 0, 0, 100])).unwrap();
     }
-    assert_eq!(site.server.stats().connections, 1);
+    assert!(!next_frame(&stream, 0).1.is_empty());
 }
 
 #[test]

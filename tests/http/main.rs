@@ -5,9 +5,11 @@ mod common;
 
 mod bulkheads;
 mod client;
+mod closing;
 mod crowd;
 mod limits;
 mod serving;
 mod stalls;
+mod streams;
 mod support;
 mod waiting;

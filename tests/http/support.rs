@@ -94,3 +94,27 @@ pub fn rest(stream: &TcpStream) -> String {
 }
 
 pub const GET: &str = "GET / HTTP/1.1\r\nHost: x\r\n\r\n";
+
+pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+pub const RST_STREAM: u8 = 3;
+pub const GOAWAY: u8 = 7;
+pub const CANCEL: [u8; 4] = [0, 0, 0, 8];
+
+/// An HTTP/2 frame.
+pub fn frame(kind: u8, flags: u8, stream: u8, payload: &[u8]) -> Vec<u8> {
+    [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
+}
+
+/// Skips to the next HTTP/2 frame of this kind, and gives its stream and its payload.
+#[track_caller]
+pub fn next_frame(mut stream: impl Read, kind: u8) -> (u8, Vec<u8>) {
+    loop {
+        let mut head = [0; 9];
+        stream.read_exact(&mut head).unwrap();
+        let mut payload = vec![0; u16::from_be_bytes([head[1], head[2]]).into()];
+        stream.read_exact(&mut payload).unwrap();
+        if head[3] == kind {
+            return (head[8], payload);
+        }
+    }
+}

@@ -161,7 +161,9 @@ impl Client {
                     let mut response =
                         response.map(|incoming| Body::new(incoming, self.body_timeout));
                     if let Some(lease) = lease {
-                        response.body_mut().at_end(|| give_back(lease));
+                        response
+                            .body_mut()
+                            .report_to(std::sync::Arc::new(Loan(crate::sync::Mutex::new(lease))));
                     }
                     return Ok(response);
                 }
@@ -210,6 +212,16 @@ async fn send_on(
             let response = sender.try_send_request(request);
             lease.release();
             Ok((response.await?, None))
+        }
+    }
+}
+
+struct Loan(crate::sync::Mutex<Lease<Dialler>>);
+
+impl super::body::Carrier for Loan {
+    fn ended(self: std::sync::Arc<Self>, end: super::body::End) {
+        if let (super::body::End::Whole, Some(loan)) = (end, std::sync::Arc::into_inner(self)) {
+            give_back(loan.0.into_inner());
         }
     }
 }

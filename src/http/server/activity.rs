@@ -10,7 +10,9 @@ use futures_io::{AsyncRead, AsyncWrite};
 use socket2::Socket;
 
 use super::settings::Settings;
+use super::streams;
 use crate::accept::ServerState;
+use crate::http::body::{Carrier, End};
 use crate::runtime::{Hangup, Source};
 use crate::{socket, sys};
 
@@ -34,18 +36,25 @@ pub(super) struct Activity {
     pub(super) write_blocked: Flag,
     /// A request has begun since the last check.
     pub(super) requested: Flag,
-    /// hyper has asked an HTTP/2 response's body for more since the last check.
-    pub(super) body_polled: Flag,
-    /// Requests whose responses have not ended, and in HTTP/1 those whose own bodies have not.
+    /// The client has sent something, other than a TLS handshake.
+    pub(super) spoke: Flag,
+    /// Responses that have not ended, and requests' bodies that have not.
     pub(super) in_flight: AtomicU32,
-    /// HTTP/2 responses that wait for flow control: each body has given a frame, and has not been
-    /// asked for the next.
-    pub(super) flow_blocked: AtomicU32,
+    /// HTTP/2 tunnels whose output is open, and whether there has ever been one.
+    pub(super) tunnels: AtomicU32,
+    pub(super) tunnelled: Flag,
+    /// A request has asked for an upgrade.
+    #[cfg(feature = "tls")]
+    pub(super) may_upgrade: Flag,
+    /// A request's body has been dropped before its end, since the last response began.
+    pub(super) body_dropped: Flag,
+    /// The HTTP/1 request's response has not begun.
+    pub(super) unanswered: Flag,
     /// The HTTP/1 request waits for a thread, and its handler has not been called.
     pub(super) queued: Flag,
     /// The next write's first byte has been sent already, by [`Activity::has_left`].
     sent_ahead: Flag,
-    /// The [`TrackedSocket`] has been dropped. The wake-up that follows makes this visible.
+    /// hyper, or the application, has dropped the stream. The wake-up that follows makes this visible.
     pub(super) released: Flag,
 }
 
@@ -88,25 +97,28 @@ impl Flag {
 
 impl Activity {
     pub(super) fn new(socket: Source<Socket>, server: Arc<ServerState<Settings>>) -> Arc<Self> {
-        let (read, wrote, write_blocked, requested, body_polled, in_flight, flow_blocked, released) =
-            Default::default();
         Arc::new(Self {
-            queued: Flag::default(),
-            sent_ahead: Flag::default(),
             socket,
             server,
-            read,
-            wrote,
-            write_blocked,
-            requested,
-            body_polled,
-            in_flight,
-            flow_blocked,
-            released,
+            read: Count::default(),
+            wrote: Count::default(),
+            write_blocked: Flag::default(),
+            requested: Flag::default(),
+            spoke: Flag::default(),
+            in_flight: AtomicU32::new(0),
+            tunnels: AtomicU32::new(0),
+            tunnelled: Flag::default(),
+            #[cfg(feature = "tls")]
+            may_upgrade: Flag::default(),
+            body_dropped: Flag::default(),
+            unanswered: Flag::default(),
+            queued: Flag::default(),
+            sent_ahead: Flag::default(),
+            released: Flag::default(),
         })
     }
 
-    /// Whether the client of a queued request has gone. Call it once hyper has flushed its output.
+    /// Whether the client of an unanswered request has gone. Call it once hyper has flushed its output.
     ///
     /// A client that has gone looks like one that has only finished sending, until it is sent
     /// something and answers with a reset. So this sends the response's first byte, which is known.
@@ -137,6 +149,24 @@ impl Activity {
             self.server.count_sent(len);
             len
         })
+    }
+}
+
+impl Carrier for Activity {
+    fn ended(self: Arc<Self>, end: End) {
+        self.in_flight.fetch_sub(1, Ordering::Relaxed);
+        if let End::Dropped(rest) = end {
+            self.body_dropped.set(true);
+            streams::discard_later(rest);
+        }
+    }
+}
+
+impl TrackedSocket {
+    /// Tells the supervisor that it may close the connection.
+    pub(super) fn release(&self) {
+        self.activity.released.set(true);
+        self.owner.wake_by_ref();
     }
 }
 
@@ -185,7 +215,6 @@ impl AsyncWrite for TrackedSocket {
 
 impl Drop for TrackedSocket {
     fn drop(&mut self) {
-        self.activity.released.set(true);
-        self.owner.wake_by_ref();
+        self.release();
     }
 }

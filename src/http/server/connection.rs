@@ -2,9 +2,10 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use futures_io::{AsyncRead, AsyncWrite};
 use hyper::server::conn::{http1, http2};
@@ -15,10 +16,12 @@ use tower_service::Service;
 
 use super::activity::{Activity, TrackedSocket};
 use super::exchange::{Adapter, StreamExecutor};
+use super::peer::{Endpoints, Peer};
 use super::route::Routed;
-use super::settings::{Peer, Settings};
-use super::supervisor::{Protocol, Supervisor};
-use crate::accept::Client;
+use super::settings::Settings;
+use super::streams::{self, Http2};
+use super::supervisor::{End, Protocol, Supervisor};
+use crate::accept::{Client, Pass, Permit};
 use crate::http::rt::{Io, Timer};
 use crate::http::{Body, BoxError};
 use crate::runtime::Direction;
@@ -63,6 +66,13 @@ pin_project_lite::pin_project! {
     }
 }
 
+/// In this order, the socket closes before the pass and the permit are released.
+struct Connection {
+    supervisor: Supervisor,
+    pass: Option<Box<Pass>>,
+    _permit: Permit<Settings>,
+}
+
 pub(super) fn serve<S: App>(
     client: Client<Settings>,
     service: Routed<S>,
@@ -71,19 +81,24 @@ pub(super) fn serve<S: App>(
     let Client { socket, link, pass, permit, .. } = client;
     let activity =
         Activity::new(socket::register(socket, link, &executor.runtime)?, Arc::clone(&permit));
-    let supervisor = Supervisor::new(activity);
+    let mut connection =
+        Connection { supervisor: Supervisor::new(activity), pass, _permit: permit };
     Ok(async move {
-        // In this order, the socket closes before the pass and the permit are released.
-        let (_permit, _pass, mut supervisor) = (permit, pass, supervisor);
+        // Borrowed whole, or the block would capture only the fields that it uses.
+        let connection = &mut connection;
+        let Connection { supervisor, pass, .. } = connection;
+        let destination = pass.as_ref().and_then(|pass| pass.destination.as_ref());
         // Each phase is boxed, so that an upgraded connection keeps room for none of them.
-        let Some(mut protocol) = Box::pin(open(&mut supervisor, service, executor)).await else {
-            return;
-        };
-        let served = poll_fn(|cx| supervisor.poll_serve(cx, protocol.as_mut())).await;
+        let opening = Box::pin(open(supervisor, destination, service, executor));
+        let Some(mut protocol) = opening.await else { return };
+        let mut end = poll_fn(|cx| supervisor.poll_serve(cx, protocol.as_mut())).await;
         drop(protocol);
         supervisor.reset_deadline();
-        if served.is_ok() && poll_fn(|cx| supervisor.poll_upgraded(cx)).await.is_ok() {
-            poll_fn(|cx| supervisor.poll_linger(cx)).await;
+        if end == End::Finished {
+            end = poll_fn(|cx| supervisor.poll_upgraded(cx)).await;
+        }
+        if end != End::Cut {
+            poll_fn(|cx| supervisor.poll_close(cx, end)).await;
         }
     })
 }
@@ -91,44 +106,51 @@ pub(super) fn serve<S: App>(
 /// Does the TLS handshake, if any, and finds out which HTTP the client speaks.
 async fn open<S: App>(
     supervisor: &mut Supervisor,
+    destination: Option<&SocketAddr>,
     service: Routed<S>,
     executor: StreamExecutor,
 ) -> Option<Pin<Box<dyn Protocol>>> {
     let activity = supervisor.activity.clone();
     let owner = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let socket = TrackedSocket { activity: activity.clone(), owner };
-    let peer = Peer {
+    let socket = TrackedSocket { activity: activity.clone(), owner: owner.clone() };
+    let is_wanted = !activity.server.settings.peer_extensions.is_empty();
+    let own_addr = || activity.socket.get().local_addr().ok()?.as_socket();
+    let endpoints = is_wanted.then(|| Endpoints {
         addr: executor.peer,
+        local_addr: destination.copied().or_else(own_addr),
         #[cfg(feature = "tls")]
         tls: None,
-    };
+    });
     #[cfg(feature = "tls")]
     if let Some(tls) = &activity.server.settings.tls {
         let stream = supervisor.within_limits(tls.accept(socket)).await?;
         let stream = stream.inspect_err(|error| activity.server.refuse(error)).ok()?;
         let info = stream.info();
         supervisor.http1 = info.alpn_protocol() != Some(b"h2");
-        let peer = Peer { tls: Some(Arc::new(info)), ..peer };
-        return Some(protocol(
-            supervisor,
-            stream,
-            Adapter { service, peer, activity: activity.clone() },
-            executor,
-        ));
+        let endpoints = endpoints.map(|it| Endpoints { tls: Some(info), ..it });
+        let (stream, kept) = super::secured::Lent::new(stream);
+        supervisor.tls = Some(kept);
+        return Some(protocol(supervisor, stream, service, endpoints, executor, owner));
     }
     supervisor.http1 = !supervisor
         .within_limits(activity.socket.call(Direction::Read, begins_http2))
         .await?
         .ok()?;
-    Some(protocol(supervisor, socket, Adapter { service, peer, activity }, executor))
+    activity.spoke.set(true);
+    Some(protocol(supervisor, socket, service, endpoints, executor, owner))
 }
 
 fn protocol<S: App>(
-    supervisor: &Supervisor,
+    supervisor: &mut Supervisor,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    adapter: Adapter<S>,
+    service: Routed<S>,
+    endpoints: Option<Endpoints>,
     executor: StreamExecutor,
+    owner: Waker,
 ) -> Pin<Box<dyn Protocol>> {
+    supervisor.peer = endpoints.map(|endpoints| Peer::new(endpoints, owner.clone()));
+    let (peer, activity) = (supervisor.peer.clone(), supervisor.activity.clone());
+    let adapter = Adapter { service, peer, activity };
     if supervisor.http1 {
         let mut options = http1::Builder::new();
         // The supervisor enforces this timeout, with no timer operation for each request.
@@ -137,13 +159,14 @@ fn protocol<S: App>(
         let connection = options.serve_connection(Io::new(stream), adapter).with_upgrades();
         return Box::pin(Hyper { connection, wind_down: |it| it.graceful_shutdown() });
     }
+    let executor = streams::Executor::new(executor, supervisor.activity.clone(), owner);
     let mut options = http2::Builder::new(executor);
     options.timer(Timer::new()).max_concurrent_streams(MOST_STREAMS);
     // Room for every stream, or the unread uploads of a dead route would hold up all the others.
     options.initial_connection_window_size(MOST_STREAMS * STREAM_WINDOW);
     options.initial_stream_window_size(STREAM_WINDOW);
     options.max_header_list_size(LONGEST_HEAD as u32);
-    let connection = options.serve_connection(Io::new(stream), adapter);
+    let connection = options.serve_connection(Io::new(stream), Http2(adapter));
     Box::pin(Hyper { connection, wind_down: |it| it.graceful_shutdown() })
 }
 

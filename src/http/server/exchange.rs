@@ -13,9 +13,9 @@ use hyper::{Request, Response, StatusCode, Version};
 use super::activity::Activity;
 use super::call::Call;
 use super::connection::App;
+use super::peer::Peer;
 use super::refusal;
 use super::route::{self, Route, Routed};
-use super::settings::Peer;
 use crate::accept::Stage;
 use crate::http::{Body, BoxError};
 use crate::runtime::isolate::{self, Isolated, Overloaded, Trace};
@@ -24,7 +24,8 @@ use crate::runtime::{Bulkhead, BulkheadId, Handle};
 /// A tower service as hyper wants it.
 pub(super) struct Adapter<S> {
     pub(super) service: Routed<S>,
-    pub(super) peer: Peer,
+    /// `None` unless the application asks for it.
+    pub(super) peer: Option<Peer>,
     pub(super) activity: Arc<Activity>,
 }
 
@@ -39,7 +40,6 @@ pub(super) struct StreamExecutor {
 /// Counts a request as in flight for as long as it lives.
 struct InFlight {
     activity: Arc<Activity>,
-    flow_blocked: bool,
     http1: bool,
 }
 
@@ -47,6 +47,8 @@ struct InFlight {
 pub(super) struct Exchange<S: App> {
     call: Isolated<Call<S>, Route>,
     in_flight: Option<InFlight>,
+    /// The response, while hyper gets a turn before it.
+    deferred: Option<Box<Response<Outgoing<S::Body>>>>,
     grpc: bool,
 }
 
@@ -77,8 +79,9 @@ struct Streaming {
     joined: bool,
 }
 
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
-    fn execute(&self, stream: F) {
+impl StreamExecutor {
+    #[inline]
+    pub(super) fn spawn(&self, stream: impl Future<Output = ()> + Send + 'static) {
         self.runtime.spawn_connection(&self.site, self.peer, stream);
     }
 }
@@ -94,17 +97,25 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Adapter<S> {
             (&self.activity.server.settings, request.version() < Version::HTTP_2);
         self.activity.requested.set(true);
         let mut request = request.map(|incoming| Body::new(incoming, settings.body_timeout));
-        if http1 && !request.body().is_end_stream() {
+        if !request.body().is_end_stream() {
             // The body may still be arriving after the response has ended. It stays in flight until
-            // then, or its bytes would start the header timeout of a next request.
-            let receiving = InFlight::new(&self.activity, http1);
-            request.body_mut().at_end(|| drop(receiving));
+            // then, or the connection would seem idle, or to be reading a next request's head.
+            self.activity.in_flight.fetch_add(1, Relaxed);
+            request.body_mut().report_to(self.activity.clone());
         }
-        settings.peer_extensions.iter().for_each(|add| add(&self.peer, request.extensions_mut()));
+        // hyper adds no extension but the one for upgrades.
+        #[cfg(feature = "tls")]
+        if !request.extensions().is_empty() {
+            self.activity.may_upgrade.set(http1);
+        }
+        if let Some(peer) = &self.peer {
+            settings.peer_extensions.iter().for_each(|add| add(peer, request.extensions_mut()));
+        }
         let grpc = route::is_grpc(&request);
         let (service, route) = self.service.choose(&request, grpc);
         let call = Isolated::new(route, Call::new(service, request), http1);
-        Exchange { call, in_flight: Some(InFlight::new(&self.activity, http1)), grpc }
+        let in_flight = Some(InFlight::new(&self.activity, http1));
+        Exchange { call, in_flight, deferred: None, grpc }
     }
 }
 
@@ -114,12 +125,15 @@ impl<S: App> Future for Exchange<S> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
+        let Some(in_flight) = &this.in_flight else {
+            return Poll::Ready(Ok(*this.deferred.take().expect("it is not polled after its end")));
+        };
         let (polled, trace) = Trace::of(|| this.call.poll(cx));
-        let in_flight = this.in_flight.as_ref().expect("it is not polled after its end");
         let draining = in_flight.activity.server.stage() != Stage::Serving;
         let queued = polled.is_pending() && trace.queued;
         if in_flight.http1 {
             in_flight.activity.queued.set(queued && !draining);
+            in_flight.activity.unanswered.set(polled.is_pending());
         }
         // Nothing of a queued request is done, so at shutdown its client can safely try elsewhere.
         let outcome =
@@ -127,12 +141,20 @@ impl<S: App> Future for Exchange<S> {
 
         let in_flight = this.in_flight.take().expect("it was there above");
         let close = draining && in_flight.http1;
+        let body_dropped = in_flight.http1 && in_flight.activity.body_dropped.take();
         let mut response = match outcome {
             Ok(response) => response?.map(|body| Outgoing::new(Some(body), trace, in_flight)),
             Err(why) => refusal::response(why, this.grpc, Outgoing::new(None, trace, in_flight)),
         };
         if close && response.status() != StatusCode::SWITCHING_PROTOCOLS {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        if body_dropped {
+            // hyper closes unless the rest of the body has arrived. It must find that out before it
+            // writes the head, for that to say `Connection: close`.
+            this.deferred = Some(Box::new(response));
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
         Poll::Ready(Ok(response))
     }
@@ -161,15 +183,8 @@ impl<B: hyper::body::Body> hyper::body::Body for Outgoing<B> {
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let this = self.project();
         let Some(body) = this.body.as_pin_mut() else { return Poll::Ready(None) };
-        let frame = match this.streaming.poll_join(cx) {
-            Poll::Ready(bulkhead) => isolate::within(bulkhead, || body.poll_frame(cx)),
-            Poll::Pending => Poll::Pending,
-        };
-        if !this.in_flight.http1 {
-            this.in_flight.activity.body_polled.set(true);
-            this.in_flight.set_flow_blocked(matches!(frame, Poll::Ready(Some(_))));
-        }
-        frame
+        let bulkhead = ready!(this.streaming.poll_join(cx));
+        isolate::within(bulkhead, || body.poll_frame(cx))
     }
 
     #[inline]
@@ -208,23 +223,13 @@ impl InFlight {
     #[inline]
     fn new(activity: &Arc<Activity>, http1: bool) -> Self {
         activity.in_flight.fetch_add(1, Relaxed);
-        Self { activity: activity.clone(), flow_blocked: false, http1 }
-    }
-
-    #[inline]
-    fn set_flow_blocked(&mut self, flow_blocked: bool) {
-        match (std::mem::replace(&mut self.flow_blocked, flow_blocked), flow_blocked) {
-            (false, true) => _ = self.activity.flow_blocked.fetch_add(1, Relaxed),
-            (true, false) => _ = self.activity.flow_blocked.fetch_sub(1, Relaxed),
-            _ => {}
-        }
+        Self { activity: activity.clone(), http1 }
     }
 }
 
 impl Drop for InFlight {
     #[inline]
     fn drop(&mut self) {
-        self.set_flow_blocked(false);
         self.activity.in_flight.fetch_sub(1, Relaxed);
     }
 }

@@ -5,9 +5,13 @@ mod call;
 mod connection;
 mod exchange;
 mod label;
+mod peer;
 mod refusal;
 mod route;
+#[cfg(feature = "tls")]
+mod secured;
 mod settings;
+mod streams;
 mod supervisor;
 
 use std::net::SocketAddr;
@@ -21,7 +25,7 @@ use hyper::{Request, Response};
 use tower_service::Service;
 
 pub use self::label::{RouteLabel, RouteLabelLayer};
-pub use self::settings::Peer;
+pub use self::peer::Peer;
 use self::settings::Settings;
 use super::{Body, BoxError};
 use crate::accept::{self, Acceptor, Client, ServerState};
@@ -135,8 +139,8 @@ impl<L, S> Serve<L, S> {
 
     accept::builder_methods!();
 
-    /// How long a new connection may be silent, and an HTTP/1 request's head may take. The default
-    /// is 30 s.
+    /// How long a new connection may be silent, and an HTTP/1 request's head may take; a late head
+    /// gets a 408. The default is 30 s.
     pub fn header_timeout(mut self, timeout: Duration) -> Self {
         self.settings.header_timeout = timeout;
         self
@@ -156,15 +160,15 @@ impl<L, S> Serve<L, S> {
         self
     }
 
-    /// Resets a connection whose client has taken nothing of a response for this long, or up to a
-    /// third longer. The default is 60 s.
+    /// Resets a connection, or one HTTP/2 stream, whose client has taken nothing of a response for this
+    /// long, or up to a third longer. The default is 60 s.
     pub fn write_timeout(mut self, timeout: Duration) -> Self {
         self.settings.write_timeout = timeout;
         self
     }
 
-    /// Ends an upgraded connection, such as a WebSocket, on which nothing has moved for this long. The
-    /// default is two hours; `None` is never.
+    /// Ends an upgraded connection, such as a WebSocket or a tunnel, on which nothing has moved for this
+    /// long. The default is two hours; `None` is never.
     pub fn upgraded_idle_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
         self.settings.upgraded_idle_timeout = timeout.into();
         self
@@ -173,7 +177,9 @@ impl<L, S> Serve<L, S> {
     /// Whether an HTTP/1 client that has finished sending still gets its response. On by default.
     ///
     /// That looks the same as a client which has gone. With this off, either one cancels its
-    /// handler, as under `axum::serve`.
+    /// handler, as under `axum::serve`. With it on, once nothing has moved for the
+    /// [idle timeout](Self::idle_timeout), a client that has gone cancels its handler, and either
+    /// one ends a response that has begun.
     pub fn half_close(mut self, on: bool) -> Self {
         self.settings.half_close = on;
         self
@@ -185,7 +191,7 @@ impl<L, S> Serve<L, S> {
         wrap: impl Fn(SocketAddr) -> T + Send + Sync + 'static,
     ) -> Self {
         let add = move |peer: &Peer, all: &mut Extensions| {
-            drop(peer.addr.map(|addr| all.insert(wrap(addr))))
+            drop(peer.addr().map(|addr| all.insert(wrap(addr))))
         };
         self.settings.peer_extensions.push(Box::new(add));
         self

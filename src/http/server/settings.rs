@@ -1,9 +1,10 @@
 //! The options that a server's connections need, once it runs.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use hyper::http::Extensions;
+
+use super::peer::Peer;
 
 /// [`Serve`](super::Serve) documents each of these.
 pub(super) struct Settings {
@@ -20,27 +21,6 @@ pub(super) struct Settings {
 
 /// Adds what the application wants to know of the peer to a request's extensions.
 type AddPeer = dyn Fn(&Peer, &mut Extensions) + Send + Sync;
-
-/// The other end of a request's connection. See [`Serve::peer_as`](super::Serve::peer_as).
-#[derive(Clone, Debug)]
-pub struct Peer {
-    pub(super) addr: Option<SocketAddr>,
-    #[cfg(feature = "tls")]
-    pub(super) tls: Option<std::sync::Arc<crate::tls::Info>>,
-}
-
-impl Peer {
-    /// Its address. `None` on a Unix socket.
-    pub fn addr(&self) -> Option<SocketAddr> {
-        self.addr
-    }
-
-    /// What the TLS handshake settled. `None` on a plain connection.
-    #[cfg(feature = "tls")]
-    pub fn tls(&self) -> Option<&crate::tls::Info> {
-        self.tls.as_deref()
-    }
-}
 
 impl Settings {
     /// What every HTTP/1 response begins with on the wire.

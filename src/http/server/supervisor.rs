@@ -1,24 +1,28 @@
-//! Keeps each phase of a connection within its timeout, and ends it at shutdown.
+//! Keeps each phase of a connection within its timeout, and tells the client of the close in each layer
+//! that has a way to.
 
 use std::future::poll_fn;
 use std::net::Shutdown;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::activity::Activity;
+use super::peer::Peer;
 use crate::accept::Stage;
+use crate::runtime::Hangup;
 use crate::socket;
 use crate::socket::buffer::ReadBuffer;
 use crate::socket::deadline::{Check, Deadline, Wait};
 use crate::socket::linger::Linger;
-use crate::time::{Sleep, sleep};
 
-/// At shutdown, an idle HTTP/1 connection gets this long for a request that is already on its way.
-const SHUTDOWN_GRACE: Duration = Duration::from_millis(100);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The longest that a client which has run out of time gets to take the news.
+const LONGEST_FAREWELL: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: &[u8] =
+    b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 /// The most input that one read discards while the connection closes.
 const DISCARD_SIZE: usize = 4096;
 
@@ -31,32 +35,62 @@ pub(super) struct Supervisor {
     pub(super) activity: Arc<Activity>,
     deadline: Deadline,
     linger: Linger,
+    /// `None` on a plain connection, and once `close_notify` has been sent or must not be.
+    #[cfg(feature = "tls")]
+    pub(super) tls: Option<super::secured::Kept>,
     pub(super) http1: bool,
     /// There has been no request yet, or in HTTP/1 bytes have come that have not yet made one.
     in_head: bool,
-    /// Times [`SHUTDOWN_GRACE`].
-    grace: Option<Box<Sleep>>,
+    /// Through which the application may change the idle timeout.
+    pub(super) peer: Option<Peer>,
     /// hyper has been told of the shutdown.
     winding_down: bool,
-    /// A request was in flight at the last check, and hyper has not finished since.
-    busy: bool,
+    /// An HTTP/2 client has been sent a GOAWAY, and has only the [farewell](Self::farewell) left.
+    dismissed: bool,
+    /// An HTTP/2 tunnel was open at the last check.
+    tunnelling: bool,
+    client: Client,
+    /// As of the last check, a close might cut a response short without the client's noticing.
+    must_reset: bool,
 }
 
-/// The connection must be dropped at once, with nothing more sent.
-pub(super) struct Cut;
+/// Whether an HTTP/1 client is still there, while its request is in flight.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Client {
+    Present,
+    /// It has stopped sending, which may mean that it has gone.
+    HungUp,
+    /// And nothing has moved for the idle timeout since.
+    Doubted,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum End {
+    /// hyper or the application is done with the connection.
+    Finished,
+    /// The client has sent no request in time.
+    Expired,
+    /// The connection must be dropped at once.
+    Cut,
+}
 
 impl Supervisor {
     pub(super) fn new(activity: Arc<Activity>) -> Self {
-        let (deadline, linger, grace) = Default::default();
+        let (deadline, linger) = Default::default();
         Self {
             activity,
             deadline,
             linger,
             http1: true,
+            #[cfg(feature = "tls")]
+            tls: None,
             in_head: true,
-            grace,
+            peer: None,
             winding_down: false,
-            busy: false,
+            dismissed: false,
+            tunnelling: false,
+            client: Client::Present,
+            must_reset: false,
         }
     }
 
@@ -70,9 +104,7 @@ impl Supervisor {
     pub(super) async fn within_limits<T>(&mut self, step: impl Future<Output = T>) -> Option<T> {
         let mut step = pin!(step);
         poll_fn(|cx| match step.as_mut().poll(cx) {
-            Poll::Pending if self.must_wind_down(cx) || self.check(cx).is_err() => {
-                Poll::Ready(None)
-            }
+            Poll::Pending if self.must_wind_down() || self.check(cx).is_err() => Poll::Ready(None),
             polled => polled.map(Some),
         })
         .await
@@ -83,16 +115,24 @@ impl Supervisor {
         &mut self,
         cx: &mut Context<'_>,
         mut protocol: Pin<&mut dyn Protocol>,
-    ) -> Poll<Result<(), Cut>> {
+    ) -> Poll<End> {
         loop {
-            // An error is a client's mistake, which hyper has answered, or its departure.
-            if protocol.as_mut().poll(cx).is_ready() {
-                self.busy = false;
-                return Poll::Ready(Ok(()));
+            // An error is a client's mistake, which hyper has answered, its departure, or a response
+            // that failed. In HTTP/1 `close_notify` could make that one look complete.
+            if let Poll::Ready(_served) = protocol.as_mut().poll(cx) {
+                #[cfg(feature = "tls")]
+                self.tls.take_if(|_| self.http1 && _served.is_err());
+                self.must_reset = false;
+                return Poll::Ready(End::Finished);
             }
-            self.check(cx)?;
-            if !self.must_wind_down(cx) {
-                return Poll::Pending;
+            match self.check(cx) {
+                Ok(()) if self.must_wind_down() => {}
+                Ok(()) => return Poll::Pending,
+                Err(_) if !self.http1 && !self.dismissed && !self.must_reset => {
+                    self.dismissed = true;
+                    self.deadline.reset();
+                }
+                Err(end) => return Poll::Ready(end),
             }
             protocol.as_mut().wind_down();
         }
@@ -101,96 +141,187 @@ impl Supervisor {
     /// True once, when hyper should be told of a shutdown. HTTP/2 needs no grace period: its GOAWAY
     /// tells the client which requests were taken.
     #[inline]
-    fn must_wind_down(&mut self, cx: &mut Context<'_>) -> bool {
+    fn must_wind_down(&mut self) -> bool {
         if self.winding_down || self.activity.server.stage() == Stage::Serving {
             return false;
         }
-        let grace = self.grace.get_or_insert_with(|| Box::new(sleep(SHUTDOWN_GRACE)));
-        self.winding_down = !self.http1 || Pin::new(grace).poll(cx).is_ready();
+        self.winding_down = !self.http1 || !self.activity.server.is_lenient();
         self.winding_down
     }
 
     /// Works out what the connection is waiting for, and applies that wait's timeout.
     #[inline]
-    fn check(&mut self, cx: &mut Context<'_>) -> Result<(), Cut> {
+    fn check(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        let (wait, limit, moved) = self.observe(cx);
+        let Self { activity, deadline, .. } = self;
+        if moved {
+            deadline.note_progress();
+        }
+        let mut expired =
+            deadline.check(activity.socket.get(), wait, limit, cx.waker()) == Check::Expired;
+        if expired && wait == Wait::Idle && self.must_reset && activity.unanswered.get() {
+            // Until the response begins, there is a way to ask whether the client has gone.
+            (self.client, expired) = (Client::Doubted, false);
+            deadline.reset();
+        }
+        let asks =
+            activity.queued.get() || self.client == Client::Doubted && activity.unanswered.get();
+        let is_cut = asks && activity.has_left(cx) || activity.server.stage() == Stage::Cut;
+        if !expired && !is_cut {
+            return Ok(());
+        }
+        self.must_reset |= wait == Wait::Write;
+        Err(if is_cut || self.must_reset { End::Cut } else { End::Expired })
+    }
+
+    /// The present wait, its limit, and whether there has been progress since the last call.
+    #[inline]
+    fn observe(&mut self, cx: &mut Context<'_>) -> (Wait, Duration, bool) {
+        let idle_timeout = self.idle_timeout(self.activity.server.settings.idle_timeout);
         let Self { activity, deadline, .. } = self;
         let (settings, requested) = (&activity.server.settings, activity.requested.take());
         let busy = activity.in_flight.load(Relaxed) > 0;
-        self.busy = busy;
+        self.must_reset = busy && self.http1;
         // A head is complete, so the next one must get a timeout of its own.
         if requested && deadline.is_in(Wait::Head) {
             deadline.reset();
         }
-        let (read, wrote, body_polled) =
-            (activity.read.take(), activity.wrote.take(), activity.body_polled.take());
+        let (read, wrote) = (activity.read.take(), activity.wrote.take());
         self.in_head =
             !busy && !requested && (self.in_head || self.http1 && read > 0 && wrote == 0);
-        // Answering HTTP/2 pings is not progress. An answer is no longer than its ping, so only writing
-        // more than was read counts.
-        let sent = if self.http1 { wrote > 0 } else { wrote > read };
-        let (wait, limit, moved) = match settings.idle_timeout {
-            _ if activity.write_blocked.get() => (Wait::Write, settings.write_timeout, wrote > 0),
-            _ if activity.flow_blocked.load(Relaxed) > 0 => {
-                (Wait::Write, settings.write_timeout, body_polled || sent)
+        if activity.write_blocked.get() {
+            return (Wait::Write, settings.write_timeout, wrote > 0);
+        }
+        if self.in_head && !self.dismissed {
+            return (Wait::Head, settings.header_timeout, false);
+        }
+        if !self.http1 {
+            // Answering pings is not progress. An answer is as long as its ping, so only a difference
+            // counts; and input counts only where it may be a tunnel's.
+            let carried = wrote > read || read > wrote && activity.tunnelled.get();
+            return idle(self.http2_idle_timeout(idle_timeout), busy || requested || carried);
+        }
+        if busy && idle_timeout.is_some() && !deadline.is_waiting(Wait::Idle) {
+            // hyper does not read while it responds, so it would never see a quiet stream's client go.
+            if self.client == Client::Present && activity.socket.watch_hangup(cx) != Hangup::None {
+                self.client = Client::HungUp;
             }
-            _ if self.in_head => (Wait::Head, settings.header_timeout, false),
-            Some(limit) => (Wait::Idle, limit, busy || requested || body_polled || sent),
-            // Nothing wakes this task when a stream starts to wait for flow control, so keep checking.
-            None if busy => (Wait::Idle, settings.write_timeout, true),
-            None => (Wait::Nothing, Duration::MAX, false),
-        };
+        }
+        let active = busy && (self.client == Client::Present || read > 0);
+        idle(idle_timeout, requested || wrote > 0 || active)
+    }
+
+    /// The connection's own idle timeout, or else `servers`. A change starts the time afresh.
+    #[inline]
+    fn idle_timeout(&mut self, servers: Option<Duration>) -> Option<Duration> {
+        let Some(peer) = &self.peer else { return servers };
+        if peer.take_change() && self.deadline.is_in(Wait::Idle) {
+            self.deadline.reset();
+        }
+        peer.idle_timeout(servers)
+    }
+
+    fn http2_idle_timeout(&mut self, usual: Option<Duration>) -> Option<Duration> {
+        let tunnelling = self.activity.tunnels.load(Relaxed) > 0;
+        if std::mem::replace(&mut self.tunnelling, tunnelling) != tunnelling {
+            self.deadline.reset();
+        }
+        match (self.dismissed, tunnelling) {
+            (true, _) => Some(self.farewell()),
+            (false, true) => self.idle_timeout(self.activity.server.settings.upgraded_idle_timeout),
+            (false, false) => usual,
+        }
+    }
+
+    /// How long a client that has run out of time gets to answer a GOAWAY, and to take the close.
+    fn farewell(&self) -> Duration {
+        let settings = &self.activity.server.settings;
+        let shortest = settings.header_timeout.min(settings.idle_timeout.unwrap_or(Duration::MAX));
+        LONGEST_FAREWELL.min(shortest / 4)
+    }
+
+    /// Waits until the application drops an upgraded connection, which counts as open until then.
+    pub(super) fn poll_upgraded(&mut self, cx: &mut Context<'_>) -> Poll<End> {
+        if self.activity.released.get() {
+            return Poll::Ready(End::Finished);
+        }
+        let limit = self.idle_timeout(self.activity.server.settings.upgraded_idle_timeout);
+        let Self { activity, deadline, .. } = self;
+        let (read, wrote) = (activity.read.take(), activity.wrote.take());
+        let moved = wrote > 0 || read > 0 && !activity.write_blocked.get();
+        let (wait, limit, moved) = idle(limit, moved);
         if moved {
             deadline.note_progress();
         }
         let expired =
             deadline.check(activity.socket.get(), wait, limit, cx.waker()) == Check::Expired;
-        let abandoned = activity.queued.get() && activity.has_left(cx);
-        if !expired && !abandoned && activity.server.stage() != Stage::Cut {
-            return Ok(());
-        }
-        self.busy |= wait == Wait::Write;
-        Err(Cut)
-    }
-
-    /// Waits until the application drops an upgraded connection, which counts as open until then.
-    pub(super) fn poll_upgraded(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cut>> {
-        if self.activity.released.get() {
-            return Poll::Ready(Ok(()));
-        }
-        let Self { activity, deadline, .. } = self;
-        let (read, wrote) = (activity.read.take(), activity.wrote.take());
-        if wrote > 0 || read > 0 && !activity.write_blocked.get() {
-            deadline.note_progress();
-        }
-        let limit = activity.server.settings.upgraded_idle_timeout;
-        let (wait, limit) =
-            limit.map_or((Wait::Nothing, Duration::MAX), |limit| (Wait::Idle, limit));
-        let expired =
-            deadline.check(activity.socket.get(), wait, limit, cx.waker()) == Check::Expired;
+        // It cannot linger: the application may be waiting on the socket, which has room for one waiter.
         if expired || activity.server.stage() == Stage::Cut {
-            Poll::Ready(Err(Cut))
+            Poll::Ready(End::Cut)
         } else {
             Poll::Pending
         }
     }
 
-    /// Ends the output, and is ready when the socket can be closed without destroying a response.
-    pub(super) fn poll_linger(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    /// Ends the output, and is ready when the socket can be closed without destroying any of it.
+    pub(super) fn poll_close(&mut self, cx: &mut Context<'_>, end: End) -> Poll<()> {
+        // A client that has sent nothing might take a 408 for the answer to a request that crosses it.
+        let in_head = std::mem::take(&mut self.in_head) && self.activity.spoke.get();
+        if in_head && self.http1 && end == End::Expired {
+            self.send_last(cx, REQUEST_TIMEOUT);
+        }
+        let timeout = if end == End::Expired { self.farewell() } else { CLOSE_TIMEOUT };
+        let notified = self.poll_notify(cx).is_ready();
         let Self { activity, deadline, linger, .. } = self;
-        let buffer = &mut ReadBuffer::take(DISCARD_SIZE)[..DISCARD_SIZE];
-        let read = |cx: &mut Context<'_>| socket::poll_read(&activity.socket, cx, buffer);
-        let done = linger.poll(cx, &activity.socket, deadline, CLOSE_TIMEOUT, read).is_ready();
+        let done = if notified {
+            let buffer = &mut ReadBuffer::take(DISCARD_SIZE)[..DISCARD_SIZE];
+            let read = |cx: &mut Context<'_>| socket::poll_read(&activity.socket, cx, buffer);
+            linger.poll(cx, &activity.socket, deadline, timeout, read).is_ready()
+        } else {
+            deadline.check(activity.socket.get(), Wait::Close, timeout, cx.waker())
+                == Check::Expired
+        };
         if done || activity.server.stage() == Stage::Cut { Poll::Ready(()) } else { Poll::Pending }
     }
+
+    /// Sends a few bytes after hyper has gone, if there is room for them.
+    fn send_last(&self, _cx: &mut Context<'_>, bytes: &[u8]) {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            return drop(tls.with(|stream| futures_io::AsyncWrite::poll_write(stream, _cx, bytes)));
+        }
+        let sent = socket::send(self.activity.socket.get(), bytes);
+        self.activity.server.count_sent(sent.unwrap_or(0));
+    }
+
+    /// Sends what TLS still holds, and its `close_notify`.
+    fn poll_notify(&mut self, _cx: &mut Context<'_>) -> Poll<()> {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            let closed = tls.with(|stream| futures_io::AsyncWrite::poll_close(stream, _cx));
+            drop(std::task::ready!(closed));
+            self.tls = None;
+        }
+        Poll::Ready(())
+    }
+}
+
+#[inline]
+fn idle(limit: Option<Duration>, moved: bool) -> (Wait, Duration, bool) {
+    limit.map_or((Wait::Nothing, Duration::MAX, false), |limit| (Wait::Idle, limit, moved))
 }
 
 /// A handler that is stuck, or an upgraded connection's owner, may still hold the socket open.
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        if self.busy {
+        if self.must_reset {
             // Reset, so that the client cannot mistake a truncated response for a complete one.
             let _ = self.activity.socket.get().set_linger(Some(Duration::ZERO));
+        } else if !self.activity.write_blocked.get() {
+            let _ = self.poll_notify(&mut Context::from_waker(Waker::noop()));
         }
+        #[cfg(feature = "tls")]
+        drop(self.tls.take());
         if Arc::strong_count(&self.activity) > 1 {
             let _ = self.activity.socket.get().shutdown(Shutdown::Both);
         }
