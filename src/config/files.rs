@@ -34,6 +34,8 @@ impl Config {
         };
         let builder = Service::builder().disk(disk).sync_writes(self.sync_writes != Some(false));
         let builder = self.max_file_size.into_iter().fold(builder, ServiceBuilder::max_file_size);
+        let builder = self.max_store_size.into_iter().fold(builder, ServiceBuilder::max_store_size);
+        let builder = self.max_age.into_iter().fold(builder, ServiceBuilder::max_age);
         let builder = self.token.iter().fold(builder, |builder, token| builder.token(&token.0));
         Ok(self.read_token.iter().fold(builder, |builder, token| builder.read_token(&token.0)))
     }
@@ -85,6 +87,8 @@ impl Config {
                 "MaxFileSize",
                 self.max_file_size.unwrap_or(ServiceBuilder::MAX_FILE_SIZE).to_string(),
             ),
+            ("MaxStoreSize", self.max_store_size.map_or(set(false), |size| size.to_string())),
+            ("MaxAge", self.max_age.map_or(set(false), |age| age.as_secs_f64().to_string())),
             ("Token", set(self.token.is_some())),
             ("ReadToken", set(self.read_token.is_some())),
             ("TlsCert", self.tls_cert.clone().unwrap_or(set(false))),

@@ -1,10 +1,13 @@
 //! Reads JSON as people write it, and says which key is wrong.
 
 use std::str::FromStr;
+use std::time::Duration;
 use std::{fmt, io};
 
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
+
+use super::units;
 
 pub(super) struct Problem(pub(super) String);
 
@@ -69,6 +72,22 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// Bytes, perhaps with a unit. 0 means the default.
+    pub(super) fn size(&self, most: u64) -> Result<Option<u64>, Problem> {
+        let expected = format!(
+            r#"a whole number, up to {most}, of bytes, or a size such as "64 KiB" or "1.5 GB""#
+        );
+        let size = self.read_with(&expected, |text| units::size(text).filter(|&it| it <= most))?;
+        Ok(size.filter(|&size| size > 0))
+    }
+
+    /// Seconds, or a time with units. 0 means the default.
+    pub(super) fn duration(&self) -> Result<Option<Duration>, Problem> {
+        let expected =
+            r#"a number of seconds, or a time such as "90m", "12h", "30d" or "6 months""#;
+        Ok(self.read_with(expected, units::duration)?.filter(|time| !time.is_zero()))
+    }
+
     pub(super) fn boolean(&self) -> Result<Option<bool>, Problem> {
         self.scalar("true or false")
     }
@@ -92,11 +111,20 @@ impl<'a> Field<'a> {
         Problem(format!("{:?} {what}", self.name))
     }
 
-    /// A value that may be in quotes.
     fn scalar<T: FromStr>(&self, expected: &str) -> Result<Option<T>, Problem> {
+        self.read_with(expected, |text| {
+            text.trim_end_matches(".0").to_ascii_lowercase().parse().ok()
+        })
+    }
+
+    /// A value that may be in quotes.
+    fn read_with<T>(
+        &self,
+        expected: &str,
+        read: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, Problem> {
         let text = self.text().unwrap_or_else(|_| Some(self.value.get().to_owned()));
-        let parse = |text: String| text.trim().trim_end_matches(".0").to_ascii_lowercase().parse();
-        text.map(parse).transpose().map_err(|_| self.wrong(expected))
+        text.map(|text| read(text.trim()).ok_or_else(|| self.wrong(expected))).transpose()
     }
 
     fn parse<T: Deserialize<'a>>(&self, expected: &str) -> Result<T, Problem> {

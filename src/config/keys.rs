@@ -8,7 +8,7 @@ use crate::server::Mode;
 const KEYS: &str = "Host, Port, DataDir, UserProtoMsg, PageSize, MaxOpenFiles, LogCountPerFile, \
     LogDir, UserPoolIoSched, IoThreads, PriorIoThreads, SetCpuAffinity, WaitingQueueLen, servers, \
     use_netpoll_mode, Token, ReadToken, TlsCert, TlsKey, TlsCa, SyncWrites, MaxFileSize, \
-    MetricsHost, MetricsPort";
+    MaxStoreSize, MaxAge, HttpPort, MetricsHost, MetricsPort";
 const MOST_THREADS: usize = 4096;
 
 /// `UserPoolIoSched`.
@@ -26,6 +26,10 @@ impl Config {
         match field.key().as_str() {
             "host" => self.host = field.text()?,
             "port" => self.port = field.number(u16::MAX)?,
+            "httpport" => {
+                self.http_port =
+                    needing(cfg!(feature = "http"), "http", field, field.number(u16::MAX)?)?
+            }
             "use_netpoll_mode" => self.read_mode(field)?,
             "servers" => {
                 for field in field.objects()?.iter().flatten() {
@@ -35,7 +39,7 @@ impl Config {
                     }
                 }
             }
-            "pagesize" => self.page_size = field.number(16 << 20)?,
+            "pagesize" => self.page_size = field.size(16 << 20)?.map(|size| size as usize),
             "tlscert" => {
                 self.tls_cert = needing(cfg!(feature = "tls"), "tls", field, field.text()?)?
             }
@@ -54,7 +58,9 @@ impl Config {
             "token" => self.token = secret(field)?,
             "readtoken" => self.read_token = secret(field)?,
             "syncwrites" => self.sync_writes = field.boolean()?,
-            "maxfilesize" => self.max_file_size = field.number(u64::MAX)?,
+            "maxfilesize" => self.max_file_size = field.size(u64::MAX)?,
+            "maxstoresize" => self.max_store_size = field.size(u64::MAX)?,
+            "maxage" => self.max_age = field.duration()?,
             "userpooliosched" => self.scheduler = scheduler(field),
             "iothreads" => self.io_threads = field.number(MOST_THREADS)?,
             "prioriothreads" => self.priority_threads = field.number_or_zero(MOST_THREADS)?,

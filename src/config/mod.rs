@@ -26,13 +26,14 @@
 mod files;
 mod json;
 mod keys;
+mod units;
 
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
 use std::str::FromStr;
+use std::time::Duration;
 use std::{fs, io};
 
-use self::json::Problem;
 use self::keys::Scheduler;
 use crate::error::context;
 use crate::secret::Token;
@@ -54,6 +55,7 @@ use crate::server::{self, Mode, Server};
 pub struct Config {
     host: Option<String>,
     port: Option<u16>,
+    http_port: Option<u16>,
     mode: Option<Mode>,
     page_size: Option<usize>,
     tls_cert: Option<String>,
@@ -72,6 +74,8 @@ pub struct Config {
     read_token: Option<Token>,
     sync_writes: Option<bool>,
     max_file_size: Option<u64>,
+    max_store_size: Option<u64>,
+    max_age: Option<Duration>,
     scheduler: Scheduler,
     io_threads: Option<usize>,
     priority_threads: Option<usize>,
@@ -123,6 +127,11 @@ impl Config {
         join(host, self.port.unwrap_or(9999))
     }
 
+    /// `HttpPort`, where a file server also speaks HTTP, on the same host.
+    pub fn http_port(&self) -> Option<u16> {
+        self.http_port
+    }
+
     /// `MetricsHost`, which is loopback by default, and `MetricsPort`, if that is given.
     pub fn metrics_addr(&self) -> Option<String> {
         self.metrics_port.map(|port| join(self.metrics_host.as_deref(), port))
@@ -155,15 +164,23 @@ impl Config {
     /// If only one of those two files is given, or they cannot be used.
     pub fn server(&self) -> io::Result<server::Builder> {
         let builder = Server::builder().mode(self.mode()).read_size(self.page_size());
+        #[cfg(feature = "tls")]
+        let builder = self.tls_acceptor()?.into_iter().fold(builder, server::Builder::tls);
+        Ok(builder)
+    }
+
+    /// `TlsCert` and `TlsKey`, if they are given.
+    ///
+    /// # Errors
+    /// If only one of those two files is given, or they cannot be used.
+    #[cfg(feature = "tls")]
+    pub fn tls_acceptor(&self) -> io::Result<Option<crate::tls::Acceptor>> {
         match (&self.tls_cert, &self.tls_key) {
-            (None, None) => Ok(builder),
-            #[cfg(feature = "tls")]
-            (Some(cert), Some(key)) => {
-                Ok(builder.tls(crate::tls::Acceptor::from_pem_files(cert, key)?))
-            }
+            (None, None) => Ok(None),
+            (Some(cert), Some(key)) => crate::tls::Acceptor::from_pem_files(cert, key).map(Some),
             _ => {
-                Err(Problem(r#"a server needs both "TlsCert" and "TlsKey", or neither"#.into())
-                    .into())
+                let why = r#"a server needs both "TlsCert" and "TlsKey", or neither"#;
+                Err(json::Problem(why.into()).into())
             }
         }
     }

@@ -25,7 +25,20 @@ fn add_samples(page: &mut Page, name: &str, service: &Service) {
             "files_downloaded_bytes_total",
             stats.downloaded_bytes,
             "The length of those downloads.",
-        );
+        )
+        .add("files_hits_total", stats.hits, "Requests for a file that found it.")
+        .add("files_misses_total", stats.misses, "Requests for a file that did not find it.")
+        .add("files_evictions_total", stats.evictions, "Files removed to keep the store's bound.")
+        .add("files_evicted_bytes_total", stats.evicted_bytes, "The length of those files.");
+    for (metric, value, help) in [
+        ("files_stored_bytes", stats.stored_bytes, "The length of the files in a bounded store."),
+        ("files_stored_files", stats.stored_files, "The number of those files."),
+        ("files_max_store_bytes", stats.max_store_size, "The bound on their length."),
+    ] {
+        if let Some(value) = value {
+            page.with(&[("service", name)]).add(metric, value, help);
+        }
+    }
     match service.disk() {
         Disk::Io(disk) => sources::pool(page, &format!("{name} disk"), disk.stats()),
         Disk::Pool(disk) => sources::pool(page, &format!("{name} disk"), disk.stats()),

@@ -1,6 +1,6 @@
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::{AtFlags, FileType, statat};
@@ -40,16 +40,20 @@ pub(crate) fn list(directory: impl AsFd) -> io::Result<Vec<DirEntry>> {
     for entry in rustix::fs::Dir::read_from(&directory)? {
         let entry = entry?;
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
-        let kind = match entry.file_type() {
-            // Some file systems do not list types. The entry may be gone before this `stat`.
-            FileType::Unknown => statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW)
-                .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
-            kind => kind,
-        };
         if name != "." && name != ".." {
-            entries.push(DirEntry { name: name.to_owned(), kind });
+            entries.push(DirEntry { name: name.to_owned(), kind: kind(directory.as_fd(), &entry) });
         }
     }
     entries.sort_unstable_by(|one, other| one.name.cmp(&other.name));
     Ok(entries)
+}
+
+/// The type of one of `directory`'s entries. This may block.
+pub(crate) fn kind(directory: BorrowedFd<'_>, entry: &rustix::fs::DirEntry) -> FileType {
+    match entry.file_type() {
+        // Some file systems do not list types. The entry may be gone before this `stat`.
+        FileType::Unknown => statat(directory, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)
+            .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
+        kind => kind,
+    }
 }

@@ -61,7 +61,7 @@ impl Temporary {
             (self.directory.as_fd(), self.name.as_deref().expect("renamed once"));
         match replace {
             true => at::renameat(directory, from, directory, to)?,
-            false => sys::rename_unless_taken(directory, from.as_ref(), to)?,
+            false => sys::rename_between_unless_taken(directory, from.as_ref(), directory, to)?,
         }
         self.name = None;
         Ok(())

@@ -17,7 +17,7 @@ impl Mode {
     /// Whether its sockets are in blocking mode. That saves a thread one call for each read, but only
     /// Linux lets a single `send` on such a socket decline to wait.
     pub(super) fn blocks(self) -> bool {
-        self == Self::ThreadPerConnection && cfg!(all(target_os = "linux", not(overspill_portable)))
+        self == Self::ThreadPerConnection && crate::sys::HONOURS_DONTWAIT
     }
 }
 

@@ -21,7 +21,8 @@ use std::os::fd::BorrowedFd;
 
 pub(crate) use limits::{descriptor_limit, thread_allowance};
 pub(crate) use platform::*;
-use rustix::fs::AtFlags;
+use rustix::fs::{self as at, AtFlags};
+use rustix::io::Errno;
 
 /// What the kernel's scheduler is doing with a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,12 +39,23 @@ pub(crate) fn cpu_count() -> usize {
     std::thread::available_parallelism().map_or(1, std::num::NonZero::get)
 }
 
-/// A rename that fails if the new name is taken.
+/// A rename that fails if the new name is taken, made of calls that every system has.
 pub(crate) fn relink(
-    directory: BorrowedFd<'_>,
+    from_directory: BorrowedFd<'_>,
     from: &OsStr,
+    to_directory: BorrowedFd<'_>,
     to: &OsStr,
-) -> rustix::io::Result<()> {
-    rustix::fs::linkat(directory, from, directory, to, AtFlags::empty())?;
-    rustix::fs::unlinkat(directory, from, AtFlags::empty())
+) -> Result<(), Errno> {
+    match at::linkat(from_directory, from, to_directory, to, AtFlags::empty()) {
+        Ok(()) => at::unlinkat(from_directory, from, AtFlags::empty()),
+        // A directory, or a file system without links. Only another program, or another request for
+        // the same name at the same moment, can slip in between these two calls.
+        Err(Errno::PERM | Errno::OPNOTSUPP | Errno::NOSYS) => {
+            match at::statat(to_directory, to, AtFlags::SYMLINK_NOFOLLOW) {
+                Err(Errno::NOENT) => at::renameat(from_directory, from, to_directory, to),
+                found => found.and(Err(Errno::EXIST)),
+            }
+        }
+        Err(error) => Err(error),
+    }
 }

@@ -14,8 +14,11 @@ use super::ThreadState;
 
 pub(crate) const READ_INTEREST: Interest = Interest::READABLE;
 
-/// Never waits. SIGPIPE is left to the program: a Rust `main` ignores it.
-pub(crate) const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT;
+/// macOS ignores `MSG_DONTWAIT` in a `send` on a blocking socket, so no socket is left blocking.
+pub(crate) const HONOURS_DONTWAIT: bool = false;
+
+/// SIGPIPE is left to the program: a Rust `main` ignores it.
+pub(crate) const SEND_FLAGS: SendFlags = SendFlags::empty();
 
 pub(crate) const MORE_FOLLOWS: SendFlags = SendFlags::empty();
 
@@ -133,7 +136,7 @@ pub(crate) fn send_file(_: &Socket, _: BorrowedFd<'_>, _: u64, _: usize) -> io::
     Err(io::ErrorKind::Unsupported.into())
 }
 
-pub(crate) use super::relink as rename_unless_taken;
+pub(crate) use super::relink as rename_between_unless_taken;
 
 pub(crate) fn sharpen_sleeps() {}
 

@@ -6,13 +6,13 @@ pub(super) mod http;
 mod operations;
 mod sending;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
 use self::handler::Connection;
-use super::store::Store;
+use super::store::{Keeper, Store};
 use super::{Disk, Token};
 use crate::counters::Counters;
 use crate::error::{context, require};
@@ -47,6 +47,7 @@ struct Shared {
     disk: Disk,
     options: ServiceBuilder,
     counters: Counters<{ Count::SentBytes as usize + 1 }>,
+    _keeper: Keeper,
 }
 
 /// Options for a [`Service`].
@@ -58,6 +59,8 @@ pub struct ServiceBuilder {
     read_token: Option<Token>,
     sync_writes: bool,
     max_file_size: u64,
+    max_store_size: Option<u64>,
+    max_age: Option<Duration>,
     stall_timeout: Duration,
 }
 
@@ -93,6 +96,22 @@ pub struct Stats {
     pub uploaded_bytes: u64,
     /// The length of those downloads.
     pub downloaded_bytes: u64,
+    /// Requests for a file's contents, or HTTP's `HEAD`, that found it.
+    pub hits: u64,
+    /// Those that did not.
+    pub misses: u64,
+    /// Files removed for the store's [size](ServiceBuilder::max_store_size) or their
+    /// [age](ServiceBuilder::max_age).
+    pub evictions: u64,
+    /// The length of those files.
+    pub evicted_bytes: u64,
+    /// The length of the files in the store. Only a store with one of those bounds counts them, and
+    /// this is `None` until its first scan ends.
+    pub stored_bytes: Option<u64>,
+    /// The number of those files.
+    pub stored_files: Option<u64>,
+    /// The bound on their length, if there is one.
+    pub max_store_size: Option<u64>,
 }
 
 impl ServiceBuilder {
@@ -132,6 +151,27 @@ impl ServiceBuilder {
         self
     }
 
+    /// Removes the least recently used files, so that the lengths of all add up to no more than this.
+    /// It covers every file in the folder, whoever put it there. By default there is no bound.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// let cache = overspill::files::Service::builder().max_store_size(50 << 30).open(folder.path())?;
+    /// assert_eq!(cache.stats().evictions, 0);
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn max_store_size(mut self, bytes: u64) -> Self {
+        self.max_store_size = Some(bytes);
+        self
+    }
+
+    /// Removes files that were last written longer ago than this, used or not. It covers every file in
+    /// the folder, whoever put it there. By default files stay.
+    pub fn max_age(mut self, age: Duration) -> Self {
+        self.max_age = Some(age);
+        self
+    }
+
     /// How long a client may take over a header, or over each 64 KiB of a body. The default is 60 s.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
         self.stall_timeout = timeout;
@@ -139,6 +179,9 @@ impl ServiceBuilder {
     }
 
     /// Opens the folder, and creates it if need be. This blocks.
+    ///
+    /// A thread then sweeps away what a crash has left, and keeps the bound for as long as the service
+    /// or one of its servers lives.
     ///
     /// # Errors
     /// If an option is out of range, or the folder cannot be opened.
@@ -149,12 +192,19 @@ impl ServiceBuilder {
         let distinct = self.token.is_none() || self.token != self.read_token;
         require(distinct, "read_token", "different from `token`")?;
         require(!self.stall_timeout.is_zero(), "stall_timeout", "above zero")?;
-        let store = Store::open(folder.as_ref(), self.sync_writes)
-            .map_err(|error| context(format_args!("cannot open {:?}", folder.as_ref()), error))?;
+        require(self.max_store_size != Some(0), "max_store_size", "above zero")?;
+        require(self.max_age != Some(Duration::ZERO), "max_age", "above zero")?;
+        let store =
+            Store::open(folder.as_ref(), self.sync_writes, self.max_store_size, self.max_age)
+                .map(Arc::new)
+                .map_err(|error| {
+                    context(format_args!("cannot open {:?}", folder.as_ref()), error)
+                })?;
         let own = || IoPool::builder().threads(Self::IO_THREADS).build().map(Disk::Io);
         let disk = self.disk.take().map_or_else(own, Ok)?;
         Ok(Service(Arc::new(Shared {
-            store: store.into(),
+            _keeper: Keeper::start(store.clone())?,
+            store,
             disk,
             options: self,
             counters: Counters::new(),
@@ -171,11 +221,13 @@ impl Service {
             read_token: None,
             sync_writes: true,
             max_file_size: ServiceBuilder::MAX_FILE_SIZE,
+            max_store_size: None,
+            max_age: None,
             stall_timeout: Duration::from_secs(60),
         }
     }
 
-    /// Starts serving, and sweeping away in the background what a crash has left.
+    /// Starts serving.
     ///
     /// Uploads, deletes and refusals go to `tracing` at the info level, and failures as warnings.
     ///
@@ -184,19 +236,13 @@ impl Service {
     #[track_caller]
     pub fn serve<A: Clone>(&self, runtime: &Handle, bound: Bound<A>) -> io::Result<Server<A>> {
         if let Some(addr) = bound.beyond_loopback() {
-            let ServiceBuilder { token, read_token, .. } = &self.0.options;
-            if token.is_none() && read_token.is_none() {
-                let why = format!("{addr} is beyond loopback, so the file service needs a token");
-                return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
-            }
+            self.0.require_token(addr)?;
             if !bound.has_tls() {
                 tracing::warn!(target: LOG, "{addr} has no TLS: the network sees tokens and files");
             }
         }
-        let (service, Shared { store, disk, .. }) = (self.0.clone(), &*self.0);
-        let server = bound.serve(runtime, move || Connection::new(service.clone()))?;
-        runtime.spawn(sweep(store.clone(), disk.clone()));
-        Ok(server)
+        let service = self.0.clone();
+        bound.serve(runtime, move || Connection::new(service.clone()))
     }
 
     /// Where it waits for the disk.
@@ -206,6 +252,35 @@ impl Service {
 
     /// The service's counters.
     pub fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+}
+
+impl Shared {
+    /// For an address that is beyond loopback.
+    fn require_token(&self, addr: impl fmt::Display) -> io::Result<()> {
+        if self.options.token.is_none() && self.options.read_token.is_none() {
+            let why = format!("{addr} is beyond loopback, so the file service needs a token");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        }
+        Ok(())
+    }
+
+    /// Refuses an upload of this many bytes if it passes a limit.
+    fn check_size(&self, size: u64) -> io::Result<()> {
+        let why = match (self.options.max_file_size, self.options.max_store_size) {
+            (_, Some(limit)) if size > limit => {
+                format!("the file has {size} bytes, and the whole store may have {limit}")
+            }
+            (limit, _) if size > limit => {
+                format!("the file has {size} bytes, and may have {limit}")
+            }
+            _ => return Ok(()),
+        };
+        Err(io::Error::new(io::ErrorKind::FileTooLarge, why))
+    }
+
+    fn stats(&self) -> Stats {
         let [
             requests,
             refused,
@@ -215,7 +290,9 @@ impl Service {
             deletes,
             uploaded_bytes,
             downloaded_bytes,
-        ] = self.0.counters.sums();
+        ] = self.counters.sums();
+        let [hits, misses, evictions, evicted_bytes] = self.store.counts();
+        let (stored_bytes, stored_files) = self.store.usage().unzip();
         Stats {
             requests,
             refused,
@@ -225,23 +302,18 @@ impl Service {
             deletes,
             uploaded_bytes,
             downloaded_bytes,
+            hits,
+            misses,
+            evictions,
+            evicted_bytes,
+            stored_bytes,
+            stored_files,
+            max_store_size: self.options.max_store_size,
         }
     }
 }
 
-const LOG: &str = "overspill::files";
-
-/// Removes abandoned temporary files. Each directory is a job of its own, so that requests can run
-/// in between.
-async fn sweep(store: Arc<Store>, disk: Disk) {
-    crate::task::set_label("sweep of temporary files");
-    let mut unswept = vec![PathBuf::from(".")];
-    while let Some(path) = unswept.pop() {
-        let store = store.clone();
-        let beneath = disk.clone().run(move || store.sweep(&path)).await;
-        unswept.extend(beneath.into_iter().flatten().flatten());
-    }
-}
+pub(super) const LOG: &str = "overspill::files";
 
 impl fmt::Debug for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

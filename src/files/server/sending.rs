@@ -38,6 +38,13 @@ pub(super) enum Need {
     Disk,
 }
 
+/// The next part of a body.
+pub(super) enum Piece {
+    Bytes(Vec<u8>),
+    /// The offset and length of a cached range, for `sendfile`.
+    Range(u64, usize),
+}
+
 impl Sending {
     pub(super) fn new(file: File, range: Range<u64>, disk: Disk) -> Self {
         Self {
@@ -59,32 +66,42 @@ impl Sending {
         Ok(())
     }
 
+    /// The bytes that [`next`](Self::next) has yet to give.
+    pub(super) fn remaining(&self) -> u64 {
+        self.loaded.len() as u64 + (self.left.end - self.left.start)
+    }
+
+    /// The next piece, which may be a range if `as_range`. `None` means that it must be loaded.
+    pub(super) fn next(&mut self, as_range: bool) -> Option<Piece> {
+        if !self.loaded.is_empty() || self.left.is_empty() {
+            return Some(Piece::Bytes(std::mem::take(&mut self.loaded)));
+        }
+        let (file, offset, len) = (&self.file.0, self.left.start, self.next_len());
+        if as_range && len > LONGEST_COPIED && sys::is_cached(file, offset, len) {
+            self.left.start += len as u64;
+            return Some(Piece::Range(offset, len));
+        }
+        let mut chunk = vec![0; len];
+        let len = sys::read_cached(file, &mut chunk, offset).filter(|&len| len > 0)?;
+        chunk.truncate(len);
+        chunk.shrink_to_fit();
+        self.left.start += len as u64;
+        Some(Piece::Bytes(chunk))
+    }
+
     /// Queues chunks as the client takes them, until the end or a chunk that is not cached.
     pub(super) fn poll(&mut self, conn: &mut Conn, cx: &mut Context<'_>) -> Poll<Need> {
-        loop {
-            if !self.loaded.is_empty() {
-                conn.send_bytes(std::mem::take(&mut self.loaded));
-            }
-            if self.left.is_empty() {
-                return Poll::Ready(Need::Nothing);
-            }
-            if conn.queued() >= CHUNK {
+        while self.remaining() > 0 {
+            if self.loaded.is_empty() && conn.queued() >= CHUNK {
                 ready!(conn.poll_flush(cx));
             }
-            let (file, offset, len) = (&self.file.0, self.left.start, self.next_len());
-            if len > LONGEST_COPIED && sys::is_cached(file, offset, len) {
-                conn.send_file(self.file.clone(), offset, len);
-                self.left.start += len as u64;
-                continue;
+            match self.next(true) {
+                Some(Piece::Bytes(bytes)) => conn.send_bytes(bytes),
+                Some(Piece::Range(offset, len)) => conn.send_file(self.file.clone(), offset, len),
+                None => return Poll::Ready(Need::Disk),
             }
-            let mut chunk = vec![0; len];
-            let Some(len @ 1..) = sys::read_cached(file, &mut chunk, offset) else {
-                return Poll::Ready(Need::Disk);
-            };
-            chunk.truncate(len);
-            chunk.shrink_to_fit();
-            (self.loaded, self.left.start) = (chunk, offset + len as u64);
         }
+        Poll::Ready(Need::Nothing)
     }
 }
 

@@ -85,9 +85,10 @@ impl Durability {
         Ok(())
     }
 
-    /// Runs `remove`, and forgets every known directory before releasing the lock. A new directory may
-    /// reuse the inode, and creation times are too coarse, or missing, to tell the two apart.
-    pub(super) fn removing(&self, remove: impl FnOnce() -> Result<(), Errno>) -> Result<(), Errno> {
+    /// Runs `remove`, which may also be a move, and forgets every known directory before releasing the
+    /// lock. A new directory may reuse the inode, and creation times are too coarse, or missing, to tell
+    /// the two apart.
+    pub(super) fn removing<E>(&self, remove: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
         let mut known = self.known.lock();
         remove()?;
         *known = Known { directories: HashSet::new(), removals: known.removals + 1 };

@@ -1,11 +1,12 @@
 //! The data directory. Everything here blocks, except `open_cached`.
 
+mod bound;
 mod checksum;
 mod durable;
+mod keeper;
 mod list;
 mod name;
 mod parts;
-mod sweep;
 mod tree;
 mod upload;
 
@@ -16,28 +17,44 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
 
 use rustix::fs::{self as at, AtFlags, FileType, OFlags, Stat};
+use rustix::io::Errno;
 
+use self::bound::{Bound, Count};
 use self::durable::Durability;
+pub(super) use self::keeper::Keeper;
 pub(super) use self::list::Cursor;
 pub(super) use self::name::Name;
 pub(super) use self::upload::Incoming;
 use super::wire::Response;
+use crate::counters::Counters;
 use crate::fs::confined::{self, DIRECTORY};
 use crate::sys;
+
+/// The folder for uploads that can resume. No request can name it.
+const PARTS: &str = "./.overspill-tmp-parts";
 
 pub(super) struct Store {
     root: OwnedFd,
     /// `None` if writes are not synced.
     durability: Option<Durability>,
+    /// `None` if no file is ever evicted.
+    bound: Option<Bound>,
+    counters: Counters<{ Count::EvictedBytes as usize + 1 }>,
     /// The memory that all cursors hold.
     cursor_memory: Arc<AtomicUsize>,
 }
 
 impl Store {
     /// Creates the directory if it is missing.
-    pub(super) fn open(path: &Path, sync_writes: bool) -> io::Result<Self> {
+    pub(super) fn open(
+        path: &Path,
+        sync_writes: bool,
+        max_size: Option<u64>,
+        max_age: Option<Duration>,
+    ) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
         let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
         fs::create_dir_all(&path)?;
@@ -48,7 +65,14 @@ impl Store {
         // Fails now, and not at each request, on a kernel that cannot confine names.
         confined::open(root.as_fd(), Path::new("."), DIRECTORY)?;
         let durability = sync_writes.then(|| Durability::new(root.as_fd())).transpose()?;
-        Ok(Self { root, durability, cursor_memory: Arc::default() })
+        let bound = Bound::new(max_size, max_age);
+        Ok(Self {
+            root,
+            durability,
+            bound,
+            counters: Counters::new(),
+            cursor_memory: Arc::default(),
+        })
     }
 
     fn root(&self) -> BorrowedFd<'_> {
@@ -79,7 +103,10 @@ impl Store {
             confined::open_parent(self.root(), name).map_err(not_a_directory_is_not_found)?;
         match self.existing_entry(parent.as_fd(), name)? {
             Some(FileType::Directory) => self.remove_directory(parent.as_fd(), last)?,
-            _ => at::unlinkat(&parent, last, AtFlags::empty())?,
+            _ => {
+                at::unlinkat(&parent, last, AtFlags::empty())?;
+                self.removed(name);
+            }
         }
         self.durability
             .as_ref()
@@ -98,7 +125,7 @@ impl Store {
     /// may not replace or remove that entry.
     fn existing_entry(&self, parent: BorrowedFd<'_>, name: &Name) -> io::Result<Option<FileType>> {
         let kind = match at::statat(parent, name.last(), AtFlags::SYMLINK_NOFOLLOW) {
-            Err(rustix::io::Errno::NOENT) => return Ok(None),
+            Err(Errno::NOENT) => return Ok(None),
             found => FileType::from_raw_mode(found?.st_mode),
         };
         match kind {
@@ -114,11 +141,14 @@ impl Store {
 
 /// To a client, `a/b` does not exist if `a` is a file.
 fn not_a_directory_is_not_found(error: io::Error) -> io::Error {
-    if error.kind() == io::ErrorKind::NotADirectory {
-        rustix::io::Errno::NOENT.into()
-    } else {
-        error
-    }
+    if error.kind() == io::ErrorKind::NotADirectory { Errno::NOENT.into() } else { error }
+}
+
+/// Whether a path is gone or out of the server's reach, so that trying again would not help.
+fn is_lasting(error: &io::Error) -> bool {
+    use io::ErrorKind::*;
+    matches!(error.kind(), NotFound | NotADirectory | PermissionDenied | InvalidFilename)
+        || Errno::from_io_error(error) == Some(Errno::LOOP)
 }
 
 /// The answer to STAT.

@@ -20,6 +20,9 @@ pub(crate) use self::threads::*;
 /// Includes urgent data, because a read stops short at an urgent byte with input still queued.
 pub(crate) const READ_INTEREST: Interest = Interest::READABLE.add(Interest::PRIORITY);
 
+/// One `send` on a blocking socket can decline to wait.
+pub(crate) const HONOURS_DONTWAIT: bool = true;
+
 /// Never waits, even on a blocking socket, and never raises SIGPIPE.
 pub(crate) const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
@@ -134,14 +137,17 @@ pub(crate) fn send_file(
     Ok(rustix::fs::sendfile(socket, file, Some(&mut offset), len)?)
 }
 
-pub(crate) fn rename_unless_taken(
-    directory: BorrowedFd<'_>,
+pub(crate) fn rename_between_unless_taken(
+    from_directory: BorrowedFd<'_>,
     from: &OsStr,
+    to_directory: BorrowedFd<'_>,
     to: &OsStr,
 ) -> Result<(), Errno> {
-    match renameat_with(directory, from, directory, to, RenameFlags::NOREPLACE) {
-        // NFS, for one.
-        Err(Errno::INVAL) => super::relink(directory, from, to),
+    match renameat_with(from_directory, from, to_directory, to, RenameFlags::NOREPLACE) {
+        // NFS refuses the flag, and a sandbox may refuse the call.
+        Err(Errno::INVAL | Errno::NOSYS | Errno::PERM) => {
+            super::relink(from_directory, from, to_directory, to)
+        }
         renamed => renamed,
     }
 }
