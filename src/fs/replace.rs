@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::fs::{self as at, AtFlags, FileType, FlockOperation, Mode, OFlags};
 
@@ -17,9 +18,11 @@ use crate::sys;
 /// It is locked while it lives. So a sweep, in any process, can tell it from one that a crash left.
 pub(crate) struct Temporary {
     directory: OwnedFd,
-    /// `None` once it has been renamed.
-    name: Option<String>,
+    name: String,
     file: File,
+    /// Whether it stays when it is dropped, so that its transfer can resume.
+    kept: bool,
+    renamed: AtomicBool,
 }
 
 /// A temporary file that will replace a named one, and inherit its permissions.
@@ -29,23 +32,25 @@ pub(crate) struct Replacement {
 }
 
 impl Temporary {
-    /// With no `mode`, the umask decides.
-    pub(crate) fn create(directory: OwnedFd, mode: Option<Mode>) -> io::Result<Self> {
+    /// The umask applies to `mode`.
+    pub(crate) fn create(directory: OwnedFd, mode: Mode) -> io::Result<Self> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let temporary = loop {
-            // Not made from the final name, which may already be as long as a name can be.
-            let name = format!("{TEMPORARY_PREFIX}{:016x}", RandomState::new().hash_one(()));
-            let file = at::openat(&directory, &name, flags, mode.unwrap_or(FILE_MODE))?;
+        loop {
+            let name = random_name();
+            let file = at::openat(&directory, &name, flags, mode)?;
             // Where there are no locks, a sweep cannot get one either.
             let _ = rustix::io::retry_on_intr(|| at::flock(&file, FlockOperation::LockExclusive));
             // A sweep may have removed the file before it was locked. Then try another name.
             if !at::fstat(&file).is_ok_and(|file| file.st_nlink == 0) {
-                break Self { directory, name: Some(name), file: file.into() };
+                return Ok(Self {
+                    directory,
+                    name,
+                    file: file.into(),
+                    kept: false,
+                    renamed: false.into(),
+                });
             }
-        };
-        // The umask applied to the open, so a given mode is set again in full.
-        mode.map_or(Ok(()), |mode| at::fchmod(&temporary.file, mode))?;
-        Ok(temporary)
+        }
     }
 
     pub(crate) fn file(&self) -> &File {
@@ -56,14 +61,13 @@ impl Temporary {
         self.directory.as_fd()
     }
 
-    pub(crate) fn rename(&mut self, to: &OsStr, replace: bool) -> io::Result<()> {
-        let (directory, from) =
-            (self.directory.as_fd(), self.name.as_deref().expect("renamed once"));
+    pub(crate) fn rename(&self, to: &OsStr, replace: bool) -> io::Result<()> {
+        let (directory, from) = (self.directory.as_fd(), self.name.as_str());
         match replace {
             true => at::renameat(directory, from, directory, to)?,
             false => sys::rename_between_unless_taken(directory, from.as_ref(), directory, to)?,
         }
-        self.name = None;
+        self.renamed.store(true, Relaxed);
         Ok(())
     }
 
@@ -76,11 +80,81 @@ impl Temporary {
     }
 }
 
+/// A *part* is a temporary file with a known name, which outlives an interrupted transfer.
+#[cfg(feature = "files")]
+impl Temporary {
+    /// Opens and locks a part, or with `create` makes it. `ResourceBusy` means that it is in use.
+    pub(crate) fn open_part(
+        directory: OwnedFd,
+        name: String,
+        create: Option<Mode>,
+    ) -> io::Result<Self> {
+        use rustix::io::Errno;
+        let flags = OFlags::RDWR | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let flags = if create.is_some() { flags | OFlags::CREATE } else { flags };
+        let file = at::openat(&directory, &name, flags, create.unwrap_or(Mode::empty()))?;
+        match at::flock(&file, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) => return Err(Errno::BUSY.into()),
+            locked => locked?,
+        }
+        // The lock's last holder may have renamed the file since it was opened here.
+        let (opened, named) =
+            (at::fstat(&file)?, at::statat(&directory, &name, AtFlags::SYMLINK_NOFOLLOW)?);
+        if opened.st_ino != named.st_ino {
+            return Err(Errno::BUSY.into());
+        }
+        // The name is predictable, so in a shared folder someone else may have put a file there.
+        if opened.st_uid != rustix::process::geteuid().as_raw() || opened.st_nlink != 1 {
+            return Err(Errno::PERM.into());
+        }
+        let file = confined::regular(file.into())?;
+        Ok(Self { directory, name, file, kept: true, renamed: false.into() })
+    }
+
+    pub(crate) fn is_part(&self) -> bool {
+        self.kept
+    }
+
+    /// Has a part removed when it is dropped, like any temporary file.
+    pub(crate) fn discard(&mut self) {
+        self.kept = false;
+    }
+
+    /// Cuts the file to `len` bytes, and goes on writing from there.
+    pub(crate) fn truncate(&self, len: u64) -> io::Result<()> {
+        self.file.set_len(len)?;
+        io::Seek::seek(&mut &self.file, io::SeekFrom::Start(len)).map(drop)
+    }
+
+    /// Makes a part an ordinary temporary file in `directory`. On another file system, that is a copy.
+    pub(crate) fn move_to(&mut self, directory: OwnedFd) -> io::Result<()> {
+        let to = random_name();
+        match at::renameat(&self.directory, &self.name, &directory, &to) {
+            Ok(()) => (self.directory, self.name, self.kept) = (directory, to, false),
+            Err(rustix::io::Errno::XDEV) => {
+                let mode = Mode::from_raw_mode(at::fstat(&self.file)?.st_mode);
+                let copy = Self::create(directory, mode)?;
+                io::Seek::rewind(&mut self.file)?;
+                io::copy(&mut self.file, &mut copy.file())?;
+                std::mem::replace(self, copy).discard();
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+}
+
 impl Drop for Temporary {
     fn drop(&mut self) {
-        let _ =
-            self.name.as_ref().map(|name| at::unlinkat(&self.directory, name, AtFlags::empty()));
+        if !self.kept && !*self.renamed.get_mut() {
+            let _ = at::unlinkat(&self.directory, &self.name, AtFlags::empty());
+        }
     }
+}
+
+/// Not made from the final name, which may already be as long as a name can be.
+fn random_name() -> String {
+    format!("{TEMPORARY_PREFIX}{:016x}", RandomState::new().hash_one(()))
 }
 
 impl Replacement {
@@ -92,7 +166,10 @@ impl Replacement {
             None | Some((FileType::Symlink | FileType::Directory, _)) => None,
             Some(_) => return Err(confined::not_regular()),
         };
-        Ok(Self { temporary: Temporary::create(directory, kept)?, name: name.to_owned() })
+        let temporary = Temporary::create(directory, kept.unwrap_or(FILE_MODE))?;
+        // The umask applied to the open, so the old mode is set again in full.
+        kept.map_or(Ok(()), |mode| at::fchmod(temporary.file(), mode))?;
+        Ok(Self { temporary, name: name.to_owned() })
     }
 
     pub(crate) fn at_path(path: &Path) -> io::Result<Self> {
@@ -105,7 +182,7 @@ impl Replacement {
     }
 
     /// On an error before the rename, the old file is untouched and nothing is left behind.
-    pub(crate) fn commit(mut self) -> io::Result<()> {
+    pub(crate) fn commit(self) -> io::Result<()> {
         self.file().sync_all()?;
         self.temporary.rename(&self.name, true)?;
         Ok(at::fsync(self.temporary.directory())?)

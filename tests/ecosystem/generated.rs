@@ -21,9 +21,10 @@ fn the_generated_code_is_current() {
         .unwrap();
     let mut code = made("");
     // A misspelt field of a request is refused. A response may have fields that are newer than its reader.
-    for (types, lenient) in
-        [(["Operation", "Status", "Request"].as_slice(), false), (&["Response", "Entry"], true)]
-    {
+    for (types, lenient) in [
+        (["Operation", "Status", "Request"].as_slice(), false),
+        (&["Response", "Entry", "Usage"], true),
+    ] {
         let mut builder = pbjson_build::Builder::new();
         builder.register_descriptors(&descriptors).unwrap().out_dir(scratch.path());
         if lenient {

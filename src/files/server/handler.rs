@@ -121,6 +121,9 @@ impl Connection {
                 add(Count::Deletes, 1);
                 tracing::info!(target: LOG, "{prefix}: done");
             }
+            (Status::Ok, Operation::Move | Operation::MakeDirectory) => {
+                tracing::info!(target: LOG, "{prefix}: done");
+            }
             (Status::Ok, Operation::Download) => {
                 add(Count::Downloads, 1);
                 add(Count::SentBytes, response.size);

@@ -2,17 +2,17 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::pin::Pin;
 
 use rustix::fs::OFlags;
 
-use super::Shared;
+use super::receiving::Receiving;
 use super::sending::Sending;
-use crate::files::disk::DropOnPool;
-use crate::files::store::{Cursor, Incoming, Name};
-use crate::files::wire::{Operation, Request, Response, Status};
-use crate::files::{CHUNK, Disk, Token};
-use crate::sys;
+use super::{Shared, Stats};
+use crate::files::store::{Cursor, Name, Store, checksum};
+use crate::files::wire::{Operation, REVISION, Request, Response, Status, Usage, digest};
+use crate::files::{Disk, Token};
 
 /// What a connection is doing.
 pub(super) enum State {
@@ -31,31 +31,30 @@ pub(super) enum State {
 /// The response, if it is due, and what comes next.
 pub(super) struct Transition(pub(super) Option<Response>, pub(super) State);
 
-pub(super) struct Receiving {
-    incoming: DropOnPool<Incoming>,
-    chunk: Vec<u8>,
-    size: u64,
-    /// Not yet received.
-    left: u64,
-}
-
 impl Transition {
     /// Answers a request for which nothing more will be sent or received.
-    fn answer(result: io::Result<Response>) -> Self {
+    pub(super) fn answer(result: io::Result<Response>) -> Self {
         Self(Some(result.unwrap_or_else(|error| Response::failure(&error))), State::Idle)
     }
 
-    fn work(disk: Disk, job: impl FnOnce() -> io::Result<Self> + Send + 'static) -> Self {
+    pub(super) fn work(
+        disk: Disk,
+        job: impl FnOnce() -> io::Result<Self> + Send + 'static,
+    ) -> Self {
         Self(None, State::AwaitDisk(Box::pin(async { disk.run(job).await? })))
+    }
+
+    /// Answers with the outcome of one job.
+    fn answer_after(
+        disk: Disk,
+        job: impl FnOnce() -> io::Result<Response> + Send + 'static,
+    ) -> Self {
+        Self::work(disk, || Ok(Self::answer(job())))
     }
 
     /// Refuses the request, and closes the connection.
     pub(super) fn last(status: Status, message: impl Into<String>) -> Self {
         Self(Some(Response::refusal(status, message)), State::Close)
-    }
-
-    fn refuse_upload(response: Response, unread: u64) -> Self {
-        Self(Some(response), if unread > 0 { State::Discard(unread) } else { State::Idle })
     }
 }
 
@@ -77,11 +76,19 @@ impl Shared {
         cursor: impl FnOnce() -> Option<Box<Cursor>>,
     ) -> Transition {
         let begun = match request.operation() {
-            Operation::Ping => Ok(Transition::answer(Ok(Response::ok()))),
+            Operation::Ping => {
+                Ok(Transition::answer(Ok(Response { revision: REVISION, ..Response::ok() })))
+            }
             Operation::Upload => return self.upload(request, may_write),
             Operation::Download => self.download(request),
             Operation::Stat => self.stat(&request.name),
-            Operation::Delete if !may_write => Err(read_only()),
+            Operation::Delete | Operation::Move | Operation::MakeDirectory if !may_write => {
+                Err(read_only())
+            }
+            Operation::Digest if request.part && !may_write => Err(read_only()),
+            Operation::Digest => self.digest(request),
+            Operation::Move | Operation::MakeDirectory => Err(io::ErrorKind::Unsupported.into()),
+            Operation::Usage => Ok(Transition::answer(Ok(self.usage()))),
             Operation::Delete => self.delete(&request.name),
             Operation::List => self.list(request, cursor()),
             Operation::Unspecified => {
@@ -94,76 +101,31 @@ impl Shared {
         begun.unwrap_or_else(|error| Transition::answer(Err(error)))
     }
 
-    fn upload(&self, request: &Request, may_write: bool) -> Transition {
-        let (size, limit) = (request.size, self.options.max_file_size);
-        if size > limit {
-            return Transition::last(
-                Status::TooLarge,
-                format!("the file has {size} bytes, and may have {limit}"),
-            );
-        }
-        let name = if may_write { Name::parse_file(&request.name) } else { Err(read_only()) };
-        match name {
-            Ok(name) => {
-                let incoming =
-                    Incoming::new(self.store.clone(), name, request.crc32, request.if_absent);
-                let incoming = DropOnPool::new(incoming, self.disk.clone());
-                self.receive(
-                    Box::new(Receiving { incoming, chunk: Vec::new(), size, left: size }),
-                    &[],
-                )
-                .1
-            }
-            Err(error) => Transition::refuse_upload(Response::failure(&error), size),
-        }
-    }
-
-    /// Takes what it can of `data`, and says how much. An upload of up to one chunk is a single job.
-    pub(super) fn receive(&self, mut body: Box<Receiving>, data: &[u8]) -> (usize, Transition) {
-        let room = body.left.min((CHUNK - body.chunk.len()) as u64) as usize;
-        let taken = room.min(data.len());
-        if taken > 0 {
-            body.chunk.reserve_exact(room);
-            body.chunk.extend_from_slice(&data[..taken]);
-            body.left -= taken as u64;
-        }
-        if taken < room {
-            return (taken, Transition(None, State::Receive(body)));
-        }
-        let write = move || {
-            if body.left == 0 {
-                let stored = body.incoming.into_inner().finish(&body.chunk);
-                return Ok(Transition::answer(
-                    stored.map(|()| Response { size: body.size, ..Response::ok() }),
-                ));
-            }
-            if let Err(error) = body.incoming.write(&body.chunk) {
-                drop(body.incoming.into_inner());
-                return Ok(Transition::refuse_upload(Response::failure(&error), body.left));
-            }
-            body.chunk.clear();
-            Ok(Transition(None, State::Receive(body)))
-        };
-        (taken, Transition::work(self.disk.clone(), write))
-    }
-
     fn download(&self, request: &Request) -> io::Result<Transition> {
         let (name, disk) = (Name::parse(&request.name)?, self.disk.clone());
         let (offset, length) = (request.offset, request.length.unwrap_or(u64::MAX));
         let start = move |(file, whole): (File, Response)| {
-            let range = offset.min(whole.size)..offset.saturating_add(length).min(whole.size);
-            let response = Response { size: range.end - range.start, ..whole };
+            let range = cut(offset, length, whole.size);
+            let response =
+                Response { size: range.end - range.start, crc32: checksum::read(&file), ..whole };
             (response, Sending::new(file, range, disk))
         };
         if let Some(opened) =
             self.store.open_cached(&name, OFlags::RDONLY).filter(|opened| !opened.1.directory)
         {
+            self.store.hit(&name);
             let (response, sending) = start(opened);
             return Ok(Transition(Some(response), State::Send(sending)));
         }
         let store = self.store.clone();
         let open = move || {
-            let (response, mut sending) = start(store.open_file(&name)?);
+            let opened = store.open_file(&name);
+            match &opened {
+                Ok(_) => store.hit(&name),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => store.miss(),
+                Err(_) => {}
+            }
+            let (response, mut sending) = start(opened?);
             sending.load().map(|()| Transition(Some(response), State::Send(sending)))
         };
         Ok(Transition::work(self.disk.clone(), || {
@@ -179,18 +141,65 @@ impl Shared {
 
     fn stat(&self, name: &str) -> io::Result<Transition> {
         let name = Name::parse(name)?;
-        if let Some((_, description)) = self.store.open_cached(&name, sys::OPEN_TO_INSPECT) {
-            return Ok(Transition::answer(Ok(description)));
+        if let Some(opened) = self.store.open_cached(&name, OFlags::RDONLY) {
+            return Ok(Transition::answer(Ok(describe_fully(&self.store, &name, opened))));
         }
         let store = self.store.clone();
-        let stat = move || Ok(Transition::answer(store.stat(&name)));
-        Ok(Transition::work(self.disk.urgent(), stat))
+        let stat = move || match store.open_file(&name) {
+            Ok(opened) => Ok(describe_fully(&store, &name, opened)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(error),
+            // A directory, or a file that the server may not read.
+            Err(_) => store.stat(&name),
+        };
+        Ok(Transition::answer_after(self.disk.urgent(), stat))
+    }
+
+    fn digest(&self, request: &Request) -> io::Result<Transition> {
+        let (name, store) = (Name::parse(&request.name)?, self.store.clone());
+        let &Request { offset, length, key, part, .. } = request;
+        let length = length.unwrap_or(u64::MAX).min(digest::LONGEST);
+        let hash = move |file: &File, whole: Response| {
+            let digest = digest::of_range(file, cut(offset, length, whole.size), key, |_| ())?;
+            Ok(Response { digest, ..whole })
+        };
+        Ok(Transition::answer_after(self.disk.clone(), move || {
+            if part {
+                return store.open_part(&name).and_then(|(part, whole)| hash(part.file(), whole));
+            }
+            let (file, whole) = store.open_file(&name)?;
+            // The client is about to rely on this file, in place of a transfer.
+            store.used(&name);
+            hash(&file, whole)
+        }))
+    }
+
+    fn usage(&self) -> Response {
+        let Stats {
+            stored_bytes,
+            stored_files,
+            max_store_size,
+            hits,
+            misses,
+            evictions,
+            evicted_bytes,
+            ..
+        } = self.stats();
+        let usage = Usage {
+            stored_bytes,
+            stored_files,
+            max_store_size,
+            hits,
+            misses,
+            evictions,
+            evicted_bytes,
+        };
+        Response { usage: Some(usage), ..Response::ok() }
     }
 
     fn delete(&self, name: &str) -> io::Result<Transition> {
         let (name, store) = (Name::parse_entry(name)?, self.store.clone());
-        let delete = move || Ok(Transition::answer(store.delete(&name).map(|()| Response::ok())));
-        Ok(Transition::work(self.disk.clone(), delete))
+        let delete = move || store.delete(&name).map(|()| Response::ok());
+        Ok(Transition::answer_after(self.disk.clone(), delete))
     }
 
     fn list(&self, request: &Request, cursor: Option<Box<Cursor>>) -> io::Result<Transition> {
@@ -206,6 +215,20 @@ impl Shared {
     }
 }
 
-fn read_only() -> io::Error {
+/// The answer to STAT, which counts as a use of a file.
+fn describe_fully(store: &Store, name: &Name, (file, description): (File, Response)) -> Response {
+    if description.directory {
+        return description;
+    }
+    store.used(name);
+    Response { crc32: checksum::read(&file), ..description }
+}
+
+/// The part of a requested range that a file of `size` bytes has.
+fn cut(offset: u64, length: u64, size: u64) -> Range<u64> {
+    offset.min(size)..offset.saturating_add(length).min(size)
+}
+
+pub(super) fn read_only() -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, "this token cannot upload or delete")
 }

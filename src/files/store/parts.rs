@@ -1,1 +1,91 @@
 //! Uploads that were interrupted, and can resume.
+//!
+//! Each name has at most one part. All are in one folder, so that they are cheap to count and do not
+//! keep a client from removing a directory. A part is not synced, and may be torn by a power cut: the
+//! client compares it with its own bytes before it resumes.
+
+use std::cmp::Reverse;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{self as at, AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::{Name, PARTS, Store, describe};
+use crate::files::wire::{Response, digest};
+use crate::fs::confined::{self, DIRECTORY};
+use crate::fs::{Temporary, listing};
+
+/// How long a part waits for its upload to resume.
+const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+/// Past either of these, the oldest parts go. The newest stays, whatever its size.
+const MOST_PARTS: usize = 1000;
+const MOST_BYTES: u64 = 64 << 30;
+
+impl Store {
+    /// The part of `name`, locked, and its description.
+    pub(in crate::files) fn open_part(&self, name: &Name) -> io::Result<(Temporary, Response)> {
+        let part = Temporary::open_part(self.parts()?, part_name(name), None)?;
+        describe(at::fstat(part.file())?).map(|description| (part, description))
+    }
+
+    /// An empty part for `name`, in place of any that it had.
+    pub(super) fn create_part(&self, name: &Name, mode: Mode) -> io::Result<Temporary> {
+        if let Ok((mut old, _)) = self.open_part(name) {
+            old.discard();
+        }
+        // It is private, since a part may be bound for a directory that is.
+        match at::mkdirat(self.root(), PARTS, Mode::RWXU) {
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let part = Temporary::open_part(self.parts()?, part_name(name), Some(mode))?;
+        part.truncate(0).map(|()| part)
+    }
+
+    /// Notes that the part of `name` has been left behind, or has gone.
+    pub(super) fn part_changed(&self, name: &Name) {
+        self.changed(&part_path(part_name(name)));
+        self.expire_parts();
+    }
+
+    /// Removes the parts that are too old or too many, unless they are in use.
+    pub(super) fn expire_parts(&self) {
+        let Ok(folder) = self.parts() else { return };
+        let describe = |entry: listing::DirEntry| {
+            let stat = at::statat(&folder, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW).ok()?;
+            Some((describe(stat).ok()?, entry))
+        };
+        let entries = listing::list(folder.as_fd()).unwrap_or_default();
+        let mut parts = Vec::from_iter(entries.into_iter().filter_map(describe));
+        parts.sort_unstable_by_key(|(part, _)| Reverse(part.modified_unix_ms));
+
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let (oldest_ms, mut bytes) = (now.saturating_sub(LIFETIME).as_millis() as i64, 0_u64);
+        for (newer, (part, entry)) in parts.iter().enumerate() {
+            bytes = bytes.saturating_add(part.size);
+            let is_excess = newer >= MOST_PARTS || (newer > 0 && bytes > MOST_BYTES);
+            if (is_excess || part.modified_unix_ms < oldest_ms)
+                && Temporary::remove_if_abandoned(folder.as_fd(), entry.file_name()).is_ok()
+            {
+                self.changed(&part_path(entry.file_name()));
+            }
+        }
+        // This fails unless it is empty.
+        let _ = at::unlinkat(self.root(), PARTS, AtFlags::REMOVEDIR);
+    }
+
+    fn parts(&self) -> io::Result<OwnedFd> {
+        confined::open(self.root(), Path::new(PARTS), DIRECTORY | OFlags::NOFOLLOW)
+    }
+}
+
+fn part_name(name: &Name) -> String {
+    digest::part_name(name.as_os_str())
+}
+
+fn part_path(part: impl AsRef<Path>) -> PathBuf {
+    Path::new(PARTS).join(part)
+}

@@ -1,5 +1,9 @@
 //! Headers, as `proto/files.proto` describes them.
 
+pub(super) mod digest;
+mod json;
+pub(super) mod mode;
+
 use std::io;
 
 use prost::Message;
@@ -8,11 +12,13 @@ use serde::de::DeserializeOwned;
 
 #[allow(clippy::all, reason = "generated")]
 mod generated {
-    include!("generated.rs");
+    include!("../generated.rs");
 }
 
-pub(super) use generated::{Entry, Operation, Request, Response, Status};
+pub(super) use generated::{Entry, Operation, Request, Response, Status, Usage};
 
+/// The additions to the protocol that this code knows.
+pub(super) const REVISION: u32 = 1;
 pub(super) const LONGEST_REQUEST: usize = 16 << 10;
 pub(super) const LONGEST_RESPONSE: usize = 1 << 20;
 
@@ -70,7 +76,7 @@ pub(super) fn header(data: &[u8], longest: usize) -> Result<Option<&[u8]>, Strin
 pub(super) fn decode<T: Message + Default + DeserializeOwned>(header: &[u8]) -> Result<T, String> {
     match Encoding::of(header) {
         Encoding::Protobuf => T::decode(header).map_err(|error| error.to_string()),
-        Encoding::Json => serde_json::from_slice(header).map_err(|error| error.to_string()),
+        Encoding::Json => json::decode(header).map_err(|error| error.to_string()),
     }
 }
 
