@@ -19,6 +19,18 @@ pub struct Request {
     pub token: ::prost::alloc::string::String,
     #[prost(bool, tag = "9")]
     pub if_absent: bool,
+    #[prost(uint32, optional, tag = "10")]
+    pub mode: ::core::option::Option<u32>,
+    #[prost(bool, tag = "11")]
+    pub part: bool,
+    #[prost(uint64, tag = "12")]
+    pub part_version: u64,
+    #[prost(uint32, tag = "13")]
+    pub part_crc32: u32,
+    #[prost(uint64, tag = "14")]
+    pub key: u64,
+    #[prost(string, tag = "15")]
+    pub to: ::prost::alloc::string::String,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Response {
@@ -38,6 +50,16 @@ pub struct Response {
     pub modified_unix_ms: i64,
     #[prost(bool, tag = "8")]
     pub directory: bool,
+    #[prost(uint32, tag = "9")]
+    pub revision: u32,
+    #[prost(uint32, optional, tag = "10")]
+    pub mode: ::core::option::Option<u32>,
+    #[prost(uint32, optional, tag = "11")]
+    pub crc32: ::core::option::Option<u32>,
+    #[prost(uint64, tag = "12")]
+    pub digest: u64,
+    #[prost(message, optional, tag = "13")]
+    pub usage: ::core::option::Option<Usage>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Entry {
@@ -49,6 +71,25 @@ pub struct Entry {
     pub directory: bool,
     #[prost(int64, tag = "4")]
     pub modified_unix_ms: i64,
+    #[prost(uint32, optional, tag = "5")]
+    pub mode: ::core::option::Option<u32>,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Usage {
+    #[prost(uint64, optional, tag = "1")]
+    pub stored_bytes: ::core::option::Option<u64>,
+    #[prost(uint64, optional, tag = "2")]
+    pub stored_files: ::core::option::Option<u64>,
+    #[prost(uint64, optional, tag = "3")]
+    pub max_store_size: ::core::option::Option<u64>,
+    #[prost(uint64, tag = "4")]
+    pub hits: u64,
+    #[prost(uint64, tag = "5")]
+    pub misses: u64,
+    #[prost(uint64, tag = "6")]
+    pub evictions: u64,
+    #[prost(uint64, tag = "7")]
+    pub evicted_bytes: u64,
 }
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
@@ -60,6 +101,10 @@ pub enum Operation {
     Stat = 4,
     Delete = 5,
     List = 6,
+    Digest = 7,
+    Move = 8,
+    MakeDirectory = 9,
+    Usage = 10,
 }
 impl Operation {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -75,6 +120,10 @@ impl Operation {
             Self::Stat => "STAT",
             Self::Delete => "DELETE",
             Self::List => "LIST",
+            Self::Digest => "DIGEST",
+            Self::Move => "MOVE",
+            Self::MakeDirectory => "MAKE_DIRECTORY",
+            Self::Usage => "USAGE",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -87,6 +136,10 @@ impl Operation {
             "STAT" => Some(Self::Stat),
             "DELETE" => Some(Self::Delete),
             "LIST" => Some(Self::List),
+            "DIGEST" => Some(Self::Digest),
+            "MOVE" => Some(Self::Move),
+            "MAKE_DIRECTORY" => Some(Self::MakeDirectory),
+            "USAGE" => Some(Self::Usage),
             _ => None,
         }
     }
@@ -158,6 +211,10 @@ impl serde::Serialize for Operation {
             Self::Stat => "STAT",
             Self::Delete => "DELETE",
             Self::List => "LIST",
+            Self::Digest => "DIGEST",
+            Self::Move => "MOVE",
+            Self::MakeDirectory => "MAKE_DIRECTORY",
+            Self::Usage => "USAGE",
         };
         serializer.serialize_str(variant)
     }
@@ -176,6 +233,10 @@ impl<'de> serde::Deserialize<'de> for Operation {
             "STAT",
             "DELETE",
             "LIST",
+            "DIGEST",
+            "MOVE",
+            "MAKE_DIRECTORY",
+            "USAGE",
         ];
 
         struct GeneratedVisitor;
@@ -223,6 +284,10 @@ impl<'de> serde::Deserialize<'de> for Operation {
                     "STAT" => Ok(Operation::Stat),
                     "DELETE" => Ok(Operation::Delete),
                     "LIST" => Ok(Operation::List),
+                    "DIGEST" => Ok(Operation::Digest),
+                    "MOVE" => Ok(Operation::Move),
+                    "MAKE_DIRECTORY" => Ok(Operation::MakeDirectory),
+                    "USAGE" => Ok(Operation::Usage),
                     _ => Err(serde::de::Error::unknown_variant(value, FIELDS)),
                 }
             }
@@ -265,6 +330,24 @@ impl serde::Serialize for Request {
         if self.if_absent {
             len += 1;
         }
+        if self.mode.is_some() {
+            len += 1;
+        }
+        if self.part {
+            len += 1;
+        }
+        if self.part_version != 0 {
+            len += 1;
+        }
+        if self.part_crc32 != 0 {
+            len += 1;
+        }
+        if self.key != 0 {
+            len += 1;
+        }
+        if !self.to.is_empty() {
+            len += 1;
+        }
         let mut struct_ser = serializer.serialize_struct("overspill.files.v1.Request", len)?;
         if self.operation != 0 {
             let v = Operation::try_from(self.operation)
@@ -301,6 +384,28 @@ impl serde::Serialize for Request {
         if self.if_absent {
             struct_ser.serialize_field("ifAbsent", &self.if_absent)?;
         }
+        if let Some(v) = self.mode.as_ref() {
+            struct_ser.serialize_field("mode", v)?;
+        }
+        if self.part {
+            struct_ser.serialize_field("part", &self.part)?;
+        }
+        if self.part_version != 0 {
+            #[allow(clippy::needless_borrow)]
+            #[allow(clippy::needless_borrows_for_generic_args)]
+            struct_ser.serialize_field("partVersion", ToString::to_string(&self.part_version).as_str())?;
+        }
+        if self.part_crc32 != 0 {
+            struct_ser.serialize_field("partCrc32", &self.part_crc32)?;
+        }
+        if self.key != 0 {
+            #[allow(clippy::needless_borrow)]
+            #[allow(clippy::needless_borrows_for_generic_args)]
+            struct_ser.serialize_field("key", ToString::to_string(&self.key).as_str())?;
+        }
+        if !self.to.is_empty() {
+            struct_ser.serialize_field("to", &self.to)?;
+        }
         struct_ser.end()
     }
 }
@@ -321,6 +426,14 @@ impl<'de> serde::Deserialize<'de> for Request {
             "token",
             "if_absent",
             "ifAbsent",
+            "mode",
+            "part",
+            "part_version",
+            "partVersion",
+            "part_crc32",
+            "partCrc32",
+            "key",
+            "to",
         ];
 
         #[allow(clippy::enum_variant_names)]
@@ -334,6 +447,12 @@ impl<'de> serde::Deserialize<'de> for Request {
             After,
             Token,
             IfAbsent,
+            Mode,
+            Part,
+            PartVersion,
+            PartCrc32,
+            Key,
+            To,
         }
         impl<'de> serde::Deserialize<'de> for GeneratedField {
             fn deserialize<D>(deserializer: D) -> std::result::Result<GeneratedField, D::Error>
@@ -364,6 +483,12 @@ impl<'de> serde::Deserialize<'de> for Request {
                             "after" => Ok(GeneratedField::After),
                             "token" => Ok(GeneratedField::Token),
                             "ifAbsent" | "if_absent" => Ok(GeneratedField::IfAbsent),
+                            "mode" => Ok(GeneratedField::Mode),
+                            "part" => Ok(GeneratedField::Part),
+                            "partVersion" | "part_version" => Ok(GeneratedField::PartVersion),
+                            "partCrc32" | "part_crc32" => Ok(GeneratedField::PartCrc32),
+                            "key" => Ok(GeneratedField::Key),
+                            "to" => Ok(GeneratedField::To),
                             _ => Err(serde::de::Error::unknown_field(value, FIELDS)),
                         }
                     }
@@ -392,6 +517,12 @@ impl<'de> serde::Deserialize<'de> for Request {
                 let mut after__ = None;
                 let mut token__ = None;
                 let mut if_absent__ = None;
+                let mut mode__ = None;
+                let mut part__ = None;
+                let mut part_version__ = None;
+                let mut part_crc32__ = None;
+                let mut key__ = None;
+                let mut to__ = None;
                 while let Some(k) = map_.next_key()? {
                     match k {
                         GeneratedField::Operation => {
@@ -456,6 +587,50 @@ impl<'de> serde::Deserialize<'de> for Request {
                             }
                             if_absent__ = Some(map_.next_value()?);
                         }
+                        GeneratedField::Mode => {
+                            if mode__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("mode"));
+                            }
+                            mode__ = 
+                                map_.next_value::<::std::option::Option<::pbjson::private::NumberDeserialize<_>>>()?.map(|x| x.0)
+                            ;
+                        }
+                        GeneratedField::Part => {
+                            if part__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("part"));
+                            }
+                            part__ = Some(map_.next_value()?);
+                        }
+                        GeneratedField::PartVersion => {
+                            if part_version__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("partVersion"));
+                            }
+                            part_version__ = 
+                                Some(map_.next_value::<::pbjson::private::NumberDeserialize<_>>()?.0)
+                            ;
+                        }
+                        GeneratedField::PartCrc32 => {
+                            if part_crc32__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("partCrc32"));
+                            }
+                            part_crc32__ = 
+                                Some(map_.next_value::<::pbjson::private::NumberDeserialize<_>>()?.0)
+                            ;
+                        }
+                        GeneratedField::Key => {
+                            if key__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("key"));
+                            }
+                            key__ = 
+                                Some(map_.next_value::<::pbjson::private::NumberDeserialize<_>>()?.0)
+                            ;
+                        }
+                        GeneratedField::To => {
+                            if to__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("to"));
+                            }
+                            to__ = Some(map_.next_value()?);
+                        }
                     }
                 }
                 Ok(Request {
@@ -468,6 +643,12 @@ impl<'de> serde::Deserialize<'de> for Request {
                     after: after__.unwrap_or_default(),
                     token: token__.unwrap_or_default(),
                     if_absent: if_absent__.unwrap_or_default(),
+                    mode: mode__,
+                    part: part__.unwrap_or_default(),
+                    part_version: part_version__.unwrap_or_default(),
+                    part_crc32: part_crc32__.unwrap_or_default(),
+                    key: key__.unwrap_or_default(),
+                    to: to__.unwrap_or_default(),
                 })
             }
         }
@@ -592,6 +773,9 @@ impl serde::Serialize for Entry {
         if self.modified_unix_ms != 0 {
             len += 1;
         }
+        if self.mode.is_some() {
+            len += 1;
+        }
         let mut struct_ser = serializer.serialize_struct("overspill.files.v1.Entry", len)?;
         if !self.name.is_empty() {
             struct_ser.serialize_field("name", &self.name)?;
@@ -609,6 +793,9 @@ impl serde::Serialize for Entry {
             #[allow(clippy::needless_borrows_for_generic_args)]
             struct_ser.serialize_field("modifiedUnixMs", ToString::to_string(&self.modified_unix_ms).as_str())?;
         }
+        if let Some(v) = self.mode.as_ref() {
+            struct_ser.serialize_field("mode", v)?;
+        }
         struct_ser.end()
     }
 }
@@ -624,6 +811,7 @@ impl<'de> serde::Deserialize<'de> for Entry {
             "directory",
             "modified_unix_ms",
             "modifiedUnixMs",
+            "mode",
         ];
 
         #[allow(clippy::enum_variant_names)]
@@ -632,6 +820,7 @@ impl<'de> serde::Deserialize<'de> for Entry {
             Size,
             Directory,
             ModifiedUnixMs,
+            Mode,
             __SkipField__,
         }
         impl<'de> serde::Deserialize<'de> for GeneratedField {
@@ -658,6 +847,7 @@ impl<'de> serde::Deserialize<'de> for Entry {
                             "size" => Ok(GeneratedField::Size),
                             "directory" => Ok(GeneratedField::Directory),
                             "modifiedUnixMs" | "modified_unix_ms" => Ok(GeneratedField::ModifiedUnixMs),
+                            "mode" => Ok(GeneratedField::Mode),
                             _ => Ok(GeneratedField::__SkipField__),
                         }
                     }
@@ -681,6 +871,7 @@ impl<'de> serde::Deserialize<'de> for Entry {
                 let mut size__ = None;
                 let mut directory__ = None;
                 let mut modified_unix_ms__ = None;
+                let mut mode__ = None;
                 while let Some(k) = map_.next_key()? {
                     match k {
                         GeneratedField::Name => {
@@ -711,6 +902,14 @@ impl<'de> serde::Deserialize<'de> for Entry {
                                 Some(map_.next_value::<::pbjson::private::NumberDeserialize<_>>()?.0)
                             ;
                         }
+                        GeneratedField::Mode => {
+                            if mode__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("mode"));
+                            }
+                            mode__ = 
+                                map_.next_value::<::std::option::Option<::pbjson::private::NumberDeserialize<_>>>()?.map(|x| x.0)
+                            ;
+                        }
                         GeneratedField::__SkipField__ => {
                             let _ = map_.next_value::<serde::de::IgnoredAny>()?;
                         }
@@ -721,6 +920,7 @@ impl<'de> serde::Deserialize<'de> for Entry {
                     size: size__.unwrap_or_default(),
                     directory: directory__.unwrap_or_default(),
                     modified_unix_ms: modified_unix_ms__.unwrap_or_default(),
+                    mode: mode__,
                 })
             }
         }
@@ -759,6 +959,21 @@ impl serde::Serialize for Response {
         if self.directory {
             len += 1;
         }
+        if self.revision != 0 {
+            len += 1;
+        }
+        if self.mode.is_some() {
+            len += 1;
+        }
+        if self.crc32.is_some() {
+            len += 1;
+        }
+        if self.digest != 0 {
+            len += 1;
+        }
+        if self.usage.is_some() {
+            len += 1;
+        }
         let mut struct_ser = serializer.serialize_struct("overspill.files.v1.Response", len)?;
         if self.status != 0 {
             let v = Status::try_from(self.status)
@@ -792,6 +1007,23 @@ impl serde::Serialize for Response {
         if self.directory {
             struct_ser.serialize_field("directory", &self.directory)?;
         }
+        if self.revision != 0 {
+            struct_ser.serialize_field("revision", &self.revision)?;
+        }
+        if let Some(v) = self.mode.as_ref() {
+            struct_ser.serialize_field("mode", v)?;
+        }
+        if let Some(v) = self.crc32.as_ref() {
+            struct_ser.serialize_field("crc32", v)?;
+        }
+        if self.digest != 0 {
+            #[allow(clippy::needless_borrow)]
+            #[allow(clippy::needless_borrows_for_generic_args)]
+            struct_ser.serialize_field("digest", ToString::to_string(&self.digest).as_str())?;
+        }
+        if let Some(v) = self.usage.as_ref() {
+            struct_ser.serialize_field("usage", v)?;
+        }
         struct_ser.end()
     }
 }
@@ -811,6 +1043,11 @@ impl<'de> serde::Deserialize<'de> for Response {
             "modified_unix_ms",
             "modifiedUnixMs",
             "directory",
+            "revision",
+            "mode",
+            "crc32",
+            "digest",
+            "usage",
         ];
 
         #[allow(clippy::enum_variant_names)]
@@ -823,6 +1060,11 @@ impl<'de> serde::Deserialize<'de> for Response {
             Version,
             ModifiedUnixMs,
             Directory,
+            Revision,
+            Mode,
+            Crc32,
+            Digest,
+            Usage,
             __SkipField__,
         }
         impl<'de> serde::Deserialize<'de> for GeneratedField {
@@ -853,6 +1095,11 @@ impl<'de> serde::Deserialize<'de> for Response {
                             "version" => Ok(GeneratedField::Version),
                             "modifiedUnixMs" | "modified_unix_ms" => Ok(GeneratedField::ModifiedUnixMs),
                             "directory" => Ok(GeneratedField::Directory),
+                            "revision" => Ok(GeneratedField::Revision),
+                            "mode" => Ok(GeneratedField::Mode),
+                            "crc32" => Ok(GeneratedField::Crc32),
+                            "digest" => Ok(GeneratedField::Digest),
+                            "usage" => Ok(GeneratedField::Usage),
                             _ => Ok(GeneratedField::__SkipField__),
                         }
                     }
@@ -880,6 +1127,11 @@ impl<'de> serde::Deserialize<'de> for Response {
                 let mut version__ = None;
                 let mut modified_unix_ms__ = None;
                 let mut directory__ = None;
+                let mut revision__ = None;
+                let mut mode__ = None;
+                let mut crc32__ = None;
+                let mut digest__ = None;
+                let mut usage__ = None;
                 while let Some(k) = map_.next_key()? {
                     match k {
                         GeneratedField::Status => {
@@ -936,6 +1188,44 @@ impl<'de> serde::Deserialize<'de> for Response {
                             }
                             directory__ = Some(map_.next_value()?);
                         }
+                        GeneratedField::Revision => {
+                            if revision__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("revision"));
+                            }
+                            revision__ = 
+                                Some(map_.next_value::<::pbjson::private::NumberDeserialize<_>>()?.0)
+                            ;
+                        }
+                        GeneratedField::Mode => {
+                            if mode__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("mode"));
+                            }
+                            mode__ = 
+                                map_.next_value::<::std::option::Option<::pbjson::private::NumberDeserialize<_>>>()?.map(|x| x.0)
+                            ;
+                        }
+                        GeneratedField::Crc32 => {
+                            if crc32__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("crc32"));
+                            }
+                            crc32__ = 
+                                map_.next_value::<::std::option::Option<::pbjson::private::NumberDeserialize<_>>>()?.map(|x| x.0)
+                            ;
+                        }
+                        GeneratedField::Digest => {
+                            if digest__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("digest"));
+                            }
+                            digest__ = 
+                                Some(map_.next_value::<::pbjson::private::NumberDeserialize<_>>()?.0)
+                            ;
+                        }
+                        GeneratedField::Usage => {
+                            if usage__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("usage"));
+                            }
+                            usage__ = map_.next_value()?;
+                        }
                         GeneratedField::__SkipField__ => {
                             let _ = map_.next_value::<serde::de::IgnoredAny>()?;
                         }
@@ -950,9 +1240,243 @@ impl<'de> serde::Deserialize<'de> for Response {
                     version: version__.unwrap_or_default(),
                     modified_unix_ms: modified_unix_ms__.unwrap_or_default(),
                     directory: directory__.unwrap_or_default(),
+                    revision: revision__.unwrap_or_default(),
+                    mode: mode__,
+                    crc32: crc32__,
+                    digest: digest__.unwrap_or_default(),
+                    usage: usage__,
                 })
             }
         }
         deserializer.deserialize_struct("overspill.files.v1.Response", FIELDS, GeneratedVisitor)
+    }
+}
+impl serde::Serialize for Usage {
+    #[allow(deprecated)]
+    fn serialize<S>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error>
+    where
+        S: serde::Serializer,
+    {
+        use serde::ser::SerializeStruct;
+        let mut len = 0;
+        if self.stored_bytes.is_some() {
+            len += 1;
+        }
+        if self.stored_files.is_some() {
+            len += 1;
+        }
+        if self.max_store_size.is_some() {
+            len += 1;
+        }
+        if self.hits != 0 {
+            len += 1;
+        }
+        if self.misses != 0 {
+            len += 1;
+        }
+        if self.evictions != 0 {
+            len += 1;
+        }
+        if self.evicted_bytes != 0 {
+            len += 1;
+        }
+        let mut struct_ser = serializer.serialize_struct("overspill.files.v1.Usage", len)?;
+        if let Some(v) = self.stored_bytes.as_ref() {
+            #[allow(clippy::needless_borrow)]
+            #[allow(clippy::needless_borrows_for_generic_args)]
+            struct_ser.serialize_field("storedBytes", ToString::to_string(&v).as_str())?;
+        }
+        if let Some(v) = self.stored_files.as_ref() {
+            #[allow(clippy::needless_borrow)]
+            #[allow(clippy::needless_borrows_for_generic_args)]
+            struct_ser.serialize_field("storedFiles", ToString::to_string(&v).as_str())?;
+        }
+        if let Some(v) = self.max_store_size.as_ref() {
+            #[allow(clippy::needless_borrow)]
+            #[allow(clippy::needless_borrows_for_generic_args)]
+            struct_ser.serialize_field("maxStoreSize", ToString::to_string(&v).as_str())?;
+        }
+        if self.hits != 0 {
+            #[allow(clippy::needless_borrow)]
+            #[allow(clippy::needless_borrows_for_generic_args)]
+            struct_ser.serialize_field("hits", ToString::to_string(&self.hits).as_str())?;
+        }
+        if self.misses != 0 {
+            #[allow(clippy::needless_borrow)]
+            #[allow(clippy::needless_borrows_for_generic_args)]
+            struct_ser.serialize_field("misses", ToString::to_string(&self.misses).as_str())?;
+        }
+        if self.evictions != 0 {
+            #[allow(clippy::needless_borrow)]
+            #[allow(clippy::needless_borrows_for_generic_args)]
+            struct_ser.serialize_field("evictions", ToString::to_string(&self.evictions).as_str())?;
+        }
+        if self.evicted_bytes != 0 {
+            #[allow(clippy::needless_borrow)]
+            #[allow(clippy::needless_borrows_for_generic_args)]
+            struct_ser.serialize_field("evictedBytes", ToString::to_string(&self.evicted_bytes).as_str())?;
+        }
+        struct_ser.end()
+    }
+}
+impl<'de> serde::Deserialize<'de> for Usage {
+    #[allow(deprecated)]
+    fn deserialize<D>(deserializer: D) -> std::result::Result<Self, D::Error>
+    where
+        D: serde::Deserializer<'de>,
+    {
+        const FIELDS: &[&str] = &[
+            "stored_bytes",
+            "storedBytes",
+            "stored_files",
+            "storedFiles",
+            "max_store_size",
+            "maxStoreSize",
+            "hits",
+            "misses",
+            "evictions",
+            "evicted_bytes",
+            "evictedBytes",
+        ];
+
+        #[allow(clippy::enum_variant_names)]
+        enum GeneratedField {
+            StoredBytes,
+            StoredFiles,
+            MaxStoreSize,
+            Hits,
+            Misses,
+            Evictions,
+            EvictedBytes,
+            __SkipField__,
+        }
+        impl<'de> serde::Deserialize<'de> for GeneratedField {
+            fn deserialize<D>(deserializer: D) -> std::result::Result<GeneratedField, D::Error>
+            where
+                D: serde::Deserializer<'de>,
+            {
+                struct GeneratedVisitor;
+
+                impl serde::de::Visitor<'_> for GeneratedVisitor {
+                    type Value = GeneratedField;
+
+                    fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                        write!(formatter, "expected one of: {:?}", &FIELDS)
+                    }
+
+                    #[allow(unused_variables)]
+                    fn visit_str<E>(self, value: &str) -> std::result::Result<GeneratedField, E>
+                    where
+                        E: serde::de::Error,
+                    {
+                        match value {
+                            "storedBytes" | "stored_bytes" => Ok(GeneratedField::StoredBytes),
+                            "storedFiles" | "stored_files" => Ok(GeneratedField::StoredFiles),
+                            "maxStoreSize" | "max_store_size" => Ok(GeneratedField::MaxStoreSize),
+                            "hits" => Ok(GeneratedField::Hits),
+                            "misses" => Ok(GeneratedField::Misses),
+                            "evictions" => Ok(GeneratedField::Evictions),
+                            "evictedBytes" | "evicted_bytes" => Ok(GeneratedField::EvictedBytes),
+                            _ => Ok(GeneratedField::__SkipField__),
+                        }
+                    }
+                }
+                deserializer.deserialize_identifier(GeneratedVisitor)
+            }
+        }
+        struct GeneratedVisitor;
+        impl<'de> serde::de::Visitor<'de> for GeneratedVisitor {
+            type Value = Usage;
+
+            fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                formatter.write_str("struct overspill.files.v1.Usage")
+            }
+
+            fn visit_map<V>(self, mut map_: V) -> std::result::Result<Usage, V::Error>
+                where
+                    V: serde::de::MapAccess<'de>,
+            {
+                let mut stored_bytes__ = None;
+                let mut stored_files__ = None;
+                let mut max_store_size__ = None;
+                let mut hits__ = None;
+                let mut misses__ = None;
+                let mut evictions__ = None;
+                let mut evicted_bytes__ = None;
+                while let Some(k) = map_.next_key()? {
+                    match k {
+                        GeneratedField::StoredBytes => {
+                            if stored_bytes__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("storedBytes"));
+                            }
+                            stored_bytes__ = 
+                                map_.next_value::<::std::option::Option<::pbjson::private::NumberDeserialize<_>>>()?.map(|x| x.0)
+                            ;
+                        }
+                        GeneratedField::StoredFiles => {
+                            if stored_files__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("storedFiles"));
+                            }
+                            stored_files__ = 
+                                map_.next_value::<::std::option::Option<::pbjson::private::NumberDeserialize<_>>>()?.map(|x| x.0)
+                            ;
+                        }
+                        GeneratedField::MaxStoreSize => {
+                            if max_store_size__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("maxStoreSize"));
+                            }
+                            max_store_size__ = 
+                                map_.next_value::<::std::option::Option<::pbjson::private::NumberDeserialize<_>>>()?.map(|x| x.0)
+                            ;
+                        }
+                        GeneratedField::Hits => {
+                            if hits__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("hits"));
+                            }
+                            hits__ = 
+                                Some(map_.next_value::<::pbjson::private::NumberDeserialize<_>>()?.0)
+                            ;
+                        }
+                        GeneratedField::Misses => {
+                            if misses__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("misses"));
+                            }
+                            misses__ = 
+                                Some(map_.next_value::<::pbjson::private::NumberDeserialize<_>>()?.0)
+                            ;
+                        }
+                        GeneratedField::Evictions => {
+                            if evictions__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("evictions"));
+                            }
+                            evictions__ = 
+                                Some(map_.next_value::<::pbjson::private::NumberDeserialize<_>>()?.0)
+                            ;
+                        }
+                        GeneratedField::EvictedBytes => {
+                            if evicted_bytes__.is_some() {
+                                return Err(serde::de::Error::duplicate_field("evictedBytes"));
+                            }
+                            evicted_bytes__ = 
+                                Some(map_.next_value::<::pbjson::private::NumberDeserialize<_>>()?.0)
+                            ;
+                        }
+                        GeneratedField::__SkipField__ => {
+                            let _ = map_.next_value::<serde::de::IgnoredAny>()?;
+                        }
+                    }
+                }
+                Ok(Usage {
+                    stored_bytes: stored_bytes__,
+                    stored_files: stored_files__,
+                    max_store_size: max_store_size__,
+                    hits: hits__.unwrap_or_default(),
+                    misses: misses__.unwrap_or_default(),
+                    evictions: evictions__.unwrap_or_default(),
+                    evicted_bytes: evicted_bytes__.unwrap_or_default(),
+                })
+            }
+        }
+        deserializer.deserialize_struct("overspill.files.v1.Usage", FIELDS, GeneratedVisitor)
     }
 }

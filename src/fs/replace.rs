@@ -71,6 +71,13 @@ impl Temporary {
         Ok(())
     }
 
+    /// Replaces `name` durably. On an error before the rename, the old file is untouched.
+    pub(crate) fn commit(self, name: &OsStr) -> io::Result<()> {
+        self.file.sync_all()?;
+        self.rename(name, true)?;
+        Ok(at::fsync(&self.directory)?)
+    }
+
     #[cfg(feature = "files")]
     pub(crate) fn remove_if_abandoned(directory: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
         let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -177,18 +184,8 @@ impl Replacement {
         Self::new(confined::open_anywhere(parent)?, name)
     }
 
-    pub(crate) fn file(&self) -> &File {
-        self.temporary.file()
-    }
-
-    /// On an error before the rename, the old file is untouched and nothing is left behind.
-    pub(crate) fn commit(self) -> io::Result<()> {
-        self.file().sync_all()?;
-        self.temporary.rename(&self.name, true)?;
-        Ok(at::fsync(self.temporary.directory())?)
-    }
-
     pub(super) fn commit_with(self, contents: &[u8]) -> io::Result<()> {
-        self.file().write_all(contents).and_then(|()| self.commit())
+        self.temporary.file().write_all(contents)?;
+        self.temporary.commit(&self.name)
     }
 }

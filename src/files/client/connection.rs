@@ -75,7 +75,7 @@ impl Connector for Dialler {
     type Conn = Connection;
 
     async fn connect(&self, server: &String) -> io::Result<Connection> {
-        let stream = self.dial(server).await?;
+        let stream = self.dial(server).await.map_err(not_connected)?;
         Ok(Connection { stream, timeout: self.timeout, buffer: vec![0; BUFFER_SIZE], unread: 0..0 })
     }
 
@@ -87,6 +87,24 @@ impl Connector for Dialler {
                 #[cfg(feature = "tls")]
                 Stream::Tls(stream) => self.tls.as_ref().is_some_and(|tls| tls.is_alive(stream)),
             }
+    }
+}
+
+/// Keeps a failure to connect from passing for a refusal, as a missing Unix socket's `NotFound` would.
+fn not_connected(error: io::Error) -> io::Error {
+    use io::ErrorKind::*;
+    match error.kind() {
+        ConnectionRefused | ConnectionReset | HostUnreachable | NetworkUnreachable | TimedOut
+        | UnexpectedEof | InvalidData | InvalidInput => error,
+        _ => io::Error::new(NotConnected, error),
+    }
+}
+
+/// Keeps a lost connection from passing for a local pipe that was closed.
+fn lost(error: io::Error) -> io::Error {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => io::Error::new(io::ErrorKind::ConnectionReset, error),
+        _ => error,
     }
 }
 
@@ -137,7 +155,7 @@ impl Connection {
                         .with_timeout(Self::poll_fill)
                         .await
                         .map(|()| Sent::Interrupted)
-                        .or(Err(error));
+                        .or(Err(lost(error)));
                 }
             }
             // Once everything is written, a reply is the normal response and not an interruption.

@@ -1,19 +1,24 @@
+use std::fmt;
 use std::io::{self, Write};
 use std::ops::{Bound, RangeBounds};
-use std::path::{Path, PathBuf};
-use std::{fmt, fs};
+use std::path::Path;
 
-use super::{Client, Progress, failed};
+use super::compare::{Prefix, Remote, SHORTEST_RESUMED};
+use super::sink::{Sink, Start};
+use super::{Client, Dialler, Feature, Progress, failed};
+use crate::client::Lease;
 use crate::error::context;
-use crate::files::disk::{BlockingDrop, DropOnPool};
-use crate::files::wire::Request;
+use crate::files::disk::DropOnPool;
+use crate::files::wire::{Request, Response, mode};
 use crate::files::{CHUNK, Disk};
-use crate::fs::Replacement;
-use crate::runtime::Handle;
+use crate::fs::Temporary;
 
 const LONGEST_IN_MEMORY: u64 = 1 << 30;
 
 /// A download that has its name, and waits for its destination. From [`Client::download`].
+///
+/// A whole file is checked against the checksum of its upload, if the server has kept that. A
+/// mismatch is `InvalidData`.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;
@@ -29,24 +34,29 @@ const LONGEST_IN_MEMORY: u64 = 1 << 30;
 /// # })?;
 /// # std::io::Result::Ok(())
 /// ```
-#[must_use = "call `bytes` or `file`"]
+#[must_use = "call `bytes`, `file` or `writer`"]
 pub struct Download<'a> {
     client: &'a Client,
     request: Request,
     version: Option<u64>,
+    resume: bool,
     progress: Progress<'a>,
 }
 
-/// Where a download is written. Its methods block.
-enum Sink {
-    File(Replacement),
-    /// A device or a pipe, which cannot be replaced.
-    Stream(fs::File),
+/// A response whose body is on its way.
+struct Body {
+    response: Response,
+    conn: Lease<Dialler>,
+    /// These count what a resumed download had before.
+    done: u64,
+    total: u64,
+    /// The checksum of the upload and that of the bytes so far, if the whole file is fetched.
+    crc32: Option<(u32, crc32fast::Hasher)>,
 }
 
 impl<'a> Download<'a> {
     pub(super) fn new(client: &'a Client, request: Request) -> Self {
-        Self { client, request, version: None, progress: Box::new(|_, _| ()) }
+        Self { client, request, version: None, resume: false, progress: Box::new(|_, _| ()) }
     }
 
     /// Fetches only these bytes, or as many of them as the file has.
@@ -69,6 +79,14 @@ impl<'a> Download<'a> {
         self
     }
 
+    /// Makes the download of 1 MiB or more into a [`file`](Self::file) resumable, unless it has a
+    /// range. If it is cut, what has arrived stays beside the file, as `.overspill-part-*`. The next such
+    /// download fetches only the rest, having checked that those bytes are the start of the stored file.
+    pub fn resume(mut self) -> Self {
+        self.resume = true;
+        self
+    }
+
     /// Calls `report` as it goes, with the bytes received so far and their total.
     pub fn on_progress(mut self, report: impl FnMut(u64, u64) + Send + 'a) -> Self {
         self.progress = Box::new(report);
@@ -78,89 +96,166 @@ impl<'a> Download<'a> {
     /// Fetches into memory. More than 1 GiB is refused, as `FileTooLarge`.
     pub async fn bytes(mut self) -> io::Result<Vec<u8>> {
         let fetch = async {
-            let (size, mut conn) = self.begin().await?;
-            if size > LONGEST_IN_MEMORY {
+            let mut body = self.begin(Prefix::default()).await?;
+            if body.total > LONGEST_IN_MEMORY {
                 let why = "it has more than 1 GiB, so fetch it in ranges or into a file";
                 return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
             }
             let mut contents = Vec::new();
-            while let (done, len @ 1..) =
-                (contents.len(), CHUNK.min(size as usize - contents.len()))
-            {
-                contents.resize(done + len, 0);
-                conn.read_exact(&mut contents[done..]).await?;
-                (self.progress)(contents.len() as u64, size);
+            while body.done < body.total {
+                body.append_chunk(&mut contents).await?;
+                (self.progress)(body.done, body.total);
             }
-            conn.release();
+            body.check()?;
+            body.conn.release();
             Ok(contents)
         };
-        fetch.await.map_err(|error| failed(&self.request, error))
+        fetch.await.map_err(|error| failed("download", &self.request.name, error))
     }
 
     /// Fetches into a local file, in bounded memory. The file is replaced only once it is whole and
     /// synced, as by [`fs::write_atomic`](crate::fs::write_atomic). A device or a pipe is written to.
     /// Gives the number of bytes.
+    ///
+    /// A new file gets the stored file's permissions, under the umask. One that is replaced keeps its
+    /// own, and becomes executable if the stored file is.
     pub async fn file(mut self, path: impl AsRef<Path>) -> io::Result<u64> {
-        let (path, pool) = (path.as_ref(), Handle::try_current()?.io_pool()?);
+        let path = path.as_ref();
         let local = |error| context(format_args!("cannot write {path:?}"), error);
         let fetch = async {
-            let (size, mut conn) = self.begin().await?;
-            let owned = path.to_owned();
-            let disk = Disk::Io(pool.clone());
-            let mut sink =
-                pool.run(|| Ok(DropOnPool::new(Sink::open(owned)?, disk))).await.map_err(local)?;
-            let (mut chunk, mut done) = (Vec::new(), 0);
-            while done < size {
-                chunk.resize((size - done).min(CHUNK as u64) as usize, 0);
-                conn.read_exact(&mut chunk).await?;
-                let write = move || sink.write(&chunk).map(|()| (sink, chunk));
-                (sink, chunk) = pool.run(write).await.map_err(local)?;
-                done += chunk.len() as u64;
-                (self.progress)(done, size);
-            }
-            conn.release();
-            pool.run(|| sink.into_inner().finish()).await.map_err(local).map(|()| size)
+            let (pool, (body, start)) = (self.client.io_pool()?, self.begin_file(path).await?);
+            let mode = body.response.mode.map_or(mode::DEFAULT, mode::of_copy);
+            let (path, disk) = (path.to_owned(), Disk::Io(pool.clone()));
+            let open = move || Ok(DropOnPool::new(Sink::open(&path, start, mode)?, disk));
+            self.copy(body, pool.run(open).await.map_err(local)?, local).await
         };
-        fetch.await.map_err(|error| failed(&self.request, error))
+        fetch.await.map_err(|error| failed("download", &self.request.name, error))
     }
 
-    async fn begin(&mut self) -> io::Result<(u64, crate::client::Lease<super::Dialler>)> {
-        let (response, conn) = self.client.exchange(&self.request).await?;
+    /// Fetches into `writer`, which may block, and flushes it. Gives the number of bytes.
+    ///
+    /// Damage is found only at the end, when all but the last chunk of a large file has been written.
+    pub async fn writer(mut self, writer: impl Write + Send + 'static) -> io::Result<u64> {
+        let fetch = async {
+            let disk = Disk::Io(self.client.io_pool()?);
+            let sink = DropOnPool::new(Sink::Stream(Box::new(writer)), disk);
+            let body = self.begin(Prefix::default()).await?;
+            self.copy(body, sink, |error| context("cannot write", error)).await
+        };
+        fetch.await.map_err(|error| failed("download", &self.request.name, error))
+    }
+
+    fn has_range(&self) -> bool {
+        self.request.offset > 0 || self.request.length.is_some()
+    }
+
+    /// Asks for what follows `prefix`.
+    async fn begin(&self, prefix: Prefix) -> io::Result<Body> {
+        let request = Request { offset: self.request.offset + prefix.len, ..self.request.clone() };
+        let (response, conn) = self.client.exchange(&request).await?;
         if self.version.is_some_and(|wanted| wanted != response.version) {
             return Err(io::Error::new(
                 io::ErrorKind::StaleNetworkFileHandle,
                 "it has been replaced",
             ));
         }
-        Ok((response.size, conn))
-    }
-}
-
-impl BlockingDrop for Sink {
-    fn drop_would_block(&self) -> bool {
-        matches!(self, Self::File(_))
-    }
-}
-
-impl Sink {
-    fn open(path: PathBuf) -> io::Result<Self> {
-        if fs::metadata(&path).is_ok_and(|there| !there.is_file()) {
-            return fs::File::options().write(true).open(path).map(Self::Stream);
+        // Every server that keeps checksums gives a mode.
+        if response.mode.is_none() {
+            self.client.warn_once(Feature::Checksums);
         }
-        // Follows symbolic links, as `cp` does.
-        Replacement::at_path(&fs::canonicalize(&path).unwrap_or(path)).map(Self::File)
+        let is_whole =
+            self.request.offset == 0 && request.length.is_none_or(|length| response.size < length);
+        let crc32 = response.crc32.filter(|_| is_whole).map(|uploaded| (uploaded, prefix.crc32));
+        let (done, total) = (prefix.len, prefix.len.saturating_add(response.size));
+        Ok(Body { response, conn, done, total, crc32 })
     }
 
-    fn write(&self, chunk: &[u8]) -> io::Result<()> {
-        let mut file = match self {
-            Self::File(replacement) => replacement.file(),
-            Self::Stream(stream) => stream,
+    async fn begin_file(&self, path: &Path) -> io::Result<(Body, Start)> {
+        let resumes = self.resume && !self.has_range();
+        let (pool, path) = (self.client.io_pool()?, path.to_owned());
+        if resumes && let Some(mut part) = pool.run(move || Ok(Sink::find_part(&path))).await? {
+            if let Some(body) = self.begin_after(&part).await? {
+                let start = Start::Resume(part, body.done);
+                return Ok((body, start));
+            }
+            part.discard();
+            pool.run(|| Ok(drop(part))).await?;
+        }
+        let body = self.begin(Prefix::default()).await?;
+        let keeps = resumes && body.total >= SHORTEST_RESUMED;
+        let is_old = body.response.mode.is_none();
+        if keeps && is_old {
+            self.client.warn_once(Feature::Resume);
+        }
+        Ok((body, if keeps && !is_old { Start::Part } else { Start::Temporary }))
+    }
+
+    /// `None` if `part` is of no use.
+    async fn begin_after(&self, part: &Temporary) -> io::Result<Option<Body>> {
+        if !self.client.supports(Feature::Resume).await? {
+            return Ok(None);
+        }
+        let (name, file) = (&self.request.name, part.file().try_clone()?);
+        let len = file.metadata()?.len();
+        let Some(prefix) = self.client.common_prefix(name, Remote::File, file.into(), len).await?
+        else {
+            return Ok(None);
         };
-        file.write_all(chunk)
+        let (compared, body) = (prefix.version, self.begin(prefix).await?);
+        Ok((body.response.version == compared).then_some(body))
     }
 
-    fn finish(self) -> io::Result<()> {
-        if let Self::File(replacement) = self { replacement.commit() } else { Ok(()) }
+    /// `local` explains the sink's errors.
+    async fn copy(
+        &mut self,
+        mut body: Body,
+        mut sink: DropOnPool<Sink>,
+        local: impl Fn(io::Error) -> io::Error,
+    ) -> io::Result<u64> {
+        let (pool, mut chunk) = (self.client.io_pool()?, Vec::new());
+        loop {
+            chunk.clear();
+            body.append_chunk(&mut chunk).await?;
+            if body.done == body.total {
+                break;
+            }
+            let write = move || sink.write(&chunk).map(|()| (sink, chunk));
+            (sink, chunk) = pool.run(write).await.map_err(&local)?;
+            (self.progress)(body.done, body.total);
+        }
+        let checked = body.check();
+        body.conn.release();
+        if let Err(error) = checked {
+            sink.discard();
+            return pool.run(|| Ok(drop(sink.into_inner()))).await.and(Err(error));
+        }
+        let finish = move || sink.write(&chunk).and_then(|()| sink.into_inner().finish());
+        pool.run(finish).await.map_err(local)?;
+        (self.progress)(body.total, body.total);
+        Ok(body.total)
+    }
+}
+
+impl Body {
+    async fn append_chunk(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
+        let (start, len) = (buffer.len(), (self.total - self.done).min(CHUNK as u64));
+        buffer.resize(start + len as usize, 0);
+        self.conn.read_exact(&mut buffer[start..]).await?;
+        self.crc32.iter_mut().for_each(|(_, hasher)| hasher.update(&buffer[start..]));
+        self.done += len;
+        Ok(())
+    }
+
+    fn check(&mut self) -> io::Result<()> {
+        match self.crc32.take().map(|(uploaded, hasher)| (uploaded, hasher.finalize())) {
+            Some((uploaded, found)) if found != uploaded => {
+                let why = format!(
+                    "it is damaged: its CRC-32 is {found:08x}, and was {uploaded:08x} at its upload"
+                );
+                Err(io::Error::new(io::ErrorKind::InvalidData, why))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

@@ -1,8 +1,13 @@
 //! The client: its options, and the requests that have no body.
 
+mod compare;
 mod connection;
 mod download;
+mod revision;
+mod sink;
+mod source;
 mod upload;
+mod usage;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -10,17 +15,22 @@ use std::{io, vec};
 
 use self::connection::{Connection, Dialler};
 pub use self::download::Download;
+use self::revision::{Feature, Revision};
 pub use self::upload::Upload;
+pub use self::usage::Usage;
 use super::Token;
 use super::wire::{self, Encoding, Operation, Request, Response};
 use crate::client::{self, Lease, Pool};
 use crate::error::context;
+use crate::pool::IoPool;
 
 /// A file service's client. Clones share a pool of connections, and requests may run at once.
 ///
 /// No request is ever sent twice. A refusal is an error of the matching kind: `NotFound`,
 /// `AlreadyExists`, `PermissionDenied`, `InvalidInput`, `FileTooLarge`, `StorageFull`,
-/// `ResourceBusy`, or `InvalidData` for a checksum.
+/// `ResourceBusy`, or `InvalidData` for a checksum. A failure to connect never has the kind
+/// `NotFound`. What a server is too old for is `Unsupported`; or, if the request can do without,
+/// one warning to `tracing`.
 ///
 /// ```
 /// use std::io::ErrorKind;
@@ -51,6 +61,7 @@ struct Inner {
     server: String,
     token: Token,
     encoding: Encoding,
+    revision: Revision,
 }
 
 /// Options for a [`Client`].
@@ -70,6 +81,7 @@ pub struct Metadata {
     directory: bool,
     modified_unix_ms: i64,
     version: u64,
+    mode: Option<u32>,
 }
 
 /// One name in a [`Listing`].
@@ -151,6 +163,7 @@ impl ClientBuilder {
             server: server.to_string(),
             token,
             encoding,
+            revision: Revision::default(),
         })))
     }
 }
@@ -187,6 +200,21 @@ impl Client {
         self.ask(self.request(Operation::Delete, name)).await.map(drop)
     }
 
+    /// Moves a file or a directory, atomically, and creates the directories that `to` lacks. A file
+    /// replaces a file. Anything else that has the name `to` is `AlreadyExists`.
+    pub async fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.require(Feature::Rename).await.map_err(|error| failed("move", from, error))?;
+        self.ask(Request { to: to.to_owned(), ..self.request(Operation::Move, from) })
+            .await
+            .map(drop)
+    }
+
+    /// Creates a directory, and any of its parents that are missing. It may be there already.
+    pub async fn create_dir_all(&self, name: &str) -> io::Result<()> {
+        self.require(Feature::CreateDir).await.map_err(|error| failed("create", name, error))?;
+        self.ask(self.request(Operation::MakeDirectory, name)).await.map(drop)
+    }
+
     /// Prepares to list a directory. The empty name is the root.
     pub fn list(&self, directory: &str) -> Listing {
         let (page, after) = (Vec::new().into_iter(), Some(String::new()));
@@ -196,6 +224,11 @@ impl Client {
     fn request(&self, operation: Operation, name: &str) -> Request {
         let (name, token) = (name.to_owned(), self.0.token.0.clone());
         Request { operation: operation.into(), name, token, ..Request::default() }
+    }
+
+    /// Where it waits for local files.
+    fn io_pool(&self) -> io::Result<IoPool> {
+        crate::Handle::try_current()?.io_pool()
     }
 
     async fn connection(&self) -> io::Result<Lease<Dialler>> {
@@ -215,23 +248,28 @@ impl Client {
     }
 
     async fn ask(&self, request: Request) -> io::Result<Response> {
-        let (response, conn) =
-            self.exchange(&request).await.map_err(|error| failed(&request, error))?;
+        let Request { name, to, .. } = &request;
+        let explain = |error| match request.operation() {
+            Operation::Ping => context("cannot ping", error),
+            Operation::Usage => context("cannot get the usage", error),
+            Operation::Move => context(format_args!("cannot move {name:?} to {to:?}"), error),
+            Operation::MakeDirectory => failed("create", name, error),
+            operation => failed(&operation.as_str_name().to_lowercase(), name, error),
+        };
+        let (response, conn) = self.exchange(&request).await.map_err(explain)?;
         conn.release();
         Ok(response)
     }
 }
 
-fn failed(request: &Request, error: io::Error) -> io::Error {
-    let verb = request.operation().as_str_name().to_lowercase();
-    match request.operation() {
-        Operation::Ping => context("cannot ping", error),
-        _ => context(format_args!("cannot {verb} {:?}", request.name), error),
-    }
+fn failed(verb: &str, name: &str, error: io::Error) -> io::Error {
+    context(format_args!("cannot {verb} {name:?}"), error)
 }
 
 impl Listing {
     /// The next entry, or `None` at the end. Cancelling loses none.
+    ///
+    /// Its name is safe to join to a path: a server that lists `..`, or a name with a `/`, is an error.
     pub async fn next_entry(&mut self) -> io::Result<Option<Entry>> {
         if let (0, Some(after)) = (self.page.len(), &self.after) {
             let request = self.client.request(Operation::List, &self.directory);
@@ -239,6 +277,13 @@ impl Listing {
             let last = page.entries.last().map(|entry| &entry.name).filter(|&last| last > after);
             if page.more && last.is_none() {
                 return Err(io::Error::other("the server's listing makes no progress"));
+            }
+            let is_path =
+                |name: &str| matches!(name, "" | "." | "..") || name.contains(['/', '\0']);
+            if let Some(wire::Entry { name, .. }) = page.entries.iter().find(|it| is_path(&it.name))
+            {
+                let why = format!("the server lists {name:?}, which no file can be called");
+                return Err(failed("list", &self.directory, io::Error::other(why)));
             }
             self.after = last.filter(|_| page.more).cloned();
             self.page = page.entries.into_iter();
@@ -249,8 +294,8 @@ impl Listing {
 
 impl Metadata {
     fn of(response: &Response) -> Self {
-        let &Response { size, directory, modified_unix_ms, version, .. } = response;
-        Self { size, directory, modified_unix_ms, version }
+        let &Response { size, directory, modified_unix_ms, version, mode, .. } = response;
+        Self { size, directory, modified_unix_ms, version, mode }
     }
 
     /// A file's length.
@@ -271,6 +316,11 @@ impl Metadata {
     /// Differs once the file is replaced. Ranges belong together only if their versions are equal.
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    /// The permission bits, unless the server is too old to say.
+    pub fn mode(&self) -> Option<u32> {
+        self.mode
     }
 }
 
@@ -293,6 +343,11 @@ impl Entry {
     /// When it was last changed, to the millisecond.
     pub fn modified(&self) -> SystemTime {
         time(self.0.modified_unix_ms)
+    }
+
+    /// The permission bits, unless the server is too old to say.
+    pub fn mode(&self) -> Option<u32> {
+        self.0.mode
     }
 }
 

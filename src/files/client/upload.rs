@@ -1,13 +1,20 @@
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::{fmt, fs, io};
+use std::time::Duration;
+use std::{fmt, io};
 
+use super::compare::{Remote, SHORTEST_RESUMED};
 use super::connection::Sent;
-use super::{Client, Progress, failed};
+use super::source::Source;
+use super::{Client, Feature, Progress, failed};
 use crate::error::context;
 use crate::files::CHUNK;
-use crate::files::wire::Request;
+use crate::files::wire::{Request, mode};
 use crate::fs::File;
+
+/// How often, and how far apart, it asks for a part that is busy. The server may still be writing
+/// what the interrupted upload had sent.
+const PART_ATTEMPTS: usize = 50;
+const PART_PAUSE: Duration = Duration::from_millis(100);
 
 /// An upload that has its name, and waits for its contents. From [`Client::upload`].
 ///
@@ -31,6 +38,7 @@ use crate::fs::File;
 pub struct Upload<'a> {
     client: &'a Client,
     request: Request,
+    resume: bool,
     progress: Progress<'a>,
 }
 
@@ -41,12 +49,20 @@ enum Body<'a> {
 
 impl<'a> Upload<'a> {
     pub(super) fn new(client: &'a Client, request: Request) -> Self {
-        Self { client, request, progress: Box::new(|_, _| ()) }
+        Self { client, request, resume: false, progress: Box::new(|_, _| ()) }
     }
 
     /// Fails with `AlreadyExists` rather than replace a file.
     pub fn if_absent(mut self) -> Self {
         self.request.if_absent = true;
+        self
+    }
+
+    /// Makes the upload of a [`file`](Self::file) of 1 MiB or more resumable. If it is cut, the server
+    /// keeps what has arrived for a day, across restarts too. The next such upload to the name sends
+    /// only the rest, having checked that those bytes are the start of its own file.
+    pub fn resume(mut self) -> Self {
+        self.resume = true;
         self
     }
 
@@ -58,38 +74,91 @@ impl<'a> Upload<'a> {
 
     /// Stores `contents`.
     pub async fn bytes(mut self, contents: impl AsRef<[u8]>) -> io::Result<()> {
-        let contents = contents.as_ref();
-        let sent = self.send(Body::Memory(contents), contents.len() as u64).await;
-        sent.map_err(|error| failed(&self.request, error))
+        let sent = self.send_bytes(contents.as_ref()).await;
+        sent.map_err(|error| failed("upload", &self.request.name, error))
     }
 
     /// Stores a local file, in bounded memory. It is read twice: first for the checksum.
+    ///
+    /// The stored file is executable if this one is, and is never more readable.
     pub async fn file(mut self, path: impl AsRef<Path>) -> io::Result<()> {
-        let (path, mut options) = (path.as_ref(), fs::OpenOptions::new());
-        // Opening a FIFO must not wait for a writer.
-        options.read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32);
-        let file = File::open_with(path, &options).await?;
-        let metadata = file.metadata().await?;
-        if !metadata.is_file() {
-            let why = format!("cannot upload {path:?}: it is not a regular file");
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
-        }
-        let sent = self.send(Body::File(file, path, Vec::new()), metadata.len()).await;
-        sent.map_err(|error| failed(&self.request, error))
+        let sent = self.send_file(path.as_ref()).await;
+        sent.map_err(|error| failed("upload", &self.request.name, error))
     }
 
-    async fn send(&mut self, mut body: Body<'_>, size: u64) -> io::Result<()> {
-        // An empty body is one empty chunk.
-        let offsets = || (0..size.max(1)).step_by(CHUNK);
-        let mut crc32 = crc32fast::Hasher::new();
-        for offset in offsets() {
-            crc32.update(body.chunk(offset, size).await?);
-        }
-        (self.request.size, self.request.crc32) = (size, Some(crc32.finalize()));
+    async fn send_bytes(&mut self, contents: &[u8]) -> io::Result<()> {
+        let (mut body, size) = (Body::Memory(contents), contents.len() as u64);
+        self.request.crc32 = Some(body.crc32(size).await?);
+        self.send(&mut body, size).await
+    }
 
-        let (mut conn, mut sent, mut unsent) = (self.client.connection().await?, Sent::Whole, size);
+    async fn send_file(&mut self, path: &Path) -> io::Result<()> {
+        let (pool, owned) = (self.client.io_pool()?, path.to_owned());
+        // A small file takes this one trip to the pool.
+        let open = move || {
+            let source = Source::open(&owned)?;
+            let contents = (source.len <= CHUNK as u64).then(|| source.read_all());
+            Ok((source, contents.transpose().map_err(|error| unreadable(&owned, error))?))
+        };
+        let (source, contents) = pool.run(open).await?;
+        let mode = mode::of_copy(source.mode);
+        if mode != mode::DEFAULT && self.client.supports(Feature::Permissions).await? {
+            self.request.mode = Some(mode);
+        }
+        if let Some(contents) = contents {
+            return self.send_bytes(&contents).await;
+        }
+
+        let mut body =
+            Body::File(File::from_std(source.file.try_clone()?, &pool), path, Vec::new());
+        self.request.crc32 = Some(body.crc32(source.len).await?);
+        if self.resume
+            && source.len >= SHORTEST_RESUMED
+            && self.client.supports(Feature::Resume).await?
+        {
+            self.request.part = true;
+            self.find_part(&source).await?;
+        }
+        match self.send(&mut body, source.len).await {
+            // The part went after it was compared, and nothing was stored.
+            Err(error) if error.kind() == io::ErrorKind::NotFound && self.request.offset > 0 => {
+                self.request.offset = 0;
+                self.send(&mut body, source.len).await
+            }
+            sent => sent,
+        }
+    }
+
+    /// Has the request start after what the server's part shares with `source`.
+    async fn find_part(&mut self, source: &Source) -> io::Result<()> {
+        for _ in 0..PART_ATTEMPTS {
+            let (name, file) = (&self.request.name, source.file.clone());
+            match self.client.common_prefix(name, Remote::Part, file, source.len).await {
+                Ok(Some(prefix)) => {
+                    (self.request.offset, self.request.part_version) = (prefix.len, prefix.version);
+                    self.request.part_crc32 = prefix.crc32.finalize();
+                    break;
+                }
+                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                    crate::time::sleep(PART_PAUSE).await;
+                }
+                Err(error) if error.kind() == io::ErrorKind::TimedOut => return Err(error),
+                // If the cause lasts, the upload itself will meet it.
+                Ok(None) | Err(_) => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends `body`, which has `size` bytes, from the request's offset on.
+    async fn send(&mut self, body: &mut Body<'_>, size: u64) -> io::Result<()> {
+        let start = self.request.offset;
+        self.request.size = size - start;
+        let (mut conn, mut sent, mut unsent) =
+            (self.client.connection().await?, Sent::Whole, size - start);
         let mut head = self.client.0.encoding.frame(&self.request);
-        for offset in offsets() {
+        // An empty body is one empty chunk.
+        for offset in (start..size.max(start + 1)).step_by(CHUNK) {
             let chunk = body.chunk(offset, size).await?;
             sent = conn.send(&std::mem::take(&mut head), chunk).await?;
             unsent -= chunk.len() as u64;
@@ -110,6 +179,14 @@ impl<'a> Upload<'a> {
 }
 
 impl Body<'_> {
+    async fn crc32(&mut self, size: u64) -> io::Result<u32> {
+        let mut crc32 = crc32fast::Hasher::new();
+        for offset in (0..size).step_by(CHUNK) {
+            crc32.update(self.chunk(offset, size).await?);
+        }
+        Ok(crc32.finalize())
+    }
+
     async fn chunk(&mut self, offset: u64, size: u64) -> io::Result<&[u8]> {
         let len = (size - offset).min(CHUNK as u64) as usize;
         match self {
@@ -120,11 +197,15 @@ impl Body<'_> {
             Self::File(file, path, buffer) => {
                 buffer.resize(len, 0);
                 let read = file.read_exact_at(buffer, offset).await;
-                read.map_err(|error| context(format_args!("cannot read all of {path:?}"), error))?;
+                read.map_err(|error| unreadable(path, error))?;
                 Ok(buffer)
             }
         }
     }
+}
+
+fn unreadable(path: &Path, error: io::Error) -> io::Error {
+    context(format_args!("cannot read all of {path:?}"), Source::explain(error))
 }
 
 impl fmt::Debug for Upload<'_> {
