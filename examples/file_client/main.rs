@@ -1,8 +1,13 @@
 //! A client for `file_server`, and load tests for it.
 
+mod batch;
 #[path = "../common/mod.rs"]
 mod common;
+mod get;
 mod load;
+mod put;
+mod remove;
+mod status;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -10,14 +15,18 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use clap::{Parser, Subcommand};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use overspill::files::Client;
+use overspill::files::{Client, Usage};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use self::batch::{Batch, Jobs};
 use self::load::{Load, Test};
 
 /// Stores and fetches files. The token comes from the config file or from OVERSPILL_TOKEN.
 #[derive(Parser)]
+#[command(
+    after_help = "Exit status: 0 done; 1 not found, refused or failed; 2 a wrong command line; \
+    3 cannot connect, or the connection was lost."
+)]
 struct Args {
     /// A JSON file of settings [default: config.json, if there is one]
     #[arg(long, value_name = "FILE", global = true)]
@@ -25,20 +34,47 @@ struct Args {
     /// The server [default: 127.0.0.1:9999]
     #[arg(long, value_name = "ADDR", global = true)]
     server: Option<String>,
+    /// The exit status when the store does not have the name
+    #[arg(long, value_name = "N", global = true, default_value_t = 1)]
+    not_found_status: u8,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Upload a local file
-    Put { local: PathBuf, name: String },
-    /// Download into a local file or folder
-    Get { name: String, local: PathBuf },
+    /// Upload a file, a folder's contents, or for `-` standard input. Run it again to resume
+    Put {
+        local: PathBuf,
+        name: String,
+        /// For a folder: upload what its symbolic links lead to
+        #[arg(short = 'L', long)]
+        follow_links: bool,
+        #[command(flatten)]
+        jobs: Jobs,
+    },
+    /// Download a file or a folder's contents; to `-`, standard output. Run it again to resume
+    Get {
+        name: String,
+        local: PathBuf,
+        #[command(flatten)]
+        jobs: Jobs,
+    },
     /// Show a file's size and time
     Stat { name: String },
-    /// Remove a file, or an empty directory
-    Rm { name: String },
+    /// Remove a file or an empty folder; with -r, any folder
+    Rm {
+        name: String,
+        /// Remove a folder with all that is in it
+        #[arg(short, long)]
+        recursive: bool,
+        #[command(flatten)]
+        jobs: Jobs,
+    },
+    /// Move a file or a folder
+    Mv { name: String, to: String },
+    /// Show the store's use, hits, misses and evictions
+    Usage,
     /// List a directory
     Ls { dir: Option<String> },
     /// Remove the load tests' folder
@@ -61,9 +97,23 @@ enum Command {
     Delete(Load),
 }
 
+impl Command {
+    /// The name that the store must have.
+    fn subject(&self) -> Option<String> {
+        match self {
+            Self::Get { name, .. }
+            | Self::Stat { name }
+            | Self::Rm { name, .. }
+            | Self::Mv { name, .. } => Some(name.clone()),
+            Self::Ls { dir } => dir.clone(),
+            _ => None,
+        }
+    }
+}
+
 fn main() -> ExitCode {
-    let args = Args::parse();
-    common::main(|_| {
+    let (args, mut status) = (Args::parse(), None);
+    let usual = common::main(|_| {
         let config = common::settings::load(args.config)?;
         let (options, server) =
             (config.file_client()?, args.server.unwrap_or_else(|| config.server_addr()));
@@ -73,12 +123,25 @@ fn main() -> ExitCode {
         let options = options.pool(pool.max_idle(usize::MAX).max_idle_per_destination(usize::MAX));
         overspill::block_on(async {
             let client = options.build(server)?;
-            futures_lite::future::or(interruption(), obey(&client, args.command)).await
+            let subject = args.command.subject().filter(|_| args.not_found_status != 1);
+            let run = async {
+                let Err(error) = obey(&client, args.command).await else { return Ok(()) };
+                if status::is_unreachable(&error) {
+                    status = Some(status::UNREACHABLE);
+                } else if let Some(name) = subject
+                    && status::is_missing(&error, &client, &name).await
+                {
+                    status = Some(args.not_found_status);
+                }
+                Err(error)
+            };
+            futures_lite::future::or(interruption(), run).await
         })
-    })
+    });
+    status.map_or(usual, ExitCode::from)
 }
 
-/// Ends the command by dropping it, which removes a download's temporary file.
+/// Ends the command by dropping it, which removes a download's temporary file, or keeps its part.
 async fn interruption() -> io::Result<()> {
     let (heard, speaker) = std::os::unix::net::UnixStream::pair()?;
     for signal in [SIGINT, SIGTERM] {
@@ -90,18 +153,24 @@ async fn interruption() -> io::Result<()> {
 
 async fn obey(client: &Client, command: Command) -> io::Result<()> {
     match command {
-        Command::Put { local, name } => client.upload(&name).on_progress(bar()).file(local).await,
-        Command::Get { name, mut local } => {
-            if local.is_dir() {
-                local.push(name.rsplit('/').next().unwrap_or_default());
-            }
-            client.download(&name).on_progress(bar()).file(local).await.map(drop)
+        Command::Put { local, name, follow_links, jobs } => {
+            put::put(Batch::new(client, jobs, Batch::BYTES), local, name, follow_links).await
+        }
+        Command::Get { name, local, jobs } => {
+            get::get(Batch::new(client, jobs, Batch::BYTES), name, local).await
         }
         Command::Stat { name } => {
             let found = client.stat(&name).await?;
             show(&name, found.is_dir(), found.size(), found.modified())
         }
-        Command::Rm { name } => client.delete(&name).await,
+        Command::Rm { name, recursive: false, .. } => {
+            client.delete(&name).await.map_err(suggest_recursion)
+        }
+        Command::Rm { name, jobs, .. } => {
+            remove::remove_all(Batch::new(client, jobs, Batch::NAMES), name).await
+        }
+        Command::Mv { name, to } => client.rename(&name, &to).await,
+        Command::Usage => show_usage(client.usage().await?),
         Command::Ls { dir } => {
             let mut listing = client.list(&dir.unwrap_or_default());
             while let Some(entry) = listing.next_entry().await? {
@@ -118,16 +187,27 @@ async fn obey(client: &Client, command: Command) -> io::Result<()> {
     }
 }
 
-/// Drawn only on a terminal.
-fn bar() -> impl FnMut(u64, u64) + Send {
-    let style =
-        ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}");
-    let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
-    let bar = bar.with_finish(ProgressFinish::AndClear);
-    move |done, total| {
-        bar.set_length(total);
-        bar.set_position(done);
+fn suggest_recursion(error: io::Error) -> io::Error {
+    match error.to_string() {
+        said if said.contains("not empty") => {
+            io::Error::new(error.kind(), format!("{said}; `rm -r` removes all that is in it"))
+        }
+        _ => error,
     }
+}
+
+fn show_usage(usage: Usage) -> io::Result<()> {
+    let Usage { hits, misses, evictions, evicted_bytes, .. } = usage;
+    let or = |count: Option<u64>, absent: &str| count.map_or(absent.into(), |it| it.to_string());
+    let uncounted = "unknown (a server counts them if it has MaxStoreSize or MaxAge)";
+    writeln!(
+        io::stdout(),
+        "files: {}\nbytes: {}\nmax bytes: {}\nhits: {hits}\nmisses: {misses}\n\
+         evictions: {evictions}\nevicted bytes: {evicted_bytes}",
+        or(usage.stored_files, uncounted),
+        or(usage.stored_bytes, "unknown"),
+        or(usage.max_store_size, "none"),
+    )
 }
 
 fn show(name: &str, is_dir: bool, size: u64, modified: SystemTime) -> io::Result<()> {

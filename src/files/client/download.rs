@@ -80,7 +80,7 @@ impl<'a> Download<'a> {
     }
 
     /// Makes the download of 1 MiB or more into a [`file`](Self::file) resumable, unless it has a
-    /// range. If it is cut, what has arrived stays beside the file, as `.overspill-part-*`. The next such
+    /// range. If it is cut, what has arrived stays beside the file, as `.overspill-tmp-part-*`. The next such
     /// download fetches only the rest, having checked that those bytes are the start of the stored file.
     pub fn resume(mut self) -> Self {
         self.resume = true;

@@ -103,6 +103,6 @@ fn split(path: &Path) -> io::Result<(&Path, &std::ffi::OsStr)> {
 
 fn open_part(path: &Path, create: Option<rustix::fs::Mode>) -> io::Result<Temporary> {
     let (directory, name) = split(path)?;
-    let name = format!(".overspill-part-{}", digest::part_name(name));
+    let name = format!(".overspill-tmp-part-{}", digest::part_name(name));
     Temporary::open_part(confined::open_anywhere(directory)?, name, create)
 }
