@@ -1,5 +1,7 @@
 //! `file_server` and `file_client`, from the command line.
 
+mod folders;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -44,8 +46,12 @@ impl Site {
     }
 
     pub fn client(&self, server: &Running, words: &str) -> Command {
+        self.client_of(&server.addr, words)
+    }
+
+    pub fn client_of(&self, addr: &str, words: &str) -> Command {
         let mut command = example("file_client");
-        command.args(["--server", &server.addr]).args(words.split(' ')).current_dir(&self.0);
+        command.args(["--server", addr]).args(words.split(' ')).current_dir(&self.0);
         command.env_remove("OVERSPILL_TOKEN");
         command
     }
@@ -88,7 +94,7 @@ fn with_no_config_they_store_list_fetch_and_remove() {
     for (words, cause) in [
         ("get d/b gone", "NOT_FOUND"),
         ("put absent x", "\"absent\""),
-        ("put out x", "not a regular file"),
+        ("put /dev/null x", "not a regular file"),
         ("rm d", "not empty"),
     ] {
         let said = failure_of(&mut site.client(&server, words));

@@ -1,5 +1,8 @@
 //! The crate's own client.
 
+mod integrity;
+mod resume;
+
 use std::io::{ErrorKind, Write};
 use std::{fs, thread};
 
@@ -102,6 +105,28 @@ fn ranges_of_two_versions_are_not_spliced_and_a_name_is_not_taken_twice() {
         assert_eq!(stale.unwrap_err().kind(), ErrorKind::StaleNetworkFileHandle);
         Ok(())
     });
+}
+
+#[test]
+fn a_response_may_take_every_form_of_the_json_mapping() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let addr = listener.local_addr().unwrap();
+    let server = thread::spawn(move || {
+        let mut raw = Raw(listener.accept().unwrap().0);
+        raw.try_response().unwrap();
+        let entry =
+            json!({"name": "7.0", "size": 7.0, "directory": null, "modified_unix_ms": "-1e3"});
+        raw.send(&frame(
+            json!({"status": 1, "message": null, "entries": [entry], "new": [1.5]}),
+            b"",
+        ));
+    });
+    let options = Client::builder().encoding(overspill::files::Encoding::Json);
+    let entry = runtime(1).block_on(async { options.build(addr)?.list("").next_entry().await });
+    let entry = entry.unwrap().unwrap();
+    assert_eq!((entry.name(), entry.size()), ("7.0", 7));
+    assert_eq!(entry.modified() + 1000 * MS, std::time::UNIX_EPOCH);
+    server.join().unwrap();
 }
 
 #[test]

@@ -190,6 +190,61 @@ fn a_header_that_cannot_be_read_is_answered_and_ends_the_connection() {
 }
 
 #[test]
+fn a_json_header_may_take_every_form_of_protobufs_mapping() {
+    let store = Store::new();
+    let text = |header: &str| [&(header.len() as u32).to_be_bytes(), header.as_bytes()].concat();
+    let mut raw = store.raw();
+    let sizes = r#"10 10.0 1e1 1E+1 100e-1 0.010e3 "10" "10.00" "1e1" "\u00310""#;
+    for (size, operation) in sizes.split(' ').zip([r#""UPLOAD""#, "2", "2.0", r#""2""#].repeat(3)) {
+        let header =
+            format!(r#"{{"operation":{operation},"name":"1e1","size":{size},"token":null}}"#);
+        assert_eq!(raw.send(&text(&header)).send(b"0123456789").expect("OK")["size"], "10");
+    }
+    let fields = "size crc32 offset length after token if_absent ifAbsent mode part partVersion to";
+    for field in fields.split(' ') {
+        raw.send(&text(&format!(r#"{{"operation":"DOWNLOAD","name":"1e1","{field}": null }}"#)));
+        assert_eq!(raw.expect_body(), b"0123456789", "{field}");
+    }
+    raw.send(&text(
+        r#"{"operation":3,"name":"1e1","offset":-0,"length":1.8446744073709551615e19}"#,
+    ));
+    assert_eq!(raw.expect_body(), b"0123456789");
+    raw.send(&text(r#"{"operation":"LIST","name":null}"#)).expect("OK");
+    raw.send(&text(r#"{"operation":null}"#)).expect("INVALID");
+
+    for member in [
+        r#""size":1.5"#,
+        r#""size":-1.0"#,
+        r#""size":"""#,
+        r#""size":1.8446744073709551616e19"#,
+        r#""size":1e999999999999"#,
+        r#""size":1e2000000000"#,
+        r#""crc32":5e9"#,
+        r#""name":1"#,
+        r#""ifAbsent":1"#,
+        r#""size":1.0,"size":2"#,
+        r#""misspelt":null"#,
+    ] {
+        store.raw().send(&text(&format!(r#"{{"operation":"PING",{member}}}"#))).expect("INVALID");
+    }
+}
+
+#[test]
+fn a_digest_is_the_siphash_of_a_range() {
+    let store = Store::new();
+    let mut raw = store.raw();
+    raw.send(&upload("f", 5, b"01234")).expect("OK");
+    let mut digest = |offset: u64, key: u64| {
+        let request = json!({"operation": "DIGEST", "name": "f", "offset": offset, "key": key});
+        raw.send(&frame(request, b"")).expect("OK")["digest"].as_str().unwrap().parse::<u64>()
+    };
+    // As `openssl mac -macopt hexkey:0700..0700.. -macopt size:8 SIPHASH` gives it, little-endian.
+    assert_eq!(digest(2, 7), Ok(u64::swap_bytes(0xb685ad7405f277f5)));
+    assert_ne!(digest(2, 7), digest(2, 8));
+    assert_eq!(digest(5, 7), digest(u64::MAX, 7));
+}
+
+#[test]
 fn tokens_decide_who_reads_and_who_writes() {
     let store =
         Store::with(Service::builder().token("write").read_token("read"), Server::builder());
@@ -203,7 +258,11 @@ fn tokens_decide_who_reads_and_who_writes() {
     let mut raw = store.raw();
     raw.send(&ask("write", "UPLOAD")).expect("OK");
     raw.send(&ask("read", "UPLOAD")).expect("DENIED");
-    raw.send(&ask("read", "DELETE")).expect("DENIED");
+    for operation in ["DELETE", "MOVE", "MAKE_DIRECTORY"] {
+        raw.send(&ask("read", operation)).expect("DENIED");
+    }
+    let part = json!({"operation": "DIGEST", "name": "f", "part": true, "token": "read"});
+    raw.send(&frame(part, b"")).expect("DENIED");
     assert_eq!(raw.send(&ask("read", "DOWNLOAD")).expect_body(), b"abc");
     for (token, operation) in [("", "PING"), ("writ", "DOWNLOAD"), ("writer", "UPLOAD")] {
         let mut raw = store.raw();

@@ -15,6 +15,7 @@ mod common;
 mod support;
 
 mod config;
+mod old_server;
 mod unlisted;
 mod wire;
 
