@@ -1,9 +1,12 @@
 //! `file_server` when it is killed, and when its writes and syncs fail.
 
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::process::Stdio;
 use std::{env, fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
 
 use crate::common::raw::*;
 use crate::common::*;
@@ -16,12 +19,15 @@ fn version(number: u32) -> Vec<u8> {
 }
 
 /// `OVERSPILL_KILLS` sets how often.
+fn kills(usually: u32) -> u32 {
+    env::var("OVERSPILL_KILLS").map_or(usually, |kills| kills.parse().unwrap())
+}
+
 #[test]
 fn a_kill_at_any_point_loses_nothing_acknowledged_and_tears_nothing() {
-    let kills = env::var("OVERSPILL_KILLS").map_or(12, |kills| kills.parse().unwrap());
     let (site, mut rng, mut stored) = (Site::new(""), fastrand::Rng::with_seed(6), [0; 4]);
     let name = |writer| format!("{}/f{writer}", writer % 2);
-    for _ in 0..kills {
+    for _ in 0..kills(12) {
         let server = site.start();
         let (connections, delay) = (stored.map(|_| Raw::connect(&server.addr)), rng.u32(..20_000));
         let (acknowledge, acknowledged) = std::sync::mpsc::channel();
@@ -56,6 +62,61 @@ fn a_kill_at_any_point_loses_nothing_acknowledged_and_tears_nothing() {
     }
     let _server = site.start();
     eventually("the leftovers are swept", || temporaries(&site.path("data")) == 0);
+}
+
+#[test]
+fn a_kill_leaves_a_part_from_which_the_upload_resumes() {
+    let (site, contents) = (Site::new(""), pattern(1 << 20));
+    fs::write(site.path("local"), &contents).unwrap();
+    let (server, parts) = (site.start(), site.path("data/.overspill-tmp-parts"));
+    let header = json!({"operation": "UPLOAD", "name": "d/f", "size": contents.len(), "part": true});
+    let mut raw = Raw::connect(&server.addr);
+    raw.send(&frame(header, &contents[..600_000]));
+    let part = || fs::File::open(parts.join(tree(&parts).first()?)).ok();
+    eventually("it begins", || part().is_some_and(|it| it.metadata().unwrap().len() == 2 << 18));
+    // While it is open, no other file can have its inode.
+    let part = part().unwrap();
+    drop(server);
+
+    let server = site.start();
+    output_of(&mut site.client(&server, "put local d/f"));
+    assert_eq!(fs::metadata(site.path("data/d/f")).unwrap().ino(), part.metadata().unwrap().ino());
+    assert!(site.client(&server, "get d/f -").output().unwrap().stdout == contents);
+    assert_eq!(temporaries(&site.path("data")), 0);
+}
+
+/// The source changes at every other kill, so a part is as often stale as not.
+#[test]
+fn a_kill_during_the_upload_of_a_folder_tears_and_splices_nothing() {
+    let (site, mut rng) = (Site::new(""), fastrand::Rng::with_seed(7));
+    let name = |file: u32| format!("{}/f{file}", file % 3);
+    let contents = |file, edition: u32| {
+        edition.to_le_bytes().repeat(if file == 0 { 300_000 } else { 1 + 500 * file as usize })
+    };
+    let read = |folder, file| fs::read(site.path(folder).join(name(file))).ok();
+    (0..3).for_each(|folder| fs::create_dir_all(site.path(&format!("in/{folder}"))).unwrap());
+    for edition in (0..kills(6)).map(|kill| kill / 2) {
+        let before = Vec::from_iter((0..12).map(|file| read("data/d", file)));
+        for file in 0..12 {
+            fs::write(site.path("in").join(name(file)), contents(file, edition)).unwrap();
+        }
+        let server = site.start();
+        let mut client = site.client(&server, "put in d -j 4").stderr(Stdio::null()).spawn().unwrap();
+        eventually("it begins", || site.log().contains("UPLOAD") || client.try_wait().unwrap().is_some());
+        thread::sleep(MS * rng.u32(..60));
+        drop(server);
+        let status = client.wait().unwrap();
+        assert!(matches!(status.code(), Some(0 | 3)), "{status}");
+        for (file, before) in (0..).zip(before) {
+            let found = read("data/d", file);
+            assert!(found == read("in", file) || (found == before && !status.success()), "{file}");
+        }
+    }
+    let server = site.start();
+    output_of(&mut site.client(&server, "put in d"));
+    output_of(&mut site.client(&server, "get d out"));
+    assert!((0..12).all(|file| read("out", file) == read("in", file)));
+    eventually("the leftovers are swept", || temporaries(&site.path("data/d")) == 0);
 }
 
 #[test]
