@@ -69,7 +69,8 @@ fn a_kill_leaves_a_part_from_which_the_upload_resumes() {
     let (site, contents) = (Site::new(""), pattern(1 << 20));
     fs::write(site.path("local"), &contents).unwrap();
     let (server, parts) = (site.start(), site.path("data/.overspill-tmp-parts"));
-    let header = json!({"operation": "UPLOAD", "name": "d/f", "size": contents.len(), "part": true});
+    let header =
+        json!({"operation": "UPLOAD", "name": "d/f", "size": contents.len(), "part": true});
     let mut raw = Raw::connect(&server.addr);
     raw.send(&frame(header, &contents[..600_000]));
     let part = || fs::File::open(parts.join(tree(&parts).first()?)).ok();
@@ -101,8 +102,11 @@ fn a_kill_during_the_upload_of_a_folder_tears_and_splices_nothing() {
             fs::write(site.path("in").join(name(file)), contents(file, edition)).unwrap();
         }
         let server = site.start();
-        let mut client = site.client(&server, "put in d -j 4").stderr(Stdio::null()).spawn().unwrap();
-        eventually("it begins", || site.log().contains("UPLOAD") || client.try_wait().unwrap().is_some());
+        let mut client =
+            site.client(&server, "put in d -j 4").stderr(Stdio::null()).spawn().unwrap();
+        eventually("it begins", || {
+            site.log().contains("UPLOAD") || client.try_wait().unwrap().is_some()
+        });
         thread::sleep(MS * rng.u32(..60));
         drop(server);
         let status = client.wait().unwrap();

@@ -130,6 +130,38 @@ fn a_response_may_take_every_form_of_the_json_mapping() {
 }
 
 #[test]
+fn a_move_makes_its_folders_and_replaces_only_a_file_with_a_file() {
+    let store = Store::new();
+    store.run(Client::builder(), async |client| {
+        for name in ["a", "b", "full/f"] {
+            client.upload(name).bytes(name).await?;
+        }
+        client.create_dir_all("deep/empty").await?;
+        client.create_dir_all("deep/empty").await?;
+        assert_eq!(client.create_dir_all("a/b").await.unwrap_err().kind(), ErrorKind::InvalidInput);
+        let before = tree(&store.data);
+        for (from, to, kind) in [
+            ("a", "full", ErrorKind::AlreadyExists),
+            ("full", "a", ErrorKind::AlreadyExists),
+            ("deep", "full", ErrorKind::AlreadyExists),
+            ("full", "deep/empty", ErrorKind::AlreadyExists),
+            ("full", "full/new/inner", ErrorKind::PermissionDenied),
+            ("absent", "new/name", ErrorKind::NotFound),
+            ("a", "../out", ErrorKind::InvalidInput),
+            ("", "new", ErrorKind::InvalidInput),
+        ] {
+            assert_eq!(client.rename(from, to).await.unwrap_err().kind(), kind, "{from} to {to}");
+            assert_eq!(tree(&store.data), before, "{from} to {to}");
+        }
+        client.rename("a", "b").await?;
+        client.rename("full", "new/place").await?;
+        assert_eq!(client.download("b").bytes().await?, b"a");
+        assert_eq!(client.download("new/place/f").bytes().await?, b"full/f");
+        Ok(())
+    });
+}
+
+#[test]
 fn a_listing_goes_through_every_page() {
     let store = Store::with(Service::builder(), Server::builder());
     (0..2100).for_each(|number| fs::write(store.data.join(format!("{number:04}")), "").unwrap());

@@ -228,7 +228,7 @@ impl Client {
 
     /// Where it waits for local files.
     fn io_pool(&self) -> io::Result<IoPool> {
-        self.0.pool.runtime().or_current().io_pool()
+        crate::runtime::Handle::try_current()?.io_pool()
     }
 
     async fn connection(&self) -> io::Result<Lease<Dialler>> {

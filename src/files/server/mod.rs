@@ -4,6 +4,7 @@ mod handler;
 #[cfg(feature = "http")]
 pub(super) mod http;
 mod operations;
+mod receiving;
 mod sending;
 
 use std::path::Path;

@@ -10,7 +10,7 @@ use rustix::fs::OFlags;
 use super::receiving::Receiving;
 use super::sending::Sending;
 use super::{Shared, Stats};
-use crate::files::store::{Cursor, Name, Store, checksum};
+use crate::files::store::{Cursor, Name, Store, TreeJob, checksum};
 use crate::files::wire::{Operation, REVISION, Request, Response, Status, Usage, digest};
 use crate::files::{Disk, Token};
 
@@ -87,7 +87,8 @@ impl Shared {
             }
             Operation::Digest if request.part && !may_write => Err(read_only()),
             Operation::Digest => self.digest(request),
-            Operation::Move | Operation::MakeDirectory => Err(io::ErrorKind::Unsupported.into()),
+            Operation::Move => self.rename(request),
+            Operation::MakeDirectory => self.make_directory(&request.name),
             Operation::Usage => Ok(Transition::answer(Ok(self.usage()))),
             Operation::Delete => self.delete(&request.name),
             Operation::List => self.list(request, cursor()),
@@ -200,6 +201,20 @@ impl Shared {
         let (name, store) = (Name::parse_entry(name)?, self.store.clone());
         let delete = move || store.delete(&name).map(|()| Response::ok());
         Ok(Transition::answer_after(self.disk.clone(), delete))
+    }
+
+    fn rename(&self, request: &Request) -> io::Result<Transition> {
+        let (from, to) = (Name::parse_entry(&request.name)?, Name::parse_file(&request.to)?);
+        let job = TreeJob::place(self.store.clone(), from, to, !request.if_absent);
+        let moved = job.run(self.disk.clone());
+        let answer = async { Ok(Transition::answer(moved.await.map(|_| Response::ok()))) };
+        Ok(Transition(None, State::AwaitDisk(Box::pin(answer))))
+    }
+
+    fn make_directory(&self, name: &str) -> io::Result<Transition> {
+        let (name, store) = (Name::parse(name)?, self.store.clone());
+        let make = move || store.make_directories(&name).map(|()| Response::ok());
+        Ok(Transition::answer_after(self.disk.clone(), make))
     }
 
     fn list(&self, request: &Request, cursor: Option<Box<Cursor>>) -> io::Result<Transition> {

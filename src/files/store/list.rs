@@ -90,11 +90,12 @@ impl Store {
         };
         let is_link = FileType::from_raw_mode(stat.st_mode) == FileType::Symlink;
         let found = if is_link { self.stat(&path.join(&name)) } else { describe(stat) };
-        let entry = |Response { size, directory, modified_unix_ms, .. }| Entry {
+        let entry = |Response { size, directory, modified_unix_ms, mode, .. }| Entry {
             name,
             size,
             directory,
             modified_unix_ms,
+            mode,
         };
         Ok(found.ok().map(entry))
     }

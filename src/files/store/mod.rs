@@ -1,7 +1,7 @@
 //! The data directory. Everything here blocks, except `open_cached`.
 
 mod bound;
-mod checksum;
+pub(super) mod checksum;
 mod durable;
 mod keeper;
 mod list;
@@ -27,7 +27,8 @@ use self::durable::Durability;
 pub(super) use self::keeper::Keeper;
 pub(super) use self::list::Cursor;
 pub(super) use self::name::Name;
-pub(super) use self::upload::Incoming;
+pub(super) use self::tree::TreeJob;
+pub(super) use self::upload::{Incoming, Resume};
 use super::wire::Response;
 use crate::counters::Counters;
 use crate::fs::confined::{self, DIRECTORY};
@@ -172,6 +173,7 @@ fn describe(stat: Stat) -> io::Result<Response> {
         version: parts.into_iter().fold(0, mix),
         modified_unix_ms,
         directory,
+        mode: Some(stat.st_mode as u32 & 0o777),
         ..Response::ok()
     })
 }

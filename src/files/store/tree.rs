@@ -1,1 +1,0 @@
-//! Making, moving, copying and removing folders.
