@@ -150,7 +150,7 @@ impl<'a> Download<'a> {
     }
 
     /// Asks for what follows `prefix`.
-    async fn begin(&self, prefix: Prefix) -> io::Result<Body> {
+    async fn begin(&mut self, prefix: Prefix) -> io::Result<Body> {
         let request = Request { offset: self.request.offset + prefix.len, ..self.request.clone() };
         let (response, conn) = self.client.exchange(&request).await?;
         if self.version.is_some_and(|wanted| wanted != response.version) {
@@ -170,7 +170,7 @@ impl<'a> Download<'a> {
         Ok(Body { response, conn, done, total, crc32 })
     }
 
-    async fn begin_file(&self, path: &Path) -> io::Result<(Body, Start)> {
+    async fn begin_file(&mut self, path: &Path) -> io::Result<(Body, Start)> {
         let resumes = self.resume && !self.has_range();
         let (pool, path) = (self.client.io_pool()?, path.to_owned());
         if resumes && let Some(mut part) = pool.run(move || Ok(Sink::find_part(&path))).await? {
@@ -191,7 +191,7 @@ impl<'a> Download<'a> {
     }
 
     /// `None` if `part` is of no use.
-    async fn begin_after(&self, part: &Temporary) -> io::Result<Option<Body>> {
+    async fn begin_after(&mut self, part: &Temporary) -> io::Result<Option<Body>> {
         if !self.client.supports(Feature::Resume).await? {
             return Ok(None);
         }

@@ -17,8 +17,11 @@ pub(super) struct Receiving {
 impl Shared {
     pub(super) fn upload(&self, request: &Request, may_write: bool) -> Transition {
         let &Request { size, offset, part_crc32, part_version, .. } = request;
-        let resume =
-            request.part.then_some(Resume { len: offset, crc32: part_crc32, version: part_version });
+        let resume = request.part.then_some(Resume {
+            len: offset,
+            crc32: part_crc32,
+            version: part_version,
+        });
         if let Err(error) = self.check_size(size.saturating_add(resume.map_or(0, |it| it.len))) {
             return Transition::last(Status::TooLarge, error.to_string());
         }

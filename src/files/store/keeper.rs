@@ -74,6 +74,7 @@ impl Rounds {
     fn run(&mut self) -> Result<(), Stopped> {
         loop {
             let began = Instant::now();
+            self.store.expire_parts();
             self.scan()?;
             if self.store.bound.is_none() {
                 return Ok(());

@@ -149,7 +149,7 @@ fn a_part_that_has_changed_since_it_was_compared_is_not_continued() {
     assert_eq!(go_on(second.clone(), 300_000), "NOT_FOUND");
     assert_eq!(go_on(second.clone(), u64::MAX), "TOO_LARGE");
     assert_eq!(go_on(second, 5), "OK");
-    assert_eq!(fs::read(store.data.join("f")).unwrap(), [&pattern(5)[..], b"x"].concat());
+    assert_eq!(fs::read(store.data.join("f")).unwrap(), [&pattern(300_000)[..5], b"x"].concat());
 }
 
 #[test]
