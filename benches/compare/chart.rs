@@ -11,8 +11,8 @@ use crate::table::{Table, number};
 const WIDTH: i32 = 760;
 const ROW: i32 = 24;
 const HEAD: i32 = 54;
-const LEFT: i32 = 190;
-const LONGEST_BAR: f64 = 480.0;
+const LEFT: i32 = 240;
+const LONGEST_BAR: f64 = 440.0;
 const OURS: RGBColor = RGBColor(0x1f, 0x6f, 0xd0);
 const THEIRS: RGBColor = RGBColor(0xa8, 0xb0, 0xba);
 

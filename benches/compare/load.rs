@@ -1,6 +1,7 @@
 //! The load generator: a process that holds connections to one server, and checks every byte.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::io::{self, Read, Write};
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
@@ -17,11 +18,40 @@ const MESSAGE: usize = 1024;
 /// How many consecutive requests give one sample of `Outcome::usual_p99`.
 const BATCH: usize = 1000;
 
+/// How requests at a fixed rate are spaced.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Arrivals {
+    #[default]
+    Even,
+    /// A Poisson process, as from many independent clients.
+    Random,
+}
+
+impl Arrivals {
+    /// The time to the next request, as a multiple of the mean.
+    fn gap(self, rng: &mut fastrand::Rng) -> f64 {
+        match self {
+            Self::Even => 1.0,
+            Self::Random => -(1.0 - rng.f64()).ln(),
+        }
+    }
+}
+
+impl fmt::Display for Arrivals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Even => "evenly spaced",
+            Self::Random => "at random",
+        })
+    }
+}
+
 /// One round of load.
 #[derive(Clone, Copy, Default)]
 pub struct Plan {
     /// Requests per second. At 0, each connection sends again as soon as it is answered.
     pub rate: f64,
+    pub arrivals: Arrivals,
     /// The share of requests that start with `B`.
     pub blocking: f64,
     /// A new connection for each request.
@@ -41,13 +71,14 @@ pub struct Outcome {
     pub p99: f64,
     /// The median of each batch's p99. One pause of a virtual machine does not decide it.
     pub usual_p99: f64,
+    pub p999: f64,
 }
 
 impl Outcome {
     /// From a child's answer.
     pub fn of(answer: Vec<f64>) -> Self {
-        let usual_p99 = answer.get(3).copied().unwrap_or(f64::NAN);
-        Self { per_second: answer[0], cpu: answer[1], p99: answer[2], usual_p99 }
+        let [usual_p99, p999] = [3, 4].map(|at| answer.get(at).copied().unwrap_or(f64::NAN));
+        Self { per_second: answer[0], cpu: answer[1], p99: answer[2], usual_p99, p999 }
     }
 }
 
@@ -68,12 +99,11 @@ impl Load {
 
     /// Servers that get the same `seed` get the same requests.
     pub fn run(&mut self, plan: Plan, seed: u32) -> io::Result<Outcome> {
-        let Plan { rate, blocking, fresh, warm_up, seconds, requests } = plan;
+        let Plan { rate, arrivals, blocking, fresh, warm_up, seconds, requests } = plan;
         let [warm_up, seconds] = [warm_up, seconds].map(smoke::seconds);
-        let answer = self
-            .0
-            .ask(&json!([rate, blocking, fresh, warm_up, seconds, requests, seed]).to_string())?;
-        Ok(Outcome::of(answer))
+        let random = arrivals == Arrivals::Random;
+        let plan = json!([rate, random, blocking, fresh, warm_up, seconds, requests, seed]);
+        self.0.ask(&plan.to_string()).map(Outcome::of)
     }
 }
 
@@ -82,11 +112,12 @@ pub fn obey(args: &[String]) -> io::Result<()> {
     let [server, port, connections] = [0, 1, 2].map(|index| args[index].parse::<u32>().unwrap());
     let mut generator = Generator::connect(server, port as u16, connections)?;
     for line in io::stdin().lines() {
-        let (rate, blocking, fresh, warm_up, seconds, requests, seed) =
+        let (rate, random, blocking, fresh, warm_up, seconds, requests, seed) =
             serde_json::from_str(&line?)?;
-        let Outcome { per_second, cpu, p99, usual_p99 } =
-            generator.run(Plan { rate, blocking, fresh, warm_up, seconds, requests }, seed)?;
-        println!("{per_second} {cpu} {p99} {usual_p99}");
+        let arrivals = if random { Arrivals::Random } else { Arrivals::Even };
+        let plan = Plan { rate, arrivals, blocking, fresh, warm_up, seconds, requests };
+        let Outcome { per_second, cpu, p99, usual_p99, p999 } = generator.run(plan, seed)?;
+        println!("{per_second} {cpu} {p99} {usual_p99} {p999}");
     }
     Ok(())
 }
@@ -102,9 +133,10 @@ pub fn dial(port: u16, poll: &Poll, index: usize) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-fn p99(latencies: &mut [Duration]) -> f64 {
+/// In microseconds.
+fn quantile(latencies: &mut [Duration], per_mille: usize) -> f64 {
     latencies.sort_unstable();
-    latencies.get(latencies.len() * 99 / 100).map_or(f64::NAN, |it| it.as_secs_f64() * 1e6)
+    latencies.get(latencies.len() * per_mille / 1000).map_or(f64::NAN, |it| it.as_secs_f64() * 1e6)
 }
 
 struct Generator {
@@ -150,11 +182,13 @@ impl Generator {
 
     fn run(&mut self, plan: Plan, seed: u64) -> io::Result<Outcome> {
         let (mut rng, mut events) = (fastrand::Rng::with_seed(seed), Events::with_capacity(1024));
-        let mut latencies = Vec::with_capacity((plan.rate * plan.seconds) as usize + 1);
+        let mut latencies = Vec::with_capacity((2.0 * plan.rate * plan.seconds) as usize);
         let start = Instant::now();
         let from = start + Duration::from_secs_f64(plan.warm_up);
         let until = from + Duration::from_secs_f64(plan.seconds);
         let (mut sent, mut answered) = (0, 0);
+        // When the next request is due, in mean gaps from the start.
+        let mut next = 0.0;
         let (mut first, mut last, server) = (None, None, self.server);
         loop {
             let now = Instant::now();
@@ -165,27 +199,28 @@ impl Generator {
             if now >= until && answered >= plan.requests {
                 last.get_or_insert_with(mark);
             }
-            let due = |sent| match plan.rate {
+            let due = |next: f64| match plan.rate {
                 0.0 => now,
-                rate => start + Duration::from_secs_f64(sent as f64 / rate),
+                rate => start + Duration::from_secs_f64(next / rate),
             };
-            let wanted = |sent| due(sent) < until || sent < plan.requests;
-            while wanted(sent) && due(sent) <= now && !self.free.is_empty() {
+            let wanted = |next, sent| due(next) < until || sent < plan.requests;
+            while wanted(next, sent) && due(next) <= now && !self.free.is_empty() {
                 let (blocks, offset) =
                     (rng.f64() < plan.blocking, 8 * rng.usize(..7 * MESSAGE / 8));
-                self.send(Request { due: due(sent), blocks, offset, received: 0 }, plan.fresh)?;
-                sent += 1;
+                self.send(Request { due: due(next), blocks, offset, received: 0 }, plan.fresh)?;
+                (next, sent) = (next + plan.arrivals.gap(&mut rng), sent + 1);
             }
             if let (Some(first), Some(last), true) =
-                (first, last, answered == sent && !wanted(sent))
+                (first, last, answered == sent && !wanted(next, sent))
             {
+                let batches = latencies.chunks_mut(BATCH).map(|batch| quantile(batch, 990));
                 let requests = (last.1 - first.1) as f64;
                 return Ok(Outcome {
                     per_second: requests / (last.0 - first.0).as_secs_f64(),
                     cpu: (last.2 - first.2).as_secs_f64() * 1e6 / requests,
-                    usual_p99: Spread::of(latencies.chunks_mut(BATCH).map(p99).collect())
-                        .map_or(f64::NAN, |batches| batches.median),
-                    p99: p99(&mut latencies),
+                    usual_p99: Spread::of(batches.collect()).map_or(f64::NAN, |it| it.median),
+                    p99: quantile(&mut latencies, 990),
+                    p999: quantile(&mut latencies, 999),
                 });
             }
             // It spins: a sleep would be too coarse to pace by, and would bill the server for wake-ups.

@@ -25,6 +25,8 @@ mod supervisor;
 mod table;
 #[path = "../common/tasks.rs"]
 mod tasks;
+#[path = "../common/tokio_echo.rs"]
+mod tokio_echo;
 
 use std::io;
 use std::path::PathBuf;
@@ -46,6 +48,9 @@ struct Args {
     /// Rounds per contestant, in place of each scenario's default
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
+    /// Run only the contestants whose names contain this, or one of these, between commas
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', conflicts_with_all = ["save", "smoke"])]
+    only: Vec<String>,
     /// Include the long scenarios, which a filter does too
     #[arg(long)]
     full: bool,
@@ -134,6 +139,7 @@ fn run_all(args: &Args) -> io::Result<()> {
 
 fn run_one(name: &str, args: &Args) -> Verdict {
     smoke::set(args.smoke);
+    servers::set_only(&args.only);
     if let Some(program) = &args.earlier {
         servers::set_earlier_build(program);
     }

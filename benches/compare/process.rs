@@ -16,6 +16,24 @@ pub enum Core {
     All,
 }
 
+impl Core {
+    /// Does `work` on a thread that is pinned here. The processes that it starts inherit that.
+    pub fn run<T: Send>(self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+        let cores = core_affinity::get_core_ids().filter(|cores| cores.len() >= 2);
+        let cores = cores.ok_or_else(|| unsupported("the server and the load need a core each"))?;
+        let pin = match self {
+            Self::Server => cores.last(),
+            Self::Load => cores.first(),
+            Self::All => None,
+        };
+        let pinned = || {
+            assert!(pin.is_none_or(|&core| core_affinity::set_for_current(core)), "cannot pin");
+            work()
+        };
+        Ok(thread::scope(|scope| scope.spawn(pinned).join().unwrap()))
+    }
+}
+
 pub struct Process {
     child: Child,
     output: BufReader<ChildStdout>,
@@ -45,27 +63,37 @@ pub fn require_program(program: &str, probe: &str) -> io::Result<()> {
     found.map(drop).map_err(|_| unsupported(format!("{program} is not installed")))
 }
 
-/// Builds one of the programs in `benches/go`, once for each scenario.
+/// Builds one of the programs in `benches/go`.
 pub fn go_program(name: &str) -> io::Result<String> {
+    let (program, mut go) = (scratch(&format!("go-{name}")), Command::new("go"));
+    go.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/go"));
+    go.args(["build", "-buildvcs=false", "-o"]).arg(&program).arg(format!("./{name}"));
+    build_once(program, go)
+}
+
+/// Builds `benches/eager`, optimised if this program is. Its flags need a target directory of their own.
+pub fn eager_tokio_program() -> io::Result<String> {
+    let (profile, folder) =
+        if cfg!(debug_assertions) { ("dev", "debug") } else { ("bench", "release") };
+    let (target, mut cargo) = (scratch("eager"), Command::new(env!("CARGO")));
+    let flags = env::var("RUSTFLAGS").unwrap_or_default() + " --cfg tokio_unstable";
+    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/eager")).env("RUSTFLAGS", flags);
+    cargo.args(["build", "--quiet", "--locked", "--profile", profile, "--target-dir"]).arg(&target);
+    build_once(target.join(folder).join("eager"), cargo)
+}
+
+/// Once for each scenario.
+fn build_once(program: PathBuf, mut build: Command) -> io::Result<String> {
     static BUILT: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-    let (program, mut build) = (scratch(&format!("go-{name}")), Command::new("go"));
-    if BUILT.lock().unwrap().contains(&program) {
-        return Ok(program.display().to_string());
+    if !BUILT.lock().unwrap().contains(&program) {
+        let tool = build.get_program().display().to_string();
+        let built = build.output().map_err(|_| unsupported(format!("{tool} is not installed")))?;
+        if !built.status.success() {
+            let why = String::from_utf8_lossy(&built.stderr);
+            return Err(unsupported(format!("{tool} build failed: {why}")));
+        }
+        BUILT.lock().unwrap().push(program.clone());
     }
-    require_program("go", "version")?;
-    build.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/go"));
-    let built = build
-        .args(["build", "-buildvcs=false", "-o"])
-        .arg(&program)
-        .arg(format!("./{name}"))
-        .output()?;
-    if !built.status.success() {
-        return Err(unsupported(format!(
-            "go build failed: {}",
-            String::from_utf8_lossy(&built.stderr)
-        )));
-    }
-    BUILT.lock().unwrap().push(program.clone());
     Ok(program.display().to_string())
 }
 
@@ -89,21 +117,10 @@ pub fn spin() -> io::Result<()> {
 
 impl Process {
     pub fn start(command_line: &[String], core: Core) -> io::Result<Self> {
-        let cores = core_affinity::get_core_ids().filter(|cores| cores.len() >= 2);
-        let cores = cores.ok_or_else(|| unsupported("the server and the load need a core each"))?;
         let mut command = Command::new(&command_line[0]);
         command.args(&command_line[1..]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        // A child inherits the mask of the thread that starts it.
-        let start = || {
-            let pin = match core {
-                Core::Server => cores.last(),
-                Core::Load => cores.first(),
-                Core::All => None,
-            };
-            assert!(pin.is_none_or(|&core| core_affinity::set_for_current(core)), "cannot pin");
-            command.spawn()
-        };
-        let mut child = thread::scope(|scope| scope.spawn(start).join().unwrap())
+        let mut child = core
+            .run(|| command.spawn())?
             .map_err(|error| io::Error::other(format!("{}: {error}", command_line[0])))?;
         Ok(Self { output: BufReader::new(child.stdout.take().unwrap()), child })
     }
@@ -142,6 +159,18 @@ impl Process {
     /// Closes its input, on which a Rust server exits, and waits.
     pub fn finish(mut self) -> io::Result<()> {
         self.child.wait().map(drop)
+    }
+
+    /// Returns once it uses under a quarter of a core.
+    pub fn wait_until_quiet(&self) {
+        const WINDOW: Duration = Duration::from_millis(40);
+        while !smoke::is_on() {
+            let before = cpu_time(self.id());
+            thread::sleep(WINDOW);
+            if cpu_time(self.id()) - before < WINDOW / 4 {
+                break;
+            }
+        }
     }
 
     /// How often its threads have been given a CPU.

@@ -44,8 +44,8 @@ impl Summary {
 
 pub fn publish(name: &str, table: &Table, save: bool) -> io::Result<()> {
     let rounds = table.rows[0].rounds.len();
-    let text =
-        format!("{}. Rounds: {rounds}.\n\n{}{}", table.title, results(table), targets(table));
+    let tables = [results(table), by_round(table), targets(table)].concat();
+    let text = format!("{}. Rounds: {rounds}.\n\n{tables}", table.title);
     // A smoke run's figures mean nothing.
     if !smoke::is_on() {
         println!("{text}");
@@ -66,14 +66,29 @@ pub fn publish(name: &str, table: &Table, save: bool) -> io::Result<()> {
     Ok(())
 }
 
-/// How the table's targets fared, in a few words.
+/// How the table's targets fared, with a line for each one that was missed.
 pub fn score(table: &Table) -> String {
-    let met = Vec::from_iter(table.targets.iter().filter_map(|it| Some(judge(table, it)?.1)));
-    match (met.iter().filter(|&&met| !met).count(), met.len()) {
+    let judged =
+        Vec::from_iter(table.targets.iter().filter_map(|it| Some((it, judge(table, it)?))));
+    let all = judged.len();
+    let missed = judged.into_iter().filter(|(_, (_, met))| !met).map(|(target, (measured, _))| {
+        format!("\n    missed: {}, at {}", describe(table, target), number(measured.median))
+    });
+    let missed = Vec::from_iter(missed);
+    match (missed.len(), all) {
         (_, 0) => "ran".to_owned(),
-        (0, _) => "met every target".to_owned(),
-        (missed, all) => format!("missed {missed} of {all} targets"),
+        (0, _) => format!("met {all} of {all} targets"),
+        (count, _) => format!("met {} of {all} targets{}", all - count, missed.concat()),
     }
+}
+
+fn describe(table: &Table, target: &Target) -> String {
+    let (sign, bound) = match target.bound {
+        Bound::AtMost(bound) => ('≤', bound),
+        Bound::AtLeast(bound) => ('≥', bound),
+    };
+    let peer = target.peer.map(|peer| format!(" × {peer}")).unwrap_or_default();
+    format!("{}: {} {sign} {bound}{peer}", target.subject, table.metrics[target.metric])
 }
 
 /// What was measured, and whether that meets the target. `None` if a contestant did not run.
@@ -110,20 +125,27 @@ fn results(table: &Table) -> String {
     markdown([head].into_iter().chain(rows).collect())
 }
 
+fn by_round(table: &Table) -> String {
+    let one = |&metric: &usize| {
+        let mut head = vec![format!("{}, in round", table.metrics[metric])];
+        head.extend((1..=table.rows[0].rounds.len()).map(|round| round.to_string()));
+        let rows = table.rows.iter().map(|row| {
+            let figures = row.rounds.iter().map(|round| number(round[metric]));
+            [row.name.to_owned()].into_iter().chain(figures).collect()
+        });
+        format!("\n{}", markdown([head].into_iter().chain(rows).collect()))
+    };
+    table.by_round.iter().map(one).collect()
+}
+
 fn targets(table: &Table) -> String {
     if table.targets.iter().all(|target| judge(table, target).is_none()) {
         return String::new();
     }
     let rows = table.targets.iter().filter_map(|target| {
         let (measured, met) = judge(table, target)?;
-        let (sign, bound) = match target.bound {
-            Bound::AtMost(bound) => ('≤', bound),
-            Bound::AtLeast(bound) => ('≥', bound),
-        };
-        let peer = target.peer.map(|peer| format!(" × {peer}")).unwrap_or_default();
-        let target =
-            format!("{}: {} {sign} {bound}{peer}", target.subject, table.metrics[target.metric]);
-        Some(vec![target, spread(measured), if met { "met" } else { "**missed**" }.to_owned()])
+        let verdict = if met { "met" } else { "**missed**" };
+        Some(vec![describe(table, target), spread(measured), verdict.to_owned()])
     });
     let head = ["Target", "Measured", ""].map(str::to_owned).to_vec();
     format!("\n{}", markdown([head].into_iter().chain(rows).collect()))

@@ -3,6 +3,10 @@
 use std::io;
 
 use crate::supervisor::step;
+use crate::{process, servers};
+
+/// Two contestants are level if they differ by less than this share.
+const LEVEL: f64 = 0.1;
 
 pub struct Table {
     pub title: String,
@@ -11,6 +15,8 @@ pub struct Table {
     pub baseline: &'static str,
     /// Chart the first metric against the second, in place of bars.
     pub plot: bool,
+    /// The metrics whose every round is shown, since a median hides the bad ones.
+    pub by_round: Vec<usize>,
     pub rows: Vec<Row>,
     pub targets: Vec<Target>,
 }
@@ -58,31 +64,60 @@ impl Spread {
 impl Table {
     pub fn new(title: impl Into<String>, metrics: &[&'static str], baseline: &'static str) -> Self {
         let (title, metrics) = (title.into(), metrics.to_vec());
-        Self { title, metrics, baseline, plot: false, rows: Vec::new(), targets: Vec::new() }
+        Self {
+            title,
+            metrics,
+            baseline,
+            plot: false,
+            by_round: Vec::new(),
+            rows: Vec::new(),
+            targets: Vec::new(),
+        }
     }
 
-    /// Measures every contestant once per round, in an order that rotates. A further call adds
-    /// rounds to the same rows.
+    /// Measures every contestant once per round, in an order that rotates, and leaves out the peers
+    /// whose program is not installed. `measure` starts its own server: identical processes can differ
+    /// by a tenth for as long as they live.
+    pub fn measure_afresh(
+        &mut self,
+        names: &[&'static str],
+        rounds: u32,
+        mut measure: impl FnMut(&'static str, u32) -> io::Result<Vec<f64>>,
+    ) -> io::Result<()> {
+        let taking_part = names.iter().filter(|name| servers::takes_part(name));
+        self.rows = taking_part.map(|&name| Row { name, rounds: Vec::new() }).collect();
+        if self.rows.is_empty() {
+            return Err(process::unsupported("`--only` names none of its contestants"));
+        }
+        for round in 0..rounds {
+            for turn in 0..self.rows.len() {
+                let index = (turn + round as usize) % self.rows.len();
+                let Row { name, rounds } = &mut self.rows[index];
+                step(format_args!("{name}, round {}", round + 1))?;
+                match measure(name, round) {
+                    Err(error) if process::may_skip(&error) && round == 0 && turn > 0 => {
+                        eprint!("(without {name}: {error}) ");
+                    }
+                    figures => rounds.push(figures?),
+                }
+            }
+            self.rows.retain(|row| !row.rounds.is_empty());
+            eprint!(".");
+        }
+        step("cleaning up")
+    }
+
+    /// The same, for contestants that come with something of their own.
     pub fn measure<C>(
         &mut self,
         contestants: &mut [(&'static str, C)],
         rounds: u32,
         mut measure: impl FnMut(&mut C, u32) -> io::Result<Vec<f64>>,
     ) -> io::Result<()> {
-        if self.rows.is_empty() {
-            self.rows.extend(contestants.iter().map(|&(name, _)| Row { name, rounds: Vec::new() }));
-        }
-        for round in 0..rounds {
-            for turn in 0..contestants.len() {
-                let (name, contestant) =
-                    &mut contestants[(turn + round as usize) % contestants.len()];
-                let row = self.rows.iter_mut().find(|row| row.name == *name).unwrap();
-                step(format_args!("{name}, round {}", row.rounds.len() + 1))?;
-                row.rounds.push(measure(contestant, round)?);
-            }
-            eprint!(".");
-        }
-        step("cleaning up")
+        let names = Vec::from_iter(contestants.iter().map(|it| it.0));
+        self.measure_afresh(&names, rounds, |name, round| {
+            measure(&mut contestants.iter_mut().find(|it| it.0 == name).unwrap().1, round)
+        })
     }
 
     /// Holds each subject to `bound`: against each peer, or absolutely if there are none.
@@ -101,6 +136,25 @@ impl Table {
                 peer,
                 bound,
             }));
+        }
+    }
+
+    /// Each subject must be ahead of each peer in one of two costs, and at least level in the other.
+    pub fn target_ahead_in_either(
+        &mut self,
+        subjects: &[&'static str],
+        mut costs: [usize; 2],
+        peers: &[&'static str],
+    ) {
+        for &peer in peers {
+            for &subject in subjects {
+                let ratio = |cost| self.spread(subject, cost, Some(peer)).map(|it| it.median);
+                if ratio(costs[1]) < ratio(costs[0]) {
+                    costs.reverse();
+                }
+                self.target(&[subject], costs[0], Bound::AtMost(1.0 - LEVEL), &[peer]);
+                self.target(&[subject], costs[1], Bound::AtMost(1.0 + LEVEL), &[peer]);
+            }
         }
     }
 

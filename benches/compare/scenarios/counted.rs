@@ -3,7 +3,7 @@
 use std::{env, fs, io};
 
 use super::echo::OURS;
-use super::{Scenario, long, prepare, scenario};
+use super::{Scenario, long, scenario};
 use crate::load::{Load, Plan};
 use crate::process::{Process, require_program};
 use crate::servers::{self, *};
@@ -72,7 +72,7 @@ fn count(
     connect: Connect,
 ) -> io::Result<()> {
     require_program("valgrind", "--version").and(require_program("strace", "-V"))?;
-    table.measure(&mut prepare(names, Ok)?, rounds, |name, _| {
+    table.measure_afresh(names, rounds, |name, _| {
         let subject = Subject { name, requests: smoke::limit(requests, 100), connect };
         Ok(vec![subject.instructions()?, subject.system_calls()?, subject.allocations()?])
     })

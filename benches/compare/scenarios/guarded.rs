@@ -1,18 +1,14 @@
 //! Guarded tokio against plain tokio, with as many workers.
 
-use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::io;
 
-use super::echo::beside_blockers;
 use super::http::{load, peak_megabytes, start};
+use super::stalls::{behind_first_stall, beside_blockers};
 use super::{Scenario, long, scenario};
-use crate::load::{Load, Plan};
+use crate::load::{Arrivals, Load, Plan};
 use crate::process::{Core, Process};
 use crate::servers::http::*;
-use crate::servers::{self, GUARDED, TOKIO, TOKIO_16_WORKERS};
-use crate::smoke;
+use crate::servers::{self, GUARDED, TOKIO, TOKIO_16_WORKERS, TOKIO_EAGER};
 use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::Table;
 
@@ -37,7 +33,7 @@ fn nothing_blocks(
     let metrics = ["requests/s", "CPU µs per request", "peak MB", "MB over plain tokio"];
     let mut table = Table::new(format!("{what} on 100 connections"), &metrics, names[1]);
     let plain = peak_megabytes(&round(names[1])?.0)?;
-    table.measure(&mut Vec::from_iter(names.iter().map(|&it| (it, it))), rounds, |name, _| {
+    table.measure_afresh(names, rounds, |name, _| {
         let (server, rate, cpu) = round(name)?;
         peak_megabytes(&server).map(|peak| vec![rate, cpu, peak, peak - plain])
     })?;
@@ -66,33 +62,23 @@ fn axum(rounds: u32) -> io::Result<Table> {
 }
 
 fn gateway(rounds: u32) -> io::Result<Table> {
-    let (_upstream, port) = servers::start_on(Core::Load, UPSTREAM, 1, 0, &[])?;
     let names = [GUARDED_GATEWAY, TOKIO_GATEWAY];
-    nothing_blocks("A gateway forwards GET /", &names, rounds, |name| under_wrk(name, port))
+    nothing_blocks("A gateway forwards GET /", &names, rounds, |name| {
+        let (_upstream, port) = servers::start_on(Core::Load, UPSTREAM, 1, 0, &[])?;
+        under_wrk(name, port)
+    })
 }
 
 fn blocking(rounds: u32) -> io::Result<Table> {
-    let names = [GUARDED, TOKIO, TOKIO_16_WORKERS, servers::TOKIO_BLOCKING];
-    let mut table = beside_blockers(0.2, &names, TOKIO_16_WORKERS, rounds)?;
+    let names = [GUARDED, TOKIO, TOKIO_16_WORKERS, TOKIO_EAGER, servers::TOKIO_BLOCKING];
+    let mut table = beside_blockers(0.2, Arrivals::Random, &names, TOKIO_16_WORKERS, rounds)?;
     table.target(&[GUARDED], 0, AtMost(0.05), &[TOKIO_16_WORKERS]);
     Ok(table)
 }
 
 fn first_stall(rounds: u32) -> io::Result<Table> {
-    let title = "A request arrives just after a quiet server's first has blocked, for 300 ms";
-    let mut table = Table::new(title, &["its wait, ms"], TOKIO_16_WORKERS);
-    let mut names = [GUARDED, servers::HANDLER, TOKIO, TOKIO_16_WORKERS].map(|it| (it, it));
-    table.measure(&mut names, rounds, |name, _| {
-        let (_server, port) = servers::start(name, smoke::limit(300, 10), &[])?;
-        let connect = || TcpStream::connect((Ipv4Addr::LOCALHOST, port));
-        let (mut first, mut second) = (connect()?, connect()?);
-        thread::sleep(Duration::from_millis(100));
-        first.write_all(b"B")?;
-        thread::sleep(Duration::from_micros(500));
-        let sent = Instant::now();
-        second.write_all(b"x").and(second.read_exact(&mut [0]))?;
-        Ok(vec![sent.elapsed().as_secs_f64() * 1e3])
-    })?;
+    let names = [GUARDED, TOKIO, TOKIO_16_WORKERS, TOKIO_EAGER];
+    let mut table = behind_first_stall(&names, TOKIO_16_WORKERS, rounds)?;
     table.target(&[GUARDED], 0, AtMost(10.0), &[]);
     Ok(table)
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Scenario, prepare, scenario};
+use super::{Scenario, scenario};
 use crate::clients::Clients;
 use crate::process::{self, Core, Process, cpu_time, status};
 use crate::servers::http::*;
@@ -33,7 +33,7 @@ pub fn scenarios() -> Vec<Scenario> {
         .into_iter()
         .chain(blocked)
         .chain(gateways)
-        .chain([scenario("websocket", 5, websocket)])
+        .chain([scenario("websocket", 3, websocket)])
         .collect()
 }
 
@@ -95,13 +95,12 @@ fn describe(what: &str, connections: usize, workers: usize) -> String {
 fn plain(connections: usize, workers: usize, rounds: u32) -> io::Result<Table> {
     let metrics = ["requests/s", "CPU µs per request", "p99 ms", "peak MB"];
     let mut table = Table::new(describe("GET /", connections, workers), &metrics, TOKIO_AXUM);
-    // A new process for each round, since one may be lucky or not in where its memory lies.
-    table.measure(&mut [AXUM, TOKIO_AXUM].map(|name| (name, name)), rounds, |name, _| {
+    table.measure_afresh(&[AXUM, TOKIO_AXUM], rounds, |name, _| {
         let server = &start(name, workers, 0)?;
         let [rate, cpu, p99] = load(server, connections, 1)?;
         Ok(vec![rate, cpu, p99, peak_megabytes(&server.0)?])
     })?;
-    table.target(&[AXUM], 0, AtLeast(1.0), &[TOKIO_AXUM]);
+    table.target(&[AXUM], 0, AtLeast(1.1), &[TOKIO_AXUM]);
     table.target(&[AXUM], 3, AtMost(1.0), &[TOKIO_AXUM]);
     Ok(table)
 }
@@ -110,7 +109,7 @@ fn blocked(connections: usize, workers: usize, rounds: u32) -> io::Result<Table>
     let title = describe("While 8 clients loop on /block?ms=50, GET /", connections, workers);
     let mut table =
         Table::new(title, &["p99 ms", "requests/s", "share of the undisturbed rate"], TOKIO_AXUM);
-    table.measure(&mut [AXUM, TOKIO_AXUM].map(|name| (name, name)), rounds, |name, _| {
+    table.measure_afresh(&[AXUM, TOKIO_AXUM], rounds, |name, _| {
         let server = start(name, workers, 0)?;
         let [undisturbed, ..] = load(&server, connections, 1)?;
         let _blockers = wrk(server.1, "/block?ms=50", 8, 10)?;
@@ -126,10 +125,10 @@ fn gateway(workers: usize, rounds: u32) -> io::Result<Table> {
     let metrics = ["requests/s", "CPU µs per request", "p99 ms"];
     let mut table =
         Table::new(describe("A gateway forwards GET /", 100, workers), &metrics, TOKIO_GATEWAY);
-    let (_upstream, port) = servers::start_on(Core::Load, UPSTREAM, 1, 0, &[])?;
-    let mut contestants =
-        prepare(&[GATEWAY, GATEWAY_ONE_SHARD, TOKIO_GATEWAY], |name| start(name, workers, port))?;
-    table.measure(&mut contestants, rounds, |server, _| load(server, 100, 1).map(Vec::from))?;
+    table.measure_afresh(&[GATEWAY, GATEWAY_ONE_SHARD, TOKIO_GATEWAY], rounds, |name, _| {
+        let (_upstream, port) = servers::start_on(Core::Load, UPSTREAM, 1, 0, &[])?;
+        load(&start(name, workers, port)?, 100, 1).map(Vec::from)
+    })?;
     table.target(&[GATEWAY, GATEWAY_ONE_SHARD], 0, AtLeast(1.0), &[TOKIO_GATEWAY]);
     Ok(table)
 }
@@ -139,19 +138,13 @@ fn websocket(rounds: u32) -> io::Result<Table> {
     let metrics = ["requests per CPU second", "p99 ms", "bytes per idle connection"];
     let mut table =
         Table::new("10,000 WebSocket connections echo 1 KiB flat out", &metrics, TOKIO_TUNGSTENITE);
-    let mut contestants = prepare(&[AXUM, TOKIO_TUNGSTENITE, NBIO_WEBSOCKET], |name| {
+    table.measure_afresh(&[AXUM, TOKIO_TUNGSTENITE, NBIO_WEBSOCKET], rounds, |name, _| {
         let (server, port) = servers::start(name, 0, &[])?;
         let _first = Clients::connect(&server, port, 10, "websocket", "")?;
         let before = status(server.id(), "RssAnon")?;
-        let clients = Clients::connect(&server, port, CONNECTIONS, "websocket", "")?;
-        Ok((
-            clients,
-            (status(server.id(), "RssAnon")? - before) * 1024.0 / CONNECTIONS as f64,
-            server,
-        ))
-    })?;
-    table.measure(&mut contestants, rounds, |(clients, bytes, _), _| {
-        clients.measure(0.4).map(|outcome| vec![1e6 / outcome.cpu, outcome.p99 / 1e3, *bytes])
+        let mut clients = Clients::connect(&server, port, CONNECTIONS, "websocket", "")?;
+        let bytes = (status(server.id(), "RssAnon")? - before) * 1024.0 / CONNECTIONS as f64;
+        clients.measure(0.4).map(|outcome| vec![1e6 / outcome.cpu, outcome.p99 / 1e3, bytes])
     })?;
     table.target(&[AXUM], 0, AtLeast(1.0), &[TOKIO_TUNGSTENITE]);
     Ok(table)

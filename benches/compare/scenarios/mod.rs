@@ -13,6 +13,7 @@ mod pools;
 mod protocols;
 #[cfg(feature = "http")]
 mod routes;
+mod stalls;
 mod tasks;
 
 use std::io;
@@ -45,6 +46,7 @@ fn long(scenario: Scenario) -> Scenario {
 pub fn all() -> Vec<Scenario> {
     [
         echo::scenarios(),
+        stalls::scenarios(),
         counted::scenarios(),
         tasks::scenarios(),
         pools::scenarios(),

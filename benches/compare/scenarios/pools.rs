@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Scenario, prepare, scenario};
+use super::{Scenario, scenario};
 use crate::pools::{self, *};
 use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::{Table, number};
@@ -30,8 +30,8 @@ pub fn scenarios() -> Vec<Scenario> {
 
 fn measure(title: String, names: &[&'static str], job: Job, rounds: u32) -> io::Result<Table> {
     let mut table = Table::new(title, &METRICS, ANTS);
-    let counted = |name| Ok((name, pools::run(name, Job { tasks: COUNTED, ..job }, true)?[2]));
-    table.measure(&mut prepare(names, counted)?, rounds, |&mut (name, allocations), _| {
+    table.measure_afresh(names, rounds, |name, _| {
+        let [.., allocations] = pools::run(name, Job { tasks: COUNTED, ..job }, true)?;
         let [rate, peak, _] = pools::run(name, job, false)?;
         Ok(vec![rate, peak, allocations])
     })?;
@@ -62,7 +62,7 @@ fn sleeping(tasks: usize, rounds: u32) -> io::Result<Table> {
     let job = Job { capacity: 50_000, tasks, sleep_micros: 10_000, submitters: 1 };
     let mut table =
         measure(title, &[TASK_POOL, TOKIO_LIMITED, TOKIO, ANTS, GOROUTINES], job, rounds)?;
-    table.target(&[TASK_POOL], 0, AtLeast(2.0), &[ANTS]);
+    table.target(&[TASK_POOL], 0, AtLeast(2.5), &[ANTS]);
     table.target(&[TASK_POOL], 1, AtMost(0.4), &[ANTS]);
     Ok(table)
 }

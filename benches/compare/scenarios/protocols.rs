@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Scenario, prepare, scenario};
+use super::{Scenario, scenario};
 use crate::clients::Clients;
 use crate::process::{Core, status};
 use crate::servers::{self, *};
@@ -13,7 +13,7 @@ use crate::table::Table;
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario("frames", 11, frames),
-        scenario("broadcast", 7, broadcast),
+        scenario("broadcast", 3, broadcast),
         scenario("proxy-small", 11, |rounds| proxy(100, 256, rounds)),
         scenario("proxy-bulk", 7, |rounds| proxy(4, smoke::limit(4 << 20, 64 << 10), rounds)),
         #[cfg(feature = "tls")]
@@ -26,11 +26,9 @@ pub fn scenarios() -> Vec<Scenario> {
 fn frames(rounds: u32) -> io::Result<Table> {
     let title = "100 connections echo 64-byte frames, 32 at a time";
     let mut table = Table::new(title, &["frames per CPU second"], TOKIO_FRAMED);
-    let mut contestants = prepare(&[FRAMED, TOKIO_FRAMED], |name| {
+    table.measure_afresh(&[FRAMED, TOKIO_FRAMED], rounds, |name, _| {
         let (server, port) = servers::start(name, "", &[])?;
-        Ok((Clients::connect(&server, port, 100, "frames", "")?, server))
-    })?;
-    table.measure(&mut contestants, rounds, |(clients, _), _| {
+        let mut clients = Clients::connect(&server, port, 100, "frames", "")?;
         Ok(vec![32e6 / clients.measure(0.1)?.cpu])
     })?;
     table.target(&[FRAMED], 0, AtLeast(1.2), &[TOKIO_FRAMED]);
@@ -41,11 +39,10 @@ fn broadcast(rounds: u32) -> io::Result<Table> {
     let title = "1 KiB goes to 10,000 connections, of which 100 have stopped reading";
     let metrics = ["CPU ms per broadcast", "broadcasts/s", "resident MB"];
     let mut table = Table::new(title, &metrics, TOKIO_CHANNELS);
-    let mut contestants = prepare(&[HANDLES, TOKIO_CHANNELS], |name| {
+    table.measure_afresh(&[HANDLES, TOKIO_CHANNELS], rounds, |name, _| {
         let (server, port) = servers::start(name, "", &[])?;
-        Ok((Clients::connect(&server, port, 1, "broadcast", smoke::limit(10_000, 100))?, server))
-    })?;
-    table.measure(&mut contestants, rounds, |(clients, server), _| {
+        let mut clients =
+            Clients::connect(&server, port, 1, "broadcast", smoke::limit(10_000, 100))?;
         let outcome = clients.measure(0.3)?;
         Ok(vec![outcome.cpu / 1e3, outcome.per_second, status(server.id(), "RssAnon")? / 1e3])
     })?;
@@ -58,12 +55,10 @@ fn proxy(connections: usize, len: usize, rounds: u32) -> io::Result<Table> {
     let size = if len < 1 << 20 { format!("{len} bytes") } else { format!("{} MiB", len >> 20) };
     let title = format!("{connections} connections echo {size} through a proxy");
     let mut table = Table::new(title, &["proxy's CPU µs per echo", "resident MB"], TOKIO_PROXY);
-    let (_upstream, upstream) = servers::start_on(Core::Load, HANDLER, 1, 0, &[])?;
-    let mut contestants = prepare(&[PROXY, TOKIO_PROXY, TOKIO_PROXY_LARGE], |name| {
+    table.measure_afresh(&[PROXY, TOKIO_PROXY, TOKIO_PROXY_LARGE], rounds, |name, _| {
+        let (_upstream, upstream) = servers::start_on(Core::Load, HANDLER, 1, 0, &[])?;
         let (server, port) = servers::start(name, upstream, &[])?;
-        Ok((Clients::connect(&server, port, connections, "echo", len)?, server))
-    })?;
-    table.measure(&mut contestants, rounds, |(clients, server), _| {
+        let mut clients = Clients::connect(&server, port, connections, "echo", len)?;
         Ok(vec![clients.measure(0.15)?.cpu, status(server.id(), "RssAnon")? / 1e3])
     })?;
     table.target(&[PROXY], 0, AtMost(1.0), &[TOKIO_PROXY, TOKIO_PROXY_LARGE]);
@@ -81,11 +76,9 @@ mod tls {
         let (certs, title) = (Certs::new(), "100 connections echo 1 KiB under TLS 1.3");
         let authority = certs.path("ca").display().to_string();
         let mut table = Table::new(title, &["CPU µs per request"], TOKIO_RUSTLS);
-        let mut contestants = prepare(&SERVERS, |name| {
+        table.measure_afresh(&SERVERS, rounds, |name, _| {
             let (server, port) = servers::start(name, &authority, &[])?;
-            Ok((Clients::connect(&server, port, 100, "tls", &authority)?, server))
-        })?;
-        table.measure(&mut contestants, rounds, |(clients, _), _| {
+            let mut clients = Clients::connect(&server, port, 100, "tls", &authority)?;
             Ok(vec![clients.measure(0.1)?.cpu])
         })?;
         table.target(&SERVERS[..2], 0, AtMost(1.0), &[TOKIO_RUSTLS]);
@@ -97,7 +90,7 @@ mod tls {
         let (certs, title) = (Certs::new(), "3,000 TLS connections are idle after one echo each");
         let authority = certs.path("ca").display().to_string();
         let mut table = Table::new(title, &["bytes per connection"], TOKIO_RUSTLS);
-        table.measure(&mut SERVERS.map(|name| (name, name)), rounds, |name, _| {
+        table.measure_afresh(&SERVERS, rounds, |name, _| {
             let (server, port) = servers::start(name, &authority, &[])?;
             // Enough to fill the session cache.
             let _first = Clients::connect(&server, port, 200, "tls", &authority)?;

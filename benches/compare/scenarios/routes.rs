@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use super::http::peak_megabytes;
-use super::{Scenario, long, prepare, scenario};
+use super::{Scenario, long, scenario};
 use crate::http_load::{HttpLoad, Probe};
 use crate::process::{cpu_time, keep_server_core_awake, status};
 use crate::servers::{self, EARLIER_AXUM, http::*};
@@ -80,8 +80,7 @@ fn steps_in(time: Duration) -> u32 {
 fn beside(crowd: &str, probe: Probe, rounds: u32) -> io::Result<Table> {
     let mut table = Table::new(format!("GET / beside {crowd}"), &METRICS, TOKIO_AXUM_64);
     let _awake = keep_server_core_awake()?;
-    // A new process for each round, since a hung one stays so.
-    table.measure(&mut prepare(CONTESTANTS, Ok)?, rounds, |name, _| {
+    table.measure_afresh(CONTESTANTS, rounds, |name, _| {
         let (_server, port) = servers::start(name, 0, &[])?;
         // A connection for every request, so that none waits for an earlier one's answer.
         let mut load = HttpLoad::connect(port, (probe.rate * probe.seconds) as usize)?;
@@ -99,7 +98,7 @@ fn caps(rounds: u32) -> io::Result<Table> {
     let mut table = Table::new(title, &metrics, CAPS[1].0);
     let probe = Probe { path: "/sleep/100", crowd: 3_000, ..DISTURBED };
     let _awake = keep_server_core_awake()?;
-    table.measure(&mut prepare(&CAPS.map(|it| it.0), Ok)?, rounds, |name, _| {
+    table.measure_afresh(&CAPS.map(|it| it.0), rounds, |name, _| {
         let (server, port) = servers::start(name, 0, &[])?;
         let it = HttpLoad::connect(port, (probe.rate * probe.seconds) as usize)?.probe(probe)?;
         Ok(vec![it.p99, it.served, status(server.id(), "Threads")?, peak_megabytes(&server)?])

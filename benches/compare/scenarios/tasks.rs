@@ -7,7 +7,8 @@ use super::{Scenario, scenario};
 use crate::process::cpu_time;
 use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::Table;
-use crate::tasks::{OPERATIONS, Rt, Workload};
+use crate::tasks::Workload::{self, *};
+use crate::tasks::{OPERATIONS, Rt};
 
 const OURS: [&str; 2] = ["overspill, 1 worker", "overspill, 2 workers"];
 const TOKIO: [&str; 2] = ["tokio, 1 worker", "tokio, 2 workers"];
@@ -15,22 +16,25 @@ const TIME: &str = "ns each";
 const CPU: &str = "CPU ns each";
 
 pub fn scenarios() -> Vec<Scenario> {
-    let against_tokio =
-        |name, title, workload| scenario(name, 11, move |rounds| timed(title, workload, rounds));
+    let against_tokio = |name, title, workload, share| {
+        scenario(name, 11, move |rounds| timed(title, workload, share, rounds))
+    };
     vec![
-        against_tokio("tasks-spawn", "Spawn 20,000 empty tasks and await them", Workload::Spawn),
-        against_tokio("tasks-wake", "Two tasks pass a message back and forth", Workload::Wake),
+        against_tokio("tasks-spawn", "Spawn 20,000 empty tasks and await them", Spawn, 0.8),
+        against_tokio("tasks-wake", "Two tasks pass a message back and forth", Wake, 0.8),
         against_tokio(
             "tasks-timers-cancel",
             "Set 20,000 timers and cancel them",
-            Workload::CancelTimers,
+            CancelTimers,
+            0.8,
         ),
         against_tokio(
             "tasks-timers-fire",
             "2,000 tasks sleep 1 ms, over and over",
-            Workload::FireTimers,
+            FireTimers,
+            1.0,
         ),
-        against_tokio("tasks-mutex", "50 tasks contend for a std::sync::Mutex", Workload::Mutex),
+        against_tokio("tasks-mutex", "50 tasks contend for a std::sync::Mutex", Mutex, 1.0),
         scenario("tasks-compute", 5, compute),
     ]
 }
@@ -46,12 +50,13 @@ fn measure(
         let runtime = R::start(workers);
         Box::new(move || workload.run(&runtime))
     }
-    let ours =
-        (1..).zip(OURS).map(|(n, name)| (name, contestant::<overspill::Runtime>(n, workload)));
-    let theirs = (1..)
-        .zip(TOKIO)
-        .map(|(n, name)| (name, contestant::<tokio::runtime::Runtime>(n, workload)));
-    table.measure(&mut ours.chain(theirs).collect::<Vec<_>>(), rounds, |run, _| {
+    table.measure_afresh(&[OURS, TOKIO].concat(), rounds, |name, _| {
+        let workers = if name == OURS[0] || name == TOKIO[0] { 1 } else { 2 };
+        let run = if OURS.contains(&name) {
+            contestant::<overspill::Runtime>(workers, workload)
+        } else {
+            contestant::<tokio::runtime::Runtime>(workers, workload)
+        };
         run();
         let (start, cpu, mut operations) = (Instant::now(), cpu_time(std::process::id()), 0);
         while start.elapsed().as_millis() < 40 {
@@ -63,18 +68,19 @@ fn measure(
     })
 }
 
-fn timed(title: &str, workload: Workload, rounds: u32) -> io::Result<Table> {
+/// Ours may take `share` of tokio's time.
+fn timed(title: &str, workload: Workload, share: f64, rounds: u32) -> io::Result<Table> {
     let mut table = Table::new(title, &[TIME, CPU], TOKIO[1]);
     measure(&mut table, workload, rounds, |time, cpu| vec![time, cpu])?;
     for (ours, theirs) in OURS.into_iter().zip(TOKIO) {
-        table.target(&[ours], 0, AtMost(1.0), &[theirs]);
+        table.target(&[ours], 0, AtMost(share), &[theirs]);
     }
     Ok(table)
 }
 
 fn compute(rounds: u32) -> io::Result<Table> {
     let mut table = Table::new("40 tasks compute for 5 µs between yields", &["slices/s"], OURS[0]);
-    measure(&mut table, Workload::Compute, rounds, |time, _| vec![1e9 / time])?;
+    measure(&mut table, Compute, rounds, |time, _| vec![1e9 / time])?;
     table.target(&[OURS[1]], 0, AtLeast(1.8), &[OURS[0]]);
     Ok(table)
 }

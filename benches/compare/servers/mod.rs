@@ -24,6 +24,7 @@ use socket2::{Domain, Socket, Type};
 use self::service::Work;
 use crate::heap;
 use crate::process::{self, Core, Process};
+use crate::tokio_echo::{self, Blocking};
 
 pub const HANDLER: &str = "overspill handler";
 pub const ASYNC: &str = "overspill async";
@@ -42,12 +43,17 @@ pub const CHANNEL: &str = "reactor + channel";
 pub const WRITABLE: &str = "write when writable";
 pub const TOKIO: &str = "tokio";
 pub const TOKIO_16_WORKERS: &str = "tokio, 16 workers";
+pub const TOKIO_EAGER: &str = "tokio, 16 workers, eager hand-off";
+pub const TOKIO_IN_PLACE: &str = "tokio block_in_place";
+pub const TOKIO_READABLE: &str = "tokio, no buffer, readable";
+pub const TOKIO_POLLING: &str = "tokio, no buffer, poll_read";
 pub const TOKIO_LOCAL: &str = "tokio current-thread";
 pub const TOKIO_BLOCKING: &str = "tokio spawn_blocking";
 #[cfg(feature = "http")]
 pub const GUARDED: &str = "guarded tokio";
 pub const SMOL: &str = "smol";
 pub const GO_NET: &str = "Go net";
+pub const GO_NET_16: &str = "Go net, GOMAXPROCS 16";
 pub const GNET: &str = "gnet";
 pub const NBIO: &str = "nbio";
 pub const HEARTBEAT: &str = "overspill handler, heartbeat";
@@ -72,14 +78,20 @@ pub const EARLIER_AXUM: &str = "axum on overspill, earlier build";
 /// A name that ends in this is the server before the comma, run by the program given to `--earlier`.
 const EARLIER: &str = ", earlier build";
 static EARLIER_BUILD: OnceLock<PathBuf> = OnceLock::new();
+static ONLY: OnceLock<Vec<String>> = OnceLock::new();
 
 pub fn set_earlier_build(program: &Path) {
     EARLIER_BUILD.get_or_init(|| program.to_owned());
 }
 
-/// False for the servers of an earlier build, unless one was given.
+pub fn set_only(parts: &[String]) {
+    ONLY.get_or_init(|| parts.to_vec());
+}
+
+/// False for those that `--only` leaves out, and for the servers of an earlier build unless one was given.
 pub fn takes_part(name: &str) -> bool {
-    !name.ends_with(EARLIER) || EARLIER_BUILD.get().is_some()
+    let named = |parts: &Vec<String>| parts.is_empty() || parts.iter().any(|it| name.contains(it));
+    ONLY.get().is_none_or(named) && (!name.ends_with(EARLIER) || EARLIER_BUILD.get().is_some())
 }
 
 /// Starts a server with one worker, on the server's core.
@@ -97,13 +109,15 @@ pub fn start_on(
     wrapper: &[String],
 ) -> io::Result<(Process, u16)> {
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+    let workers =
+        if matches!(name, TOKIO_16_WORKERS | TOKIO_EAGER | GO_NET_16) { 16 } else { workers };
     let args = vec![port.to_string(), workers.to_string(), setting.to_string()];
     let command_line = match name {
         NBIO_WEBSOCKET => [vec![process::go_program("websocket")?], args].concat(),
         NGINX => files::nginx(port, &args[2])?,
-        GO_NET | GNET | NBIO => {
-            [vec![process::go_program("echo")?, name.replace("Go ", "")], args].concat()
-        }
+        GO_NET | GO_NET_16 => [vec![process::go_program("echo")?, "net".into()], args].concat(),
+        GNET | NBIO => [vec![process::go_program("echo")?, name.into()], args].concat(),
+        TOKIO_EAGER => [vec![process::eager_tokio_program()?], args].concat(),
         _ => [rust_server(name)?, args].concat(),
     };
     let mut server = Process::start(&[wrapper, &command_line].concat(), core)?;
@@ -150,11 +164,13 @@ pub fn serve(args: &[String]) -> io::Result<()> {
         }
         THREADS => runtimes::handler(listener, ours, work, Mode::ThreadPerConnection),
         ASYNC => runtimes::futures(listener, workers, work),
-        TOKIO => runtimes::tokio::<false>(listener, workers, work),
+        TOKIO | TOKIO_16_WORKERS => runtimes::tokio(listener, workers, work, Blocking::Unannounced),
         #[cfg(feature = "http")]
         GUARDED => runtimes::guarded_tokio(listener, workers, work),
-        TOKIO_16_WORKERS => runtimes::tokio::<false>(listener, 16, work),
-        TOKIO_BLOCKING => runtimes::tokio::<true>(listener, workers, work),
+        TOKIO_BLOCKING => runtimes::tokio(listener, workers, work, Blocking::Spawned),
+        TOKIO_IN_PLACE => runtimes::tokio(listener, workers, work, Blocking::InPlace),
+        TOKIO_READABLE => runtimes::tokio_each(listener, tokio_echo::when_readable),
+        TOKIO_POLLING => runtimes::tokio_each(listener, tokio_echo::by_polling),
         TOKIO_LOCAL => beside(runtimes::tokio_current_thread, listener),
         SMOL => beside(runtimes::smol, listener),
         MIO => beside(loops::bare, listener),

@@ -1,4 +1,4 @@
-//! Echo on overspill and on other runtimes. Every async one has a 2 KiB buffer per connection.
+//! Echo on overspill and on other runtimes.
 
 use std::any::Any;
 use std::io;
@@ -8,6 +8,7 @@ use std::sync::Arc;
 use overspill::server::{Builder, Handler, Mode, Server};
 
 use super::service::{self, Echo, Work};
+use crate::tokio_echo::{self, Blocking};
 
 /// Serves until it is dropped.
 pub type Running = Box<dyn Any>;
@@ -46,13 +47,7 @@ pub fn tokio_each<F: Future<Output = io::Result<()>> + Send + 'static>(
 ) -> io::Result<Running> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    runtime.spawn(async move {
-        let listener = tokio::net::TcpListener::from_std(listener).unwrap();
-        while let Ok((stream, _)) = listener.accept().await {
-            let _ = stream.set_nodelay(true);
-            tokio::spawn(serve(stream));
-        }
-    });
+    runtime.spawn(tokio_echo::accept(listener, serve));
     Ok(Box::new(runtime))
 }
 
@@ -75,49 +70,33 @@ pub fn futures(listener: TcpListener, workers: usize, work: Work) -> io::Result<
     Ok(Box::new((runtime, running)))
 }
 
-/// With `OFFLOAD`, the author has found the blocking call and moved it to `spawn_blocking`.
-pub fn tokio<const OFFLOAD: bool>(
+pub fn tokio(
     listener: TcpListener,
     workers: usize,
     work: Work,
+    blocking: Blocking,
 ) -> io::Result<Running> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    runtime.spawn(tokio_accept::<OFFLOAD>(listener, work));
+    runtime.spawn(tokio_accept(listener, work, blocking));
     Ok(Box::new(runtime))
 }
 
 #[cfg(feature = "http")]
 pub fn guarded_tokio(listener: TcpListener, workers: usize, work: Work) -> io::Result<Running> {
     let runtime = overspill::tokio::Builder::new_multi_thread().worker_threads(workers).build()?;
-    runtime.handle().spawn(tokio_accept::<false>(listener, work));
+    runtime.handle().spawn(tokio_accept(listener, work, Blocking::Unannounced));
     Ok(Box::new(runtime))
 }
 
 pub fn tokio_current_thread(listener: TcpListener, work: Work) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(tokio_accept::<false>(listener, work))
+    runtime.block_on(tokio_accept(listener, work, Blocking::Unannounced))
 }
 
-async fn tokio_accept<const OFFLOAD: bool>(listener: TcpListener, work: Work) -> io::Result<()> {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    let listener = tokio::net::TcpListener::from_std(listener)?;
-    loop {
-        let (mut stream, _) = listener.accept().await?;
-        tokio::spawn(async move {
-            stream.set_nodelay(true)?;
-            let mut buf = [0; 2048];
-            while let len @ 1.. = stream.read(&mut buf).await? {
-                if OFFLOAD && buf[0] == b'B' {
-                    tokio::task::spawn_blocking(move || work.on(b"B")).await?;
-                } else {
-                    work.on(&buf[..len]);
-                }
-                stream.write_all(&buf[..len]).await?;
-            }
-            io::Result::Ok(())
-        });
-    }
+async fn tokio_accept(listener: TcpListener, work: Work, blocking: Blocking) -> io::Result<()> {
+    let echo = move |stream| tokio_echo::buffered(stream, blocking, move || work.on(b"B"));
+    tokio_echo::accept(listener, echo).await
 }
 
 pub fn smol(listener: TcpListener, work: Work) -> io::Result<()> {
