@@ -69,7 +69,7 @@ pub fn beside_blockers(
         let mut load = Load::connect(&server, port, 1_000)?;
         if percent > 0.0 {
             // A process's first stall report loads symbols. That is paid once, not in every second.
-            load.run(Plan { blocking: 1.0, warm_up: 0.0, seconds: 1e-4, requests: 1, ..plan }, 0)?;
+            load.run(Plan { rate: 100.0, blocking: 1.0, seconds: 0.05, ..Plan::default() }, 0)?;
             server.wait_until_quiet();
         }
         load.run(plan, round).map(|it| vec![it.p99, it.cpu, it.p999, it.usual_p99])
@@ -170,8 +170,8 @@ fn all_block(fresh: bool, rounds: u32) -> io::Result<Table> {
     table.measure_afresh(&servers, rounds, |name, round| {
         let (server, port) = servers::start(name, 1, &[])?;
         let mut load = Load::connect(&server, port, 200)?;
-        // As above, for symbols and for the threads to start.
-        load.run(Plan { seconds: 0.05, ..plan }, round)?;
+        // Loads symbols, as in `beside_blockers`.
+        load.run(Plan { warm_up: 0.0, seconds: 0.05, ..plan }, round)?;
         server.wait_until_quiet();
         load.run(plan, round).map(|it| vec![it.per_second, it.cpu])
     })?;
