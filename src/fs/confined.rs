@@ -92,9 +92,26 @@ pub(crate) fn open_parent<'a>(
     Ok((open(root, parent, DIRECTORY)?, name))
 }
 
-/// Opens a regular file. `O_NONBLOCK` keeps a FIFO from blocking the open, and does nothing to a file.
+/// Opens a regular file. `WouldBlock` means that it is [under a lease](super::lease).
+///
+/// It looks first, because opening a FIFO wakes its writer, and opening a device may do anything.
+/// `O_NONBLOCK` is for one that takes the name in between.
 pub(crate) fn open_file(root: BorrowedFd<'_>, name: &Path, flags: OFlags) -> io::Result<fs::File> {
+    match open(root, name, sys::OPEN_TO_INSPECT) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound && flags.contains(OFlags::CREATE) => {}
+        found => drop(regular(found?.into())?),
+    }
     regular(open(root, name, flags | OFlags::NONBLOCK | OFlags::NOCTTY)?.into())
+}
+
+/// Opens a regular file or a directory whose whole path is in the kernel's cache. It does not block.
+pub(crate) fn open_cached(root: BorrowedFd<'_>, name: &Path, access: OFlags) -> Option<fs::File> {
+    let found = sys::open_cached(Some(root), name, sys::OPEN_TO_INSPECT)?;
+    if access == sys::OPEN_TO_INSPECT {
+        return Some(found);
+    }
+    let kind = at::FileType::from_raw_mode(at::fstat(found).ok()?.st_mode);
+    (kind.is_file() || kind.is_dir()).then(|| sys::open_cached(Some(root), name, access))?
 }
 
 pub(crate) fn regular(file: fs::File) -> io::Result<fs::File> {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use rustix::fs::{self as at, AtFlags, OFlags};
 
 use super::confined::{
-    DIRECTORY, confine, is_temporary, open, open_anywhere, open_file, open_or_make, open_parent,
+    DIRECTORY, confine, is_temporary, open, open_anywhere, open_cached, open_file, open_or_make, open_parent,
     regular,
 };
+use super::lease::despite_leases;
 use super::{DirEntry, File, Replacement, current_pool, failed, listing, read, run_on_pool};
 use crate::pool::IoPool;
 use crate::runtime::budget;
@@ -21,8 +22,8 @@ const CREATE: OFlags = OFlags::RDWR.union(OFlags::CREATE).union(OFlags::TRUNC);
 ///
 /// A name is a relative path; the empty one is the root. These are refused, as `PermissionDenied`:
 /// `..`, an absolute path, a NUL, a symbolic link that leads out, the name of a temporary file, and
-/// reading or writing anything but a regular file. On Linux it needs version 5.6; elsewhere it
-/// follows no symbolic link at all.
+/// reading or writing anything but a regular file. On systems other than Linux it follows no
+/// symbolic link at all.
 ///
 /// ```
 /// use std::io::ErrorKind;
@@ -63,10 +64,7 @@ impl Dir {
         if let Ok(contents) = read::try_cached(|| self.open_cached(name)).await {
             return Ok(contents);
         }
-        self.run(&self.pool, "read", name, |root, name| {
-            read::to_end(open_file(root, name, OFlags::RDONLY)?)
-        })
-        .await
+        self.with_file("read", name, OFlags::RDONLY, read::to_end).await
     }
 
     /// Creates or truncates a file, and writes `contents`. It is not synced.
@@ -75,11 +73,9 @@ impl Dir {
         name: impl AsRef<Path>,
         contents: impl AsRef<[u8]>,
     ) -> io::Result<()> {
-        let contents = contents.as_ref().to_vec();
-        self.run(&self.pool, "write", name.as_ref(), move |root, name| {
-            open_file(root, name, CREATE)?.write_all(&contents)
-        })
-        .await
+        let contents = Arc::<[u8]>::from(contents.as_ref());
+        let write = move |mut file: fs::File| file.write_all(&contents);
+        self.with_file("write", name.as_ref(), CREATE, write).await
     }
 
     /// Replaces a file durably, as [`fs::write_atomic`](super::write_atomic) does.
@@ -102,20 +98,14 @@ impl Dir {
         budget::cooperate().await;
         let file = match self.open_cached(name).and_then(|file| regular(file).ok()) {
             Some(file) => file,
-            None => {
-                self.run(&self.pool, "open", name, |root, name| {
-                    open_file(root, name, OFlags::RDONLY)
-                })
-                .await?
-            }
+            None => self.with_file("open", name, OFlags::RDONLY, Ok).await?,
         };
         Ok(File::from_std(file, &self.pool))
     }
 
     /// Creates or truncates a file, for writing and reading.
     pub async fn create_file(&self, name: impl AsRef<Path>) -> io::Result<File> {
-        let file = self
-            .run(&self.pool, "create", name.as_ref(), |root, name| open_file(root, name, CREATE));
+        let file = self.with_file("create", name.as_ref(), CREATE, Ok);
         Ok(File::from_std(file.await?, &self.pool))
     }
 
@@ -175,7 +165,22 @@ impl Dir {
     }
 
     fn open_cached(&self, name: &Path) -> Option<fs::File> {
-        sys::open_cached(Some(self.root.as_fd()), &confine(name).ok()?, OFlags::RDONLY)
+        open_cached(self.root.as_fd(), &confine(name).ok()?, OFlags::RDONLY)
+    }
+
+    /// Opens a regular file and gives it to `job`, in one trip to the pool.
+    async fn with_file<T: Send + 'static>(
+        &self,
+        verb: &str,
+        name: &Path,
+        flags: OFlags,
+        job: impl FnOnce(fs::File) -> io::Result<T> + Clone + Send + 'static,
+    ) -> io::Result<T> {
+        despite_leases(move || {
+            let job = job.clone();
+            self.run(&self.pool, verb, name, move |root, name| job(open_file(root, name, flags)?))
+        })
+        .await
     }
 
     async fn run<T: Send + 'static>(

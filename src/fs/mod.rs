@@ -18,6 +18,7 @@
 pub(crate) mod confined;
 mod dir;
 mod file;
+pub(crate) mod lease;
 pub(crate) mod listing;
 mod read;
 mod replace;

@@ -63,7 +63,7 @@ impl Store {
             File::open(parent)?.sync_all()?;
         }
         let root = confined::open_anywhere(&path)?;
-        // Fails now, and not at each request, on a kernel that cannot confine names.
+        // Fails now, and not at each request, if the server may not enter it.
         confined::open(root.as_fd(), Path::new("."), DIRECTORY)?;
         let durability = sync_writes.then(|| Durability::new(root.as_fd())).transpose()?;
         let bound = Bound::new(max_size, max_age);
@@ -82,7 +82,7 @@ impl Store {
 
     /// A file or directory whose whole path is in the kernel's cache. It does not block.
     pub(super) fn open_cached(&self, name: &Name, access: OFlags) -> Option<(File, Response)> {
-        let file = sys::open_cached(Some(self.root()), name, access)?;
+        let file = confined::open_cached(self.root(), name, access)?;
         describe(at::fstat(&file).ok()?).ok().map(|description| (file, description))
     }
 

@@ -1,20 +1,23 @@
 //! Linux's calls on sockets and files.
 
+mod page_cache;
 mod threads;
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, IoSliceMut};
+use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
+use cap_primitives::fs::{OpenOptions, OpenOptionsExt};
 use mio::Interest;
-use rustix::fs::{CWD, Mode, OFlags, RenameFlags, ResolveFlags, openat2, renameat_with};
-use rustix::io::{Errno, ReadWriteFlags, preadv2};
+use rustix::fs::{CWD, Mode, OFlags, RenameFlags, ResolveFlags, openat, openat2, renameat_with};
+use rustix::io::Errno;
 use rustix::net::SendFlags;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use socket2::{SockAddr, Socket};
 
+pub(crate) use self::page_cache::*;
 pub(crate) use self::threads::*;
 
 /// Includes urgent data, because a read stops short at an urgent byte with input still queued.
@@ -73,10 +76,40 @@ pub(crate) fn open_beneath(
     flags: OFlags,
     mode: Mode,
 ) -> Result<OwnedFd, Errno> {
-    let open =
-        || openat2(root, path, flags, mode, ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS);
-    // `AGAIN` means that a rename raced with a link's `..`.
-    (0..16).map(|_| open()).find(|opened| !matches!(opened, Err(Errno::AGAIN))).unwrap_or_else(open)
+    match openat2(root, path, flags, mode, ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS) {
+        // An old kernel or a sandbox refuses the call, or a rename raced with a link's `..`. If it
+        // is the file that gives one of these errors, it gives it again.
+        Err(Errno::NOSYS | Errno::PERM | Errno::AGAIN) => open_stepwise(root, path, flags, mode),
+        opened => opened,
+    }
+}
+
+/// [`open_beneath`] without `openat2`: cap-primitives follows the links, a step at a time.
+fn open_stepwise(
+    root: BorrowedFd<'_>,
+    path: &Path,
+    flags: OFlags,
+    mode: Mode,
+) -> Result<OwnedFd, Errno> {
+    // It follows a last link whatever the flags say.
+    if flags.contains(OFlags::NOFOLLOW)
+        && let Some((parent, last)) = path.parent().zip(path.file_name())
+    {
+        let parent = open_stepwise(root, parent, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?;
+        return openat(parent, last, flags, mode);
+    }
+    // And it follows a link to a directory only if that is not the last step.
+    let path = if flags.contains(OFlags::DIRECTORY) { &path.join(".") } else { path };
+    let mut options = OpenOptions::new();
+    options
+        .read(!flags.contains(OFlags::WRONLY))
+        .write(flags.intersects(OFlags::WRONLY | OFlags::RDWR))
+        .custom_flags(flags.bits() as i32)
+        .mode(mode.bits());
+    let root = File::from(rustix::io::fcntl_dupfd_cloexec(root, 0)?);
+    // The one error that it makes up itself is for a path that leads out.
+    let errno = |error| Errno::from_io_error(&error).unwrap_or(Errno::XDEV);
+    cap_primitives::fs::open(&root, path, &options).map(OwnedFd::from).map_err(errno)
 }
 
 /// Opens beneath `root` if there is one, provided that the whole path is cached.
@@ -98,32 +131,6 @@ pub(crate) fn open_cached(
     )
     .ok()
     .map(File::from)
-}
-
-/// Reads what the page cache holds at `offset`. `None` if it has nothing, or cannot say.
-pub(crate) fn read_cached(file: &File, buf: &mut [u8], offset: u64) -> Option<usize> {
-    // An offset of -1 would mean the file's cursor. And some kernels say 0 when they mean `AGAIN`.
-    let offset = i64::try_from(offset).ok()? as u64;
-    let read = preadv2(file, &mut [IoSliceMut::new(buf)], offset, ReadWriteFlags::NOWAIT).ok()?;
-    (read > 0 || file.metadata().is_ok_and(|file| file.len() > 0 && file.len() <= offset))
-        .then_some(read)
-}
-
-/// Whether the page cache has all of a range, which must not be empty.
-#[cfg(feature = "files")]
-#[expect(unsafe_code, reason = "rustix has no cachestat")]
-pub(crate) fn is_cached(file: &File, offset: u64, len: usize) -> bool {
-    /// Its number on every architecture but MIPS, where this one is refused.
-    const CACHESTAT: libc::c_long = 451;
-    let (range, mut counts, last) = ([offset, len as u64], [0u64; 5], offset + len as u64 - 1);
-    // SAFETY: the call reads two `u64`s through the first pointer, and writes five through the second.
-    let status =
-        unsafe { libc::syscall(CACHESTAT, file.as_raw_fd(), &raw const range, &raw mut counts, 0) };
-    let page = rustix::param::page_size() as u64;
-    // It counts pages that are still being read, too, as those ahead of an earlier read may be.
-    status == 0
-        && counts[0] > last / page - offset / page
-        && (offset == 0 || read_cached(file, &mut [0], last) == Some(1))
 }
 
 pub(crate) const SENDS_FILES: bool = true;
