@@ -98,7 +98,8 @@ pub(crate) fn open_parent<'a>(
 /// `O_NONBLOCK` is for one that takes the name in between.
 pub(crate) fn open_file(root: BorrowedFd<'_>, name: &Path, flags: OFlags) -> io::Result<fs::File> {
     match open(root, name, sys::OPEN_TO_INSPECT) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound && flags.contains(OFlags::CREATE) => {}
+        Err(error) if error.kind() == io::ErrorKind::NotFound && flags.contains(OFlags::CREATE) => {
+        }
         found => drop(regular(found?.into())?),
     }
     regular(open(root, name, flags | OFlags::NONBLOCK | OFlags::NOCTTY)?.into())

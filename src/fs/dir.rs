@@ -7,8 +7,8 @@ use std::sync::Arc;
 use rustix::fs::{self as at, AtFlags, OFlags};
 
 use super::confined::{
-    DIRECTORY, confine, is_temporary, open, open_anywhere, open_cached, open_file, open_or_make, open_parent,
-    regular,
+    DIRECTORY, confine, is_temporary, open, open_anywhere, open_cached, open_file, open_or_make,
+    open_parent, regular,
 };
 use super::lease::despite_leases;
 use super::{DirEntry, File, Replacement, current_pool, failed, listing, read, run_on_pool};

@@ -2,11 +2,11 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
 use rustix::fs::{self as at, AtFlags, FileType};
 
+use super::cursor::{Cursor, Names};
 use super::{Name, Store, describe};
 use crate::files::wire::{Entry, LONGEST_RESPONSE, Response};
 use crate::fs::confined::{self, DIRECTORY};
@@ -15,18 +15,6 @@ use crate::fs::confined::{self, DIRECTORY};
 const MOST_ENTRIES: usize = 1000;
 /// The most that an entry takes in JSON besides its name. Each byte of the name can take six, escaped.
 const ENTRY_OVERHEAD: usize = 128;
-/// The memory for all cursors. A listing that finds none left reads its directory for each page.
-const MOST_CURSOR_MEMORY: usize = 128 << 20;
-
-/// The rest of a listing, so that its pages together read and sort the directory once.
-pub(in crate::files) struct Cursor {
-    directory: Name,
-    after: String,
-    /// In reverse order.
-    names: Vec<Box<str>>,
-    size: usize,
-    cursor_memory: Arc<AtomicUsize>,
-}
 
 impl Store {
     /// It leaves out what no request could name: temporary and special files, links that lead out,
@@ -38,44 +26,26 @@ impl Store {
         cursor: Option<Box<Cursor>>,
     ) -> io::Result<(Response, Option<Box<Cursor>>)> {
         let directory = confined::open(self.root(), &name, DIRECTORY)?;
-        let mut cursor = match cursor.filter(|it| it.directory == name && it.after == after) {
-            Some(cursor) => cursor,
-            None => self.scan(directory.as_fd(), name, after)?,
-        };
+        let mut names = cursor.and_then(|it| it.resume(&name, after)).unwrap_or_default();
         let (mut entries, mut room) = (Vec::new(), LONGEST_RESPONSE - ENTRY_OVERHEAD);
-        while entries.len() < MOST_ENTRIES
-            && let Some(name) = cursor.names.pop_if(|name| 6 * name.len() + ENTRY_OVERHEAD <= room)
-        {
-            if let Some(entry) = self.entry(directory.as_fd(), &cursor.directory, name.into())? {
-                room -= 6 * entry.name.len() + ENTRY_OVERHEAD;
-                cursor.after.clone_from(&entry.name);
+        let mut last = after.to_owned();
+        while entries.len() < MOST_ENTRIES && !names.is_finished() {
+            let Some(next) = names.peek() else {
+                names = names_after(directory.as_fd(), &last)?;
+                continue;
+            };
+            let Some(left) = room.checked_sub(6 * next.len() + ENTRY_OVERHEAD) else { break };
+            next.clone_into(&mut last);
+            if let Some(entry) = self.entry(directory.as_fd(), &name, next.into())? {
+                room = left;
                 entries.push(entry);
             }
+            names.advance();
         }
-        let more = !cursor.names.is_empty();
-        let keep = more && self.cursor_memory.load(Relaxed) <= MOST_CURSOR_MEMORY;
-        Ok((Response { entries, more, ..Response::ok() }, keep.then_some(cursor)))
-    }
-
-    fn scan(&self, directory: BorrowedFd<'_>, name: Name, after: &str) -> io::Result<Box<Cursor>> {
-        let mut names = Vec::<Box<str>>::new();
-        for entry in at::Dir::read_from(directory)? {
-            match entry?.file_name().to_str() {
-                Ok(name)
-                    if name > after
-                        && !matches!(name, "." | "..")
-                        && !confined::is_temporary(name.as_ref()) =>
-                {
-                    names.push(name.into())
-                }
-                _ => {}
-            }
-        }
-        names.sort_unstable_by(|one, other| other.cmp(one));
-        let size = names.iter().map(|name| name.len() + 2 * size_of_val(name)).sum();
-        let cursor_memory = self.cursor_memory.clone();
-        cursor_memory.fetch_add(size, Relaxed);
-        Ok(Box::new(Cursor { directory: name, after: String::new(), names, size, cursor_memory }))
+        let more = !names.is_finished();
+        let after = entries.last().filter(|_| more).map(|entry| entry.name.clone());
+        let cursor = after.map(|after| self.cursors.keep(name, after, names, Instant::now()));
+        Ok((Response { entries, more, ..Response::ok() }, cursor))
     }
 
     fn entry(
@@ -101,8 +71,38 @@ impl Store {
     }
 }
 
-impl Drop for Cursor {
-    fn drop(&mut self) {
-        self.cursor_memory.fetch_sub(self.size, Relaxed);
+fn names_after(directory: BorrowedFd<'_>, after: &str) -> io::Result<Names> {
+    let is_listed = |name: &&str| {
+        *name > after && !matches!(*name, "." | "..") && !confined::is_temporary(name.as_ref())
+    };
+    let mut names = Vec::new();
+    for entry in at::Dir::read_from(directory)? {
+        names.extend(entry?.file_name().to_str().ok().filter(is_listed).map(Box::from));
+    }
+    Ok(Names::new(names))
+}
+
+#[cfg(all(test, not(overspill_loom)))]
+mod tests {
+    use super::super::cursor::Cursors;
+    use super::*;
+
+    #[test]
+    fn a_listing_is_whole_however_little_of_it_is_remembered() {
+        let folder = tempfile::tempdir().unwrap();
+        let names = Vec::from_iter((0..3500).map(|number| format!("é{number:04}")));
+        names.iter().for_each(|name| std::fs::write(folder.path().join(name), "").unwrap());
+        for budget in [0, 3000, 12_000, 1 << 20] {
+            let store = Store::open(folder.path(), false, None, None).unwrap();
+            let store = Store { cursors: Cursors::new(budget), ..store };
+            let (mut listed, mut cursor, mut more) = (Vec::<String>::new(), None, true);
+            while more {
+                let after = listed.last().map_or("", String::as_str);
+                let (page, next) = store.list(Name::parse("").unwrap(), after, cursor).unwrap();
+                (cursor, more) = (next, page.more);
+                listed.extend(page.entries.into_iter().map(|entry| entry.name));
+            }
+            assert_eq!(listed, names);
+        }
     }
 }

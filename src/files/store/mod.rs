@@ -2,6 +2,7 @@
 
 mod bound;
 pub(super) mod checksum;
+mod cursor;
 mod durable;
 mod keeper;
 mod list;
@@ -16,16 +17,16 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use rustix::fs::{self as at, AtFlags, FileType, OFlags, Stat};
 use rustix::io::Errno;
 
 use self::bound::{Bound, Count};
+pub(super) use self::cursor::Cursor;
+use self::cursor::Cursors;
 use self::durable::Durability;
 pub(super) use self::keeper::Keeper;
-pub(super) use self::list::Cursor;
 pub(super) use self::name::Name;
 pub(super) use self::tree::TreeJob;
 pub(super) use self::upload::{Incoming, Resume};
@@ -44,8 +45,7 @@ pub(super) struct Store {
     /// `None` if no file is ever evicted.
     bound: Option<Bound>,
     counters: Counters<{ Count::EvictedBytes as usize + 1 }>,
-    /// The memory that all cursors hold.
-    cursor_memory: Arc<AtomicUsize>,
+    cursors: Arc<Cursors>,
 }
 
 impl Store {
@@ -72,7 +72,7 @@ impl Store {
             durability,
             bound,
             counters: Counters::new(),
-            cursor_memory: Arc::default(),
+            cursors: Cursors::new(cursor::BUDGET),
         })
     }
 

@@ -87,7 +87,8 @@ fn is_in_core(file: &File, offset: u64, len: usize) -> bool {
     // SAFETY: the mapping is new, is never touched, and is removed here. `mincore` writes a byte for
     // each of its pages.
     let status = unsafe {
-        let map = libc::mmap(std::ptr::null_mut(), len, libc::PROT_NONE, libc::MAP_PRIVATE, fd, start);
+        let map =
+            libc::mmap(std::ptr::null_mut(), len, libc::PROT_NONE, libc::MAP_PRIVATE, fd, start);
         if map == libc::MAP_FAILED {
             return false;
         }
