@@ -87,6 +87,35 @@ fn the_file_services_keys_give_its_settings() {
     assert_eq!(load(r#"{"Host": "0.0.0.0"}"#).unwrap().server_addr(), "127.0.0.1:9999");
 }
 
+#[cfg(feature = "files")]
+#[test]
+fn sizes_and_ages_are_read_as_people_write_them() {
+    let describe = |key, value| {
+        load(format!(r#"{{"{key}": {value}}}"#)).map(|config| config.describe_file_server())
+    };
+    for (key, values, meaning) in [
+        ("MaxStoreSize", &["0", "null", r#""""#, r#""0 GB""#][..], "none"),
+        ("MaxStoreSize", &["1500000000", "1.5e9", r#""1.5 GB""#, r#""1500mb""#], "1500000000"),
+        ("MaxStoreSize", &[r#""2 GiB""#, r#""2G""#, r#""2Gi""#, "2147483648.0"], "2147483648"),
+        ("MaxAge", &["0", "null", r#""0d""#], "none"),
+        ("MaxAge", &["5400", r#""5400""#, r#""90m""#, r#""1h 30m""#, r#""1.5 hours""#], "5400"),
+    ] {
+        for value in values {
+            let described = describe(key, value).unwrap();
+            assert!(described.contains(&format!("{key}: {meaning}\n")), "{value}: {described}");
+        }
+    }
+    for (key, values) in [
+        ("MaxStoreSize", ["-1", "0.5", "true", r#""1,5 GB""#, r#""80%""#, r#""99999 PB""#]),
+        ("MaxAge", ["-1", "1e99", "true", r#""6M""#, r#""1h 30""#, r#""2024-01-02""#]),
+    ] {
+        for value in values {
+            let error = describe(key, value).unwrap_err();
+            assert!(error.contains(key) && error.contains(value), "{error}");
+        }
+    }
+}
+
 #[test]
 fn a_token_is_never_repeated() {
     assert!(load(b"{\"Token\": \"caf\xe9\"}").unwrap_err().contains("not UTF-8"));

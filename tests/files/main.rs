@@ -11,3 +11,5 @@ mod http;
 mod names;
 mod protocol;
 mod support;
+#[cfg(all(target_os = "linux", not(overspill_portable)))]
+mod systems;

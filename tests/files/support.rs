@@ -28,9 +28,19 @@ impl Store {
 
     pub fn with(service: ServiceBuilder, server: Builder) -> Self {
         // Not the system's temporary folder, which may have no disk beneath it.
-        let (_folder, runtime) =
-            (TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), runtime(2));
-        let data = _folder.path().join("data");
+        Self::in_folder(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), service, server)
+    }
+
+    /// Stops the service, and starts another on the same files.
+    pub fn restart(self, service: ServiceBuilder) -> Self {
+        self.server.shutdown(PATIENCE).unwrap();
+        self.runtime.shutdown(PATIENCE).unwrap();
+        drop(self.service);
+        Self::in_folder(self._folder, service, Server::builder())
+    }
+
+    pub fn in_folder(_folder: TempDir, service: ServiceBuilder, server: Builder) -> Self {
+        let (data, runtime) = (_folder.path().join("data"), runtime(2));
         let service = service.open(&data).unwrap();
         let server = service.serve(&runtime, server.bind("127.0.0.1:0").unwrap()).unwrap();
         Self { server, service, runtime, data, _folder }

@@ -12,7 +12,8 @@ use crate::support::*;
 use crate::{copy_data, fixture};
 
 /// Keys that `docs/config.md` has gained since the release, as members of a JSON object.
-const NEWER_KEYS: &str = "";
+const NEWER_KEYS: &str =
+    r#""MaxStoreSize": "1 GiB", "MaxAge": "100 years", "HttpPort": HTTP_PORT,"#;
 
 #[test]
 fn it_means_what_it_did() {
@@ -48,6 +49,8 @@ fn both_programs_take_every_documented_key_and_the_log_is_plain() {
     let config = fs::read_to_string(fixture("config.json")).unwrap();
     let config = config
         .replacen('{', &format!("{{{NEWER_KEYS}"), 1)
+        // Below the ports that the system gives out, and not the one of another run.
+        .replace("HTTP_PORT", &(20_000 + std::process::id() % 10_000).to_string())
         .replace(r#""MetricsHost": "localhost""#, &format!(r#""MetricsHost": "{}""#, own_host()));
     let rows = include_str!("../../docs/config.md").lines().filter(|row| row.starts_with("| `"));
     let keys = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));

@@ -181,8 +181,8 @@ impl ServiceBuilder {
 
     /// Opens the folder, and creates it if need be. This blocks.
     ///
-    /// A thread then sweeps away what a crash has left, and keeps the bound for as long as the service
-    /// or one of its servers lives.
+    /// A thread then sweeps away what crashes and abandoned uploads have left, and keeps the bound, for
+    /// as long as the service or one of its servers lives.
     ///
     /// # Errors
     /// If an option is out of range, or the folder cannot be opened.

@@ -52,6 +52,17 @@ impl Transition {
         Self::work(disk, || Ok(Self::answer(job())))
     }
 
+    /// For a job that opens a file, and whose error is the answer.
+    fn after_opening(
+        disk: Disk,
+        job: impl FnOnce() -> io::Result<Self> + Clone + Send + 'static,
+    ) -> Self {
+        let work = async {
+            Ok(disk.run_despite_leases(job).await.unwrap_or_else(|error| Self::answer(Err(error))))
+        };
+        Self(None, State::AwaitDisk(Box::pin(work)))
+    }
+
     /// Refuses the request, and closes the connection.
     pub(super) fn last(status: Status, message: impl Into<String>) -> Self {
         Self(Some(Response::refusal(status, message)), State::Close)
@@ -129,9 +140,7 @@ impl Shared {
             let (response, mut sending) = start(opened?);
             sending.load().map(|()| Transition(Some(response), State::Send(sending)))
         };
-        Ok(Transition::work(self.disk.clone(), || {
-            Ok(open().unwrap_or_else(|error| Transition::answer(Err(error))))
-        }))
+        Ok(Transition::after_opening(self.disk.clone(), open))
     }
 
     pub(super) fn load(&self, mut sending: Sending) -> Transition {
@@ -161,9 +170,9 @@ impl Shared {
         let length = length.unwrap_or(u64::MAX).min(digest::LONGEST);
         let hash = move |file: &File, whole: Response| {
             let digest = digest::of_range(file, cut(offset, length, whole.size), key, |_| ())?;
-            Ok(Response { digest, ..whole })
+            Ok(Transition::answer(Ok(Response { digest, ..whole })))
         };
-        Ok(Transition::answer_after(self.disk.clone(), move || {
+        Ok(Transition::after_opening(self.disk.clone(), move || {
             if part {
                 return store.open_part(&name).and_then(|(part, whole)| hash(part.file(), whole));
             }

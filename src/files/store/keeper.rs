@@ -1,4 +1,5 @@
-//! The thread that looks after a store: it sweeps away what a crash left, and keeps the bound.
+//! The thread that looks after a store: it sweeps away what crashes and abandoned uploads left, and
+//! keeps the bound.
 //!
 //! It is not the pool's, so that a busy pool does not slow a scan, nor a scan the pool.
 
@@ -29,6 +30,8 @@ const PAUSE_FACTOR: u32 = 50;
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// How long a service's end waits for the last uses to be saved.
 const LAST_SAVE: Duration = Duration::from_secs(2);
+/// Every scan meets the same failures again, so warnings are spaced out.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Dropping it stops the thread.
 pub(in crate::files) struct Keeper {
@@ -76,8 +79,10 @@ impl Rounds {
             let began = Instant::now();
             self.store.expire_parts();
             self.scan()?;
-            if self.store.bound.is_none() {
-                return Ok(());
+            // With no bound, one scan is enough: only a crash leaves a temporary file.
+            while self.store.bound.is_none() {
+                self.sleep_until(Instant::now() + LONGEST_PAUSE)?;
+                self.store.expire_parts();
             }
             let pause = (began.elapsed() * PAUSE_FACTOR).clamp(TICK, LONGEST_PAUSE);
             let next_scan = Instant::now() + pause;
@@ -121,7 +126,7 @@ impl Rounds {
         }
         match failure {
             // The files that it missed may well be there, so none is forgotten.
-            Some((error, folder)) => tracing::warn!(target: LOG, "cannot scan {folder:?}: {error}"),
+            Some((error, folder)) => self.store.warn("scan", &folder, &error),
             None => self.store.bound.iter().for_each(Bound::end_scan),
         }
         Ok(())
@@ -155,5 +160,17 @@ impl Rounds {
             }
         }
         Ok(())
+    }
+}
+
+impl Store {
+    /// Logs a failure that no request is there to hear of.
+    pub(super) fn warn(&self, verb: &str, path: &Path, error: &io::Error) {
+        let mut last = self.last_warning.lock();
+        if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+            *last = Some(Instant::now());
+            drop(last);
+            tracing::warn!(target: LOG, "cannot {verb} {path:?}: {error}");
+        }
     }
 }

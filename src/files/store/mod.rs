@@ -17,7 +17,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{self as at, AtFlags, FileType, OFlags, Stat};
 use rustix::io::Errno;
@@ -33,6 +33,7 @@ pub(super) use self::upload::{Incoming, Resume};
 use super::wire::Response;
 use crate::counters::Counters;
 use crate::fs::confined::{self, DIRECTORY};
+use crate::sync::Mutex;
 use crate::sys;
 
 /// The folder for uploads that can resume. No request can name it.
@@ -46,6 +47,7 @@ pub(super) struct Store {
     bound: Option<Bound>,
     counters: Counters<{ Count::EvictedBytes as usize + 1 }>,
     cursors: Arc<Cursors>,
+    last_warning: Mutex<Option<Instant>>,
 }
 
 impl Store {
@@ -73,6 +75,7 @@ impl Store {
             bound,
             counters: Counters::new(),
             cursors: Cursors::new(cursor::BUDGET),
+            last_warning: Mutex::default(),
         })
     }
 

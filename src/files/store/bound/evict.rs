@@ -1,10 +1,9 @@
 //! Removing files, and the folders that this empties.
 
-use std::fs::{File, FileTimes};
+use std::fs::FileTimes;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{self as at, AtFlags, OFlags};
@@ -14,9 +13,6 @@ use super::{Bound, Count, Found, inspect, now};
 use crate::files::server::LOG;
 use crate::files::store::{PARTS, Store, is_lasting};
 use crate::fs::{Temporary, confined};
-
-/// Every scan tries again to remove the files that could not be, so warnings are spaced out.
-const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 impl Store {
     /// Tries to evict the least recently used file, and says how many bytes that freed. `None` if the
@@ -34,8 +30,8 @@ impl Store {
             }
             Err(error) if is_lasting(&error) => Some(0),
             Err(error) => {
-                bound.warn(victim.path(), &error);
-                bound.with_index(|index| index.record(victim.path(), victim.size, victim.used));
+                self.warn("evict", victim.path(), &error);
+                bound.with_index(|index| index.pass_over(victim.path(), victim.size, victim.used));
                 None
             }
         }
@@ -69,8 +65,8 @@ impl Store {
         let Some(file) = unsaved else { return false };
         let used = SystemTime::UNIX_EPOCH + Duration::from_nanos(file.used);
         // It fails for another user's file, whose access time is then left to the kernel.
-        let _ = confined::open(self.root(), file.path(), OFlags::NONBLOCK | OFlags::NOCTTY)
-            .and_then(|file| File::from(file).set_times(FileTimes::new().set_accessed(used)));
+        let _ = confined::open_file(self.root(), file.path(), OFlags::RDONLY)
+            .and_then(|file| file.set_times(FileTimes::new().set_accessed(used)));
         true
     }
 
@@ -80,7 +76,9 @@ impl Store {
         let _lock = bound.lock_name(path);
         let Some(file) = inspect(parent.as_fd(), path)? else { return Ok(0) };
         // The disk shows what other programs have done, and the index what requests have just done.
-        if file.used > victim.used || bound.with_index(|index| index.contains(path)) {
+        if file.is_dated && file.used > victim.used
+            || bound.with_index(|index| index.contains(path))
+        {
             bound.record(path, file);
             return Ok(0);
         }
@@ -105,12 +103,9 @@ impl Store {
             Err(error) => {
                 // That would be a part which an upload has locked.
                 if error.kind() != io::ErrorKind::WouldBlock {
-                    bound.warn(path, error);
+                    self.warn("evict", path, error);
                 }
-                bound.with_index(|index| {
-                    index.record(path, file.size, file.used);
-                    index.pass_over(path);
-                });
+                bound.with_index(|index| index.pass_over(path, file.size, file.used));
             }
         }
         unlinked.is_ok()
@@ -127,17 +122,6 @@ impl Store {
             if self.remove_directory(parent.as_fd(), name).is_err() {
                 return;
             }
-        }
-    }
-}
-
-impl Bound {
-    fn warn(&self, path: &Path, error: &io::Error) {
-        let now = now();
-        let due = |last| Duration::from_nanos(now.abs_diff(last)) >= WARNING_INTERVAL;
-        if self.last_warning.fetch_update(Relaxed, Relaxed, |last| due(last).then_some(now)).is_ok()
-        {
-            tracing::warn!(target: LOG, "cannot evict {path:?}: {error}");
         }
     }
 }

@@ -89,7 +89,8 @@ impl Index {
     }
 
     /// Keeps a file counted, but does not offer it for eviction until it is recorded again.
-    pub(super) fn pass_over(&mut self, path: &Path) {
+    pub(super) fn pass_over(&mut self, path: &Path, size: u64, used: Time) {
+        self.record(path, size, used);
         self.update(path, |old| Entry { in_order: false, ..old });
     }
 

@@ -50,7 +50,6 @@ pub(super) struct Bound {
     files: AtomicU64,
     /// Set once a scan has been through the whole store.
     counted: AtomicBool,
-    last_warning: AtomicU64,
 }
 
 /// What the disk says of a regular file.
@@ -59,6 +58,8 @@ struct Found {
     size: u64,
     modified: Time,
     used: Time,
+    /// If not, all its times are in the future, as after the clock is put back, and now stands in.
+    is_dated: bool,
 }
 
 /// What the store counts.
@@ -85,7 +86,6 @@ impl Bound {
             bytes: AtomicU64::new(0),
             files: AtomicU64::new(0),
             counted: AtomicBool::new(false),
-            last_warning: AtomicU64::new(0),
         })
     }
 
@@ -245,11 +245,11 @@ fn inspect(parent: BorrowedFd<'_>, path: &Path) -> io::Result<Option<Found>> {
         (time <= now).then_some(time)
     };
     let modified = past(stat.st_mtime as i64, stat.st_mtime_nsec as u64)
-        .or(past(stat.st_ctime as i64, stat.st_ctime_nsec as u64))
-        .unwrap_or(now);
+        .or(past(stat.st_ctime as i64, stat.st_ctime_nsec as u64));
+    let (is_dated, modified) = (modified.is_some(), modified.unwrap_or(now));
     let used = modified.max(past(stat.st_atime as i64, stat.st_atime_nsec as u64).unwrap_or(0));
     let is_file = FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile;
-    Ok(is_file.then_some(Found { size: stat.st_size as u64, modified, used }))
+    Ok(is_file.then_some(Found { size: stat.st_size as u64, modified, used, is_dated }))
 }
 
 fn now() -> Time {
