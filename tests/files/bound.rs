@@ -50,6 +50,12 @@ fn names(store: &Store) -> Vec<String> {
     tree(&store.data).iter().map(|name| name.display().to_string()).collect()
 }
 
+/// It waits, since the store's own thread may be the one that evicts.
+#[track_caller]
+fn expect_names<const N: usize>(store: &Store, expected: [&str; N]) {
+    eventually(&format!("the store holds {expected:?}"), || names(store) == expected);
+}
+
 /// The bytes and the files that are really there.
 fn on_disk(data: &Path) -> (Option<u64>, Option<u64>) {
     let found = tree(data).into_iter().flat_map(|name| data.join(name).symlink_metadata());
@@ -70,12 +76,13 @@ fn the_least_recently_used_go_first_and_all_is_counted() {
         ["a", "deep/er/b", "c"].into_iter().for_each(|name| put(&store, name, 100));
         get(&store, "a");
         put(&store, "d", 100);
-        assert_eq!(names(&store), ["a", "c", "d"]);
+        expect_names(&store, ["a", "c", "d"]);
         store.raw().send(&request("STAT", "c")).expect("OK");
         put(&store, "e", 150);
-        assert_eq!(names(&store), ["c", "e"]);
+        expect_names(&store, ["c", "e"]);
         store.raw().send(&request("DOWNLOAD", "a")).expect("NOT_FOUND");
 
+        eventually("the last is counted", || store.service.stats().evicted_bytes == 300);
         let usage = store.run(Client::builder(), async |client| client.usage().await);
         assert_eq!((usage.stored_bytes, usage.stored_files), (Some(250), Some(2)));
         assert_eq!((usage.hits, usage.misses, usage.max_store_size), (1, 1, Some(300)));
@@ -91,7 +98,7 @@ fn a_file_that_is_replaced_or_deleted_gives_back_its_room() {
     store.raw().send(&request("DELETE", "f")).expect("OK");
     assert_eq!(counted(&store), (Some(100), Some(1)));
     put(&store, "g", 200);
-    assert_eq!(names(&store), ["g", "kept"]);
+    expect_names(&store, ["g", "kept"]);
 }
 
 #[test]
@@ -102,7 +109,7 @@ fn a_file_that_could_never_fit_costs_no_other_its_place() {
     assert!(refusal["message"].to_string().contains("the whole store may have 300"));
     add(&store, "huge", 1 << 30, SystemTime::now());
     eventually("it goes", || store.service.stats().evictions == 1);
-    assert_eq!(names(&store), ["kept"]);
+    expect_names(&store, ["kept"]);
 }
 
 #[test]
@@ -114,7 +121,7 @@ fn with_no_bound_only_leftovers_are_removed() {
     add(&store, "a/.overspill-tmp-0", 1, SystemTime::now());
     let store = store.restart(Service::builder());
     let left = [".overspill-tmp-parts", ".overspill-tmp-parts/recent", "a", "old"];
-    eventually("they are swept", || names(&store) == left);
+    expect_names(&store, left);
     assert_eq!((counted(&store), store.service.stats().evictions), ((None, None), 0));
 }
 
@@ -140,7 +147,7 @@ fn files_that_are_added_changed_and_removed_by_hand_are_noticed() {
     add(&store, "c", 100, days_ago(1));
     eventually("they are counted", || counted(&store) == (Some(300), Some(3)));
     File::options().write(true).open(store.data.join("b")).unwrap().set_len(150).unwrap();
-    eventually("the oldest goes", || names(&store) == ["b", "c"]);
+    expect_names(&store, ["b", "c"]);
     fs::remove_file(store.data.join("b")).unwrap();
     eventually("it is missed", || counted(&store) == (Some(100), Some(1)));
 }
@@ -153,9 +160,9 @@ fn the_order_of_use_outlasts_a_restart() {
     store.raw().send(&request("STAT", "b")).expect("OK");
     store.raw().send(&request("STAT", "a")).expect("OK");
     let store = store.restart(bounded(200));
-    eventually("two go", || names(&store) == ["a", "b"]);
+    expect_names(&store, ["a", "b"]);
     put(&store, "e", 100);
-    assert_eq!(names(&store), ["a", "e"]);
+    expect_names(&store, ["a", "e"]);
 }
 
 #[test]
@@ -177,7 +184,7 @@ fn a_time_in_the_future_does_not_keep_a_file() {
     add(&store, "future", 100, SystemTime::now() + 100 * DAY);
     eventually("it is counted", || counted(&store).0 == Some(100));
     put(&store, "f", 100);
-    assert_eq!(names(&store), ["f"]);
+    expect_names(&store, ["f"]);
 }
 
 #[test]
@@ -204,7 +211,7 @@ fn nothing_is_evicted_through_a_link() {
     add(&store, "old", 1, days_ago(2));
     let store = store.restart(bounded(100).max_age(DAY));
     eventually("a scan ends", || counted(&store) == (Some(0), Some(0)));
-    assert_eq!(names(&store), ["file", "folder"]);
+    expect_names(&store, ["file", "folder"]);
     assert!(store.data.join("../outside/old").exists());
 }
 
@@ -238,6 +245,7 @@ fn the_metrics_show_use_hits_misses_and_evictions() {
     metrics.watch_files("cache", &store.service);
     ["a", "b"].into_iter().for_each(|name| put(&store, name, 100));
     get(&store, "b");
+    eventually("one is evicted", || store.service.stats().evicted_bytes == 100);
     store.raw().send(&request("DOWNLOAD", "a")).expect("NOT_FOUND");
     let page = metrics.render();
     for (name, value) in [
@@ -252,4 +260,17 @@ fn the_metrics_show_use_hits_misses_and_evictions() {
         let line = format!("overspill_files_{name}{{service=\"cache\"}} {value}");
         assert!(page.lines().any(|it| it == line), "no {line} in {page}");
     }
+}
+
+#[test]
+fn what_is_moved_keeps_its_place_in_the_order() {
+    let store = start(bounded(300));
+    ["d/a", "d/b", "c"].into_iter().for_each(|name| put(&store, name, 100));
+    for (name, to) in [("d", "e/f"), ("c", "e/f/b")] {
+        let header = serde_json::json!({"operation": "MOVE", "name": name, "to": to});
+        store.raw().send(&frame(header, b"")).expect("OK");
+    }
+    eventually("one is replaced", || counted(&store) == (Some(200), Some(2)));
+    put(&store, "g", 200);
+    expect_names(&store, ["e", "e/f", "e/f/b", "g"]);
 }

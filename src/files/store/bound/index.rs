@@ -88,6 +88,13 @@ impl Index {
         self.update(path, |old| Entry { used: used.max(old.used), in_unsaved: true, ..old });
     }
 
+    #[cfg(feature = "http")]
+    pub(super) fn touch_all_in(&mut self, folder: &Path, used: Time) {
+        for key in Vec::from_iter(self.files_in(folder).cloned()) {
+            self.touch(Path::new(OsStr::from_bytes(&key)), used);
+        }
+    }
+
     /// Keeps a file counted, but does not offer it for eviction until it is recorded again.
     pub(super) fn pass_over(&mut self, path: &Path, size: u64, used: Time) {
         self.record(path, size, used);

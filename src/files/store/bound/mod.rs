@@ -38,7 +38,7 @@ pub(super) struct Bound {
     index: Mutex<Index>,
     /// Uses that the index has yet to learn of. Workers take only this lock, which is never held long.
     uses: Mutex<HashMap<OsString, Time>>,
-    /// One is held from looking at a file to evicting it, and while another file takes its name.
+    /// One is held from looking at a file to counting or evicting it, and while another file takes its name.
     names: Box<[Mutex<()>]>,
     hasher: RandomState,
     /// Held while an emptied folder is removed.
@@ -183,6 +183,12 @@ impl Store {
         Ok(())
     }
 
+    /// Counts a use of every file in a folder.
+    #[cfg(feature = "http")]
+    pub(in crate::files) fn used_all_in(&self, folder: &Path) {
+        self.bound.iter().for_each(|it| it.with_index(|index| index.touch_all_in(folder, now())));
+    }
+
     /// Runs `rename`, which moves a file or a folder.
     pub(in crate::files) fn moving(
         &self,
@@ -211,6 +217,7 @@ impl Store {
     /// Counts whatever is at `path` now.
     pub(in crate::files) fn changed(&self, path: &Path) {
         let Some(bound) = &self.bound else { return };
+        let _lock = bound.lock_name(path);
         bound.with_index(|index| index.forget(path));
         let parent = confined::open_parent(self.root(), path);
         if let Ok(Some(file)) = parent.and_then(|(parent, _)| inspect(parent.as_fd(), path)) {

@@ -11,6 +11,7 @@ use super::{Replace, TreeJob, pause, unless_gone};
 use crate::files::CHUNK;
 use crate::files::store::{Incoming, Name, Store, checksum};
 use crate::fs::confined::{self, DIRECTORY};
+use crate::fs::lease::LeaseWait;
 
 pub(in crate::files) struct Copying {
     pub(in crate::files) store: Arc<Store>,
@@ -30,12 +31,14 @@ impl Copying {
             if store.stat(&from)?.directory {
                 if self.deep {
                     store.check_room_for_names(&from, &to).await?;
+                    // Or the first copies would evict the files that have yet to be copied.
+                    store.used_all_in(&from);
                 }
                 let replaced = store.clear_way(&from, true, &to, replace).await?;
                 return self.folder(&from, &to).await.map(|()| replaced);
             }
             // Opened first, since it may be a link into what it replaces.
-            let file = self.open(&from)?;
+            let file = self.open(&from).await?;
             let replaced = store.clear_way(&from, false, &to, replace).await?;
             self.file(file, to).await.map(|()| replaced)
         })
@@ -58,7 +61,7 @@ impl Copying {
             } else if entry.is_symlink() {
                 unless_gone(self.link(&from, &to))?;
             } else if entry.is_file() {
-                unless_gone(async { self.file(self.open(&from)?, to).await }.await)?;
+                unless_gone(async { self.file(self.open(&from).await?, to).await }.await)?;
             }
             pause().await;
         }
@@ -73,8 +76,16 @@ impl Copying {
         self.store.sync_new_entry(&parent)
     }
 
-    fn open(&self, name: &Name) -> io::Result<File> {
-        let (file, found) = self.store.open_file(name)?;
+    async fn open(&self, name: &Name) -> io::Result<File> {
+        let mut lease = LeaseWait::default();
+        let (file, found) = loop {
+            match self.store.open_file(name) {
+                Ok(opened) => break opened,
+                Err(error) => std::thread::sleep(lease.pause_after(error)?),
+            }
+            pause().await;
+        };
+        self.store.used(name);
         (self.check_size)(found.size).map(|()| file)
     }
 
