@@ -1,8 +1,10 @@
-//! What is process-wide, and so no library's business: signals, the log, the descriptor limit.
+//! What is process-wide, and so no library's business: signals, the log, the descriptor limit, the heap.
 #![allow(dead_code, reason = "each example uses its own part")]
 
 mod descriptors;
 mod log;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod memory;
 #[cfg(feature = "config")]
 pub mod settings;
 
@@ -27,7 +29,14 @@ pub fn main(serve: impl FnOnce(&mut dyn FnMut()) -> io::Result<()>) -> ExitCode 
         // Handled, so that a write past `ulimit -f` fails instead of ending the process.
         signal_hook::flag::register(SIGXFSZ, Arc::default())?;
         let mut signals = Signals::new([SIGINT, SIGTERM])?;
-        serve(&mut || _ = signals.forever().next())
+        serve(&mut || {
+            // Only now, since a new thread takes a heap, and the runtime may have to limit those.
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            if let Err(error) = memory::keep_trimmed() {
+                tracing::warn!("cannot start the thread that gives memory back: {error}");
+            }
+            signals.forever().next();
+        })
     });
     log::finish();
     if let Err(error) = served {
