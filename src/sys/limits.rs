@@ -23,11 +23,6 @@ pub(crate) fn thread_allowance(stack_size: usize) -> usize {
     stacks.min(limit(Resource::Nproc).min(super::cgroup_thread_limit()) / 2)
 }
 
-/// The bytes that the process may map.
-pub(super) fn memory_limit() -> usize {
-    limit(Resource::As).min(limit(Resource::Data))
-}
-
-fn limit(resource: Resource) -> usize {
+pub(super) fn limit(resource: Resource) -> usize {
     getrlimit(resource).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
 }

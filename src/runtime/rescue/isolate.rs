@@ -213,8 +213,8 @@ where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
     let (home, peer) = current_origin(runtime).unwrap_or_else(|| (bulkhead.clone(), None));
-    let origin = Origin::Pinned(bulkhead, &Origin::Connection(&home, peer));
-    runtime.start(Start { origin, history, claim }, future)
+    let connection = Origin::Connection(&home, peer);
+    runtime.start(Start { origin: Origin::Pinned(bulkhead, &connection), history, claim }, future)
 }
 
 fn current_origin(runtime: &Handle) -> Option<(Arc<Bulkhead>, Option<std::net::SocketAddr>)> {

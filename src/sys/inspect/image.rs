@@ -7,6 +7,9 @@ use std::{ptr, slice};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::mm::{MapFlags, ProtFlags};
+use rustix::process::Resource;
+
+use crate::sys::limits::limit;
 
 /// One loaded ELF file. It stays loaded for good, even if the program closes it.
 pub(crate) struct Image {
@@ -104,7 +107,7 @@ impl Image {
         let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
         let len = usize::try_from(rustix::fs::fstat(&file).ok()?.st_size).ok()?;
         // With what is parsed from it, a larger one could leave the heap too little, which would abort.
-        if len > crate::sys::limits::memory_limit() / 8 {
+        if len > limit(Resource::As).min(limit(Resource::Data)) / 8 {
             return None;
         }
         // SAFETY: a new mapping, never removed. Writing to the file would break the loaded code too.
