@@ -12,15 +12,18 @@ use seccompiler::{SeccompFilter, SeccompRule};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Sandbox {
-    /// A call that is not allowed kills the process.
+    /// Stricter than the unit: a call that is neither allowed nor optional kills the process.
     Systemd,
-    /// It fails with `EPERM`, as it does under systemd with `SystemCallErrorNumber=EPERM`.
+    /// Any call that is not allowed fails with `EPERM`.
     Docker,
 }
 
 macro_rules! calls {
     ($($name:ident)*) => { [$((&stringify!($name)["SYS_".len()..], libc::$name)),*] };
 }
+
+/// Calls that a server tries, and does without. The libc crate has no name for `cachestat`.
+const OPTIONAL: [i64; 3] = [451, libc::SYS_fchown, libc::SYS_mincore];
 
 /// The calls that both allow, without those that a server has no use for.
 pub fn allowed() -> Vec<(&'static str, i64)> {
@@ -81,22 +84,29 @@ impl Sandbox {
             compile([(call, Vec::from_iter(rule))].into(), Errno(error as u32), Allow)
         };
         let only_allowed = |otherwise| {
-            compile(
-                allowed().into_iter().map(|(_, call)| (call, vec![])).collect(),
-                Allow,
-                otherwise,
-            )
+            let calls = allowed().into_iter().map(|(_, call)| call).chain(OPTIONAL);
+            compile(calls.map(|call| (call, vec![])).collect(), Allow, otherwise)
         };
+        // Of several filters, the harshest decides.
+        let no_optional =
+            compile(OPTIONAL.map(|call| (call, vec![])).into(), Errno(EPERM as u32), Allow);
         // Neither can look at this call's flags.
         let no_clone3 = fail(libc::SYS_clone3, None, ENOSYS);
         match self {
-            Self::Docker => vec![no_clone3, only_allowed(Errno(EPERM as u32))],
+            Self::Docker => vec![
+                no_clone3,
+                no_optional,
+                // Older profiles do not know this call.
+                fail(libc::SYS_openat2, None, EPERM),
+                only_allowed(Errno(EPERM as u32)),
+            ],
             Self::Systemd => {
                 let families = [libc::AF_INET, libc::AF_INET6, libc::AF_UNIX];
                 let other_family = rule(0, families.map(|it| (SeccompCmpOp::Ne, it)));
                 let executable = SeccompCmpOp::MaskedEq(libc::PROT_EXEC as u64);
                 vec![
                     no_clone3,
+                    no_optional,
                     // RestrictSUIDSGID, RestrictAddressFamilies and MemoryDenyWriteExecute.
                     fail(libc::SYS_openat2, None, ENOSYS),
                     fail(libc::SYS_socket, Some(other_family), EAFNOSUPPORT),
