@@ -20,6 +20,7 @@
 
 mod addr;
 mod copy;
+mod eyeballs;
 pub(crate) mod macros;
 mod split;
 mod tcp_listener;

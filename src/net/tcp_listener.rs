@@ -25,7 +25,7 @@ use crate::socket;
 /// ```
 #[derive(Debug)]
 pub struct TcpListener {
-    source: Source<Socket>,
+    pub(crate) source: Source<Socket>,
 }
 
 impl TcpListener {

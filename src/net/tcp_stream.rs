@@ -5,10 +5,8 @@ use std::time::Duration;
 use rustix::io::Errno;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
-use super::addr::no_addresses;
 use super::macros::impl_stream;
-use super::{ToSocketAddrs, lookup_host};
-use crate::error::context;
+use super::{ToSocketAddrs, eyeballs, lookup_host};
 use crate::runtime::{Direction, Source};
 use crate::socket;
 
@@ -44,19 +42,13 @@ pub struct TcpStream {
 }
 
 impl TcpStream {
-    /// Connects to each of the addresses in turn, until one answers.
+    /// Connects to whichever of the addresses answers first (RFC 8305). They are tried in order, with
+    /// IPv6 and IPv4 taking turns. Each has 250 ms to itself, unless it fails sooner.
     ///
     /// The system gives up on a silent address after about two minutes; wrap the call in a
     /// [`timeout`](crate::time::timeout) to wait less.
     pub async fn connect(addr: impl ToSocketAddrs) -> io::Result<Self> {
-        let mut failure = no_addresses();
-        for addr in lookup_host(addr).await? {
-            match Self::dial(addr).await {
-                Ok(stream) => return Ok(stream),
-                Err(error) => failure = context(format_args!("cannot connect to {addr}"), error),
-            }
-        }
-        Err(failure)
+        eyeballs::race(lookup_host(addr).await?, Self::dial).await
     }
 
     async fn dial(addr: SocketAddr) -> io::Result<Self> {

@@ -36,7 +36,7 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(120);
 /// ```
 #[derive(Debug)]
 pub struct UnixListener {
-    source: Source<Socket>,
+    pub(crate) source: Source<Socket>,
 }
 
 /// A connection over a Unix socket.
