@@ -35,12 +35,12 @@ use crate::time::{self, Sleep};
 
 const READ_SIZE: usize = 64 * 1024;
 
-/// Spawns hyper's tasks on the current runtime.
+/// Spawns hyper's tasks on the current runtime. Like [`spawn`](crate::spawn), it panics if there is none.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Executor;
 
-/// Gives hyper the current runtime's timers. Without one, its timeouts are off, or panic.
+/// Gives hyper our timers. Without a timer, its timeouts are off, or panic.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Timer;

@@ -123,10 +123,6 @@ impl<A: Clone> Server<A> {
     /// # Errors
     /// `TimedOut` if connections were still open after `timeout`. They have been cut.
     pub fn shutdown(self, timeout: Duration) -> io::Result<()> {
-        // A forked child has the parent's connections, but none of the threads that would close them.
-        if self.runtime.is_inherited() {
-            return Ok(());
-        }
         runtime::give_worker_away();
         let server = self.server.clone();
         // The draining task enforces `timeout`. This is for when every worker is stuck, and it cannot run.
@@ -140,12 +136,22 @@ impl<A: Clone> Server<A> {
         self,
         timeout: Duration,
     ) -> impl Future<Output = io::Result<()>> + Send + use<A> {
+        // A forked child has the parent's connections, but none of the threads that would close them.
+        let draining = (!self.runtime.is_inherited()).then(|| self.drain(timeout));
+        async {
+            let Some(draining) = draining else { return Ok(()) };
+            // Cancelled only if the runtime has shut down, and taken the connections with it.
+            draining.await.unwrap_or(Ok(()))
+        }
+    }
+
+    fn drain(self, timeout: Duration) -> JoinHandle<io::Result<()>> {
         let Self { runtime, server, site, accepting, .. } = self;
         let deadline = wait::after(runtime.now(), timeout);
         let grace_end = wait::after(runtime.now(), GRACE.min(timeout / 2));
         server.set_stage(Stage::Draining);
         accepting.abort();
-        let draining = runtime.clone().spawn(async move {
+        runtime.clone().spawn(async move {
             runtime.wake_connections(&site);
             // With the listener closed, the count can only fall.
             let _ = time::timeout_at(deadline + CUT_GRACE, accepting).await;
@@ -161,9 +167,7 @@ impl<A: Clone> Server<A> {
             runtime.wake_connections(&site);
             let _ = time::timeout(CUT_GRACE, server.drained()).await;
             Err(cut(open))
-        });
-        // Cancelled only if the runtime has shut down, and taken the connections with it.
-        async { draining.await.unwrap_or(Ok(())) }
+        })
     }
 }
 

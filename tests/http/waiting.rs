@@ -280,6 +280,8 @@ fn a_dead_nested_service_harms_no_other() {
     let crowd = Crowd::new(&site, false);
     let answers = crowd.get("/a/dead", 20);
     eventually("it is full", || site.runtime.bulkheads().iter().any(|it| it.waiting > 0));
+    let full = site.runtime.bulkheads().into_iter().find(|it| it.waiting > 0);
+    assert_eq!(full.unwrap().name, "GET /a");
     crowd.assert_answers(&mut crowd.connect(), "/b");
     database.open();
     assert_all_served(answers);

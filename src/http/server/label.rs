@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::{LazyLock, mpsc};
 use std::task::{Context, Poll, ready};
 
-use axum::extract::{MatchedPath, Request as AxumRequest};
+use axum::extract::Request as AxumRequest;
 use axum::response::Response as AxumResponse;
 use axum::routing::future::RouteFuture;
 use axum::routing::{MethodRouter, Route as AxumRoute, any_service};
@@ -53,7 +53,7 @@ pub struct RouteLabel<S> {
 pub(super) struct Isolate {
     pub(super) inner: AxumRoute,
     pub(super) router: RouterId,
-    /// axum gives no route for a fallback or a nested service. This keeps each apart from the others.
+    /// axum gives no route for a fallback. This keeps each apart from the others.
     pub(super) unmatched: RouterId,
 }
 
@@ -104,11 +104,10 @@ impl<S: Service<Request<B>>, B> Service<Request<B>> for RouteLabel<S> {
     /// one type, so the call can go to another route, which wraps it inside.
     fn call(&mut self, mut request: Request<B>) -> S::Future {
         let Some(slot) = as_route(&mut self.inner) else {
-            crate::task::set_label(route::name(request.method(), route::matched_path(&request)));
+            crate::task::set_label(route::name_of(&request));
             return self.inner.call(request);
         };
-        let name = || route::name(request.method(), route::matched_path(&request));
-        if isolate::current_bulkhead().is_some_and(|it| it.name == name()) {
+        if isolate::current_bulkhead().is_some_and(|it| it.name == route::name_of(&request)) {
             // `serve` has put the whole router's layers in it, which keeps them on one task.
             return self.inner.call(request);
         }
@@ -170,8 +169,7 @@ impl Service<AxumRequest> for Isolate {
     }
 
     fn call(&mut self, request: AxumRequest) -> IsolateFuture {
-        let is_matched = request.extensions().get::<MatchedPath>().is_some();
-        let route = Route::of(if is_matched { self.router } else { self.unmatched }, &request);
+        let route = Route::of(self.router, self.unmatched, &request);
         let (grpc, http1) = (route::is_grpc(&request), request.version() < Version::HTTP_2);
         // The route does nothing until its future is polled.
         let future = self.inner.call(request);

@@ -41,6 +41,8 @@ const HANDLER: &str = "HTTP connection";
 ///
 /// Set options on the result, and then await it or [`start`](Serve::start) it. An axum
 /// `Router` is given the [`RouteLabelLayer`].
+///
+/// tonic's `Request::remote_addr` and `peer_certs` are `None` here. Use [`Serve::peer_as`] instead.
 #[track_caller]
 pub fn serve<L: Listener, S>(listener: L, service: S) -> Serve<L, S> {
     let settings = Settings {
@@ -71,7 +73,7 @@ pub fn serve<L: Listener, S>(listener: L, service: S) -> Serve<L, S> {
 /// An HTTP server that has not started. From [`serve`].
 ///
 /// Awaiting it serves until its [signal](Self::with_graceful_shutdown), and then drains. Dropping that
-/// future begins the same shutdown.
+/// future begins the same shutdown. Awaited on another executor, it serves on its listener's runtime.
 ///
 /// ```
 /// use std::time::Duration;
@@ -110,6 +112,9 @@ pub trait Listener: Send + 'static + sealed::Sealed<Self::Addr> {
 mod sealed {
     pub trait Sealed<A> {
         fn open(self) -> std::io::Result<(A, socket2::Socket)>;
+
+        /// The current runtime, or on another's thread the one that drives the listener.
+        fn runtime(&self) -> std::io::Result<crate::Handle>;
     }
 }
 
@@ -122,6 +127,10 @@ macro_rules! listeners {
         impl sealed::Sealed<$addr> for $type {
             fn open(self) -> io::Result<($addr, socket2::Socket)> {
                 Ok((self.local_addr()?, std::os::fd::OwnedFd::from(self).into()))
+            }
+
+            fn runtime(&self) -> io::Result<Handle> {
+                self.source.runtime()
             }
         }
     )+};
@@ -306,8 +315,8 @@ where
     fn into_future(mut self) -> Self::IntoFuture {
         Box::pin(async move {
             let signal = self.signal.take().unwrap_or_else(|| Box::pin(std::future::pending()));
-            let timeout = self.drain_timeout;
-            let mut running = Running(Some(self.start(&Handle::try_current()?)?), timeout);
+            let (timeout, runtime) = (self.drain_timeout, self.listener.runtime()?);
+            let mut running = Running(Some(self.start(&runtime)?), timeout);
             signal.await;
             running.0.take().expect("it has started").shutdown_async(timeout).await
         })

@@ -1,17 +1,23 @@
 //! Which bulkhead a request belongs to.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll, Waker};
 
-use axum::Router;
 use axum::extract::MatchedPath;
+use axum::{Extension, Router};
 use hyper::header::CONTENT_TYPE;
 use hyper::{Method, Request, Version};
+use tower_service::Service;
 
 use super::label::Isolate;
 use crate::runtime::{Bulkhead, NameSource, isolate};
+
+const NO_ROUTE: &str = "(no route)";
 
 thread_local! {
     /// The routes last used, the latest first.
@@ -48,13 +54,19 @@ impl RouterId {
 
 impl Route {
     /// The route of a request that axum has routed. `None` off the runtime's threads.
-    pub(super) fn of<B>(router: RouterId, request: &Request<B>) -> Option<Self> {
-        let route = matched_path(request);
+    pub(super) fn of<B>(
+        router: RouterId,
+        fallback: RouterId,
+        request: &Request<B>,
+    ) -> Option<Self> {
+        let Some(route) = matched_path(request) else {
+            return Self::named(fallback, request.method(), NO_ROUTE, NameSource::Fixed);
+        };
         // tonic gives a whole service one route.
         let method = (route.ends_with("/{*rest}") && is_grpc(request))
             .then(|| Self::of_grpc(router, request))
             .flatten();
-        method.or_else(|| Self::named(router, request.method(), route, NameSource::Fixed))
+        method.or_else(|| Self::named(router, request.method(), &route, NameSource::Fixed))
     }
 
     /// A gRPC request's path names its method, though a client may make one up.
@@ -143,11 +155,35 @@ pub(super) fn is_grpc<B>(request: &Request<B>) -> bool {
         && kind().is_some_and(|it| it.starts_with(b"application/grpc"))
 }
 
-pub(super) fn matched_path<B>(request: &Request<B>) -> &str {
-    request.extensions().get::<MatchedPath>().map_or("(no route)", MatchedPath::as_str)
+/// The route that axum matched, or the prefix of a nested service.
+fn matched_path<B>(request: &Request<B>) -> Option<Cow<'_, str>> {
+    match request.extensions().get::<MatchedPath>() {
+        Some(path) => Some(path.as_str().into()),
+        None => nested_prefix(request).map(Cow::Owned),
+    }
 }
 
-pub(super) fn name(method: &Method, path: &str) -> String {
+/// axum shows the prefix only to a router inside the service, as the start of that one's routes. So this
+/// asks a router whose only route is `/`.
+fn nested_prefix<B>(request: &Request<B>) -> Option<String> {
+    static PROBE: LazyLock<Router> = LazyLock::new(|| {
+        let tell = axum::routing::get(async |path: MatchedPath| Extension(path));
+        Router::new().route("/", tell).with_state(())
+    });
+    let mut probe = Request::new(axum::body::Body::empty());
+    probe.extensions_mut().clone_from(request.extensions());
+    let answer = pin!(PROBE.clone().call(probe)).poll(&mut Context::from_waker(Waker::noop()));
+    let Poll::Ready(Ok(answer)) = answer else { return None };
+    let prefix = answer.extensions().get::<MatchedPath>()?.as_str().strip_suffix('/')?;
+    (!prefix.is_empty()).then(|| prefix.to_owned())
+}
+
+/// The name of a request that axum has routed.
+pub(super) fn name_of<B>(request: &Request<B>) -> String {
+    name(request.method(), matched_path(request).as_deref().unwrap_or(NO_ROUTE))
+}
+
+fn name(method: &Method, path: &str) -> String {
     [method_name(method), " ", path].concat()
 }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::activity::Activity;
 use super::peer::Peer;
 use crate::accept::Stage;
-use crate::runtime::Hangup;
+use crate::runtime::{Hangup, budget};
 use crate::socket;
 use crate::socket::buffer::ReadBuffer;
 use crate::socket::deadline::{Check, Deadline, Wait};
@@ -318,7 +318,7 @@ impl Drop for Supervisor {
             // Reset, so that the client cannot mistake a truncated response for a complete one.
             let _ = self.activity.socket.get().set_linger(Some(Duration::ZERO));
         } else if !self.activity.write_blocked.get() {
-            let _ = self.poll_notify(&mut Context::from_waker(Waker::noop()));
+            let _ = budget::apart(|| self.poll_notify(&mut Context::from_waker(Waker::noop())));
         }
         #[cfg(feature = "tls")]
         drop(self.tls.take());
