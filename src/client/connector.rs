@@ -64,6 +64,10 @@ pub trait Connector: Send + Sync + 'static {
 
     /// Asked before a used connection is lent again. It should not wait.
     fn is_alive(&self, conn: &mut Self::Conn) -> bool;
+
+    /// Called when the pool is about to close an idle connection, for a protocol that can announce
+    /// that. It should not wait. It is not called for a [`Lease`](super::Lease) that is dropped.
+    fn before_close(&self, _conn: &mut Self::Conn) {}
 }
 
 /// TCP to `host:port`, with `TCP_NODELAY` and keep-alive probes after 30 s.
@@ -143,6 +147,13 @@ impl Connector for Tls {
 
     fn is_alive(&self, stream: &mut Self::Conn) -> bool {
         stream.is_quiet()
+    }
+
+    /// Sends `close_notify`.
+    fn before_close(&self, stream: &mut Self::Conn) {
+        let cx = &mut std::task::Context::from_waker(std::task::Waker::noop());
+        let close = || futures_io::AsyncWrite::poll_close(std::pin::Pin::new(stream), cx);
+        let _ = crate::runtime::budget::apart(close);
     }
 }
 

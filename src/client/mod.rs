@@ -37,5 +37,7 @@ pub use builder::Builder;
 #[cfg(feature = "tls")]
 pub use connector::Tls;
 pub use connector::{Connector, Tcp, Unix};
+#[cfg(feature = "http")]
+pub(crate) use pool::too_many_wait;
 pub use pool::{Lease, Pool};
 pub use state::Stats;

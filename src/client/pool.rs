@@ -12,7 +12,7 @@ use super::shards::Shards;
 use super::state::{Entered, State};
 use super::{Builder, Connector, Stats, Tcp};
 use crate::runtime::{Handle, budget};
-use crate::sync::Mutex;
+use crate::sync::{Mutex, Process};
 use crate::wait::Ticket;
 use crate::{counters, time};
 
@@ -24,7 +24,9 @@ const REAPS: u32 = 8;
 ///
 /// A caller takes an idle connection from its thread's shard or, failing that, from any other. If
 /// there is none it waits in line for a dial or for a returned connection, whichever comes first.
-/// The pool never sends anything, so it never sends anything twice.
+/// The pool never sends a request, so it never sends one twice.
+///
+/// In a forked child it lends nothing, and leaves its parent's connections alone.
 ///
 /// ```
 /// use overspill::client::{Pool, Tcp};
@@ -53,6 +55,7 @@ struct Shared<C: Connector> {
     state: Mutex<State<C::Key, Lease<C>>>,
     options: Builder,
     runtime: Handle,
+    process: Process,
 }
 
 /// A connection on loan. It derefs to the connection.
@@ -85,7 +88,15 @@ impl Pool {
 impl<C: Connector> Pool<C> {
     pub(super) fn new(options: Builder, connector: C, runtime: Handle) -> Self {
         let (shards, state) = (Shards::new(options.shards), Mutex::new(State::new(options.limits)));
-        Self(Arc::new(Owner(Arc::new(Shared { connector, shards, state, options, runtime }))))
+        let process = Process::current();
+        Self(Arc::new(Owner(Arc::new(Shared {
+            connector,
+            shards,
+            state,
+            options,
+            runtime,
+            process,
+        }))))
     }
 
     /// A connection to `key`. Cancelling loses no connection, and leaves the limits as they were.
@@ -98,22 +109,89 @@ impl<C: Connector> Pool<C> {
         Q: Hash + Eq + ToOwned<Owned = C::Key> + ?Sized,
         C::Key: Borrow<Q>,
     {
-        let pool = &self.0.0;
+        self.check_process()?;
         budget::cooperate().await;
-        while let Some(mut lease) = pool.shards.take(pool.home(), key) {
-            lease.0.reused = true;
-            if pool.is_usable(&mut lease) {
-                return Ok(lease);
-            }
+        match self.take_idle(key) {
+            Some(lease) => Ok(lease),
+            // Boxed, so that callers' futures stay small.
+            None => Box::pin(self.wait(key.to_owned())).await,
         }
-        // Boxed, so that callers' futures stay small.
-        Box::pin(pool.wait(key.to_owned())).await
     }
 
     /// The pool's counts.
     pub fn stats(&self) -> Stats {
         self.0.0.state.lock().stats(&self.0.0.shards)
     }
+
+    #[inline]
+    pub(crate) fn check_process(&self) -> io::Result<()> {
+        if self.is_inherited() {
+            return Err(io::Error::other("a forked child needs a pool or a client of its own"));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.0.0.process.is_inherited()
+    }
+
+    #[inline]
+    pub(crate) fn take_idle<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Lease<C>>
+    where
+        C::Key: Borrow<Q>,
+    {
+        let pool = &self.0.0;
+        loop {
+            let mut lease = pool.shards.take(pool.home(), key)?;
+            lease.0.reused = true;
+            if pool.is_usable(&mut lease) {
+                return Some(lease);
+            }
+        }
+    }
+
+    async fn wait(&self, key: C::Key) -> io::Result<Lease<C>> {
+        let mut waiter = Waiter { pool: &self.0.0, key, ticket: None, queued: false };
+        self.in_time(poll_fn(|cx| waiter.poll(cx.waker()))).await
+    }
+
+    /// Applies the wait timeout.
+    pub(crate) async fn in_time<T>(
+        &self,
+        served: impl Future<Output = io::Result<T>>,
+    ) -> io::Result<T> {
+        let timeout = self.0.0.options.wait_timeout;
+        time::timeout(timeout, served).await.unwrap_or_else(|_| {
+            self.0.0.state.lock().counts.timeouts += 1;
+            Err(io::Error::new(
+                io::ErrorKind::TimedOut,
+                format!("no connection within {timeout:?}"),
+            ))
+        })
+    }
+}
+
+/// For the HTTP client, which shares the connections that it is lent.
+#[cfg(feature = "http")]
+impl<C: Connector> Pool<C> {
+    pub(crate) fn limits(&self) -> super::state::Limits {
+        self.0.0.options.limits
+    }
+
+    pub(crate) fn runtime(&self) -> &Handle {
+        &self.0.0.runtime
+    }
+
+    /// Whether any connection to `key` is lent, idle or being dialled.
+    pub(crate) fn is_open_to(&self, key: &C::Key) -> bool {
+        self.0.0.state.lock().is_open_to(key)
+    }
+}
+
+pub(crate) fn too_many_wait() -> io::Error {
+    let full = "`max_waiting` callers already wait for this destination";
+    io::Error::new(io::ErrorKind::WouldBlock, full)
 }
 
 impl<C: Connector> Shared<C> {
@@ -130,19 +208,6 @@ impl<C: Connector> Shared<C> {
             self.state.lock().counts.dead += 1;
         }
         alive
-    }
-
-    async fn wait(self: &Arc<Self>, key: C::Key) -> io::Result<Lease<C>> {
-        let mut waiter = Waiter { pool: self, key, ticket: None, queued: false };
-        let served = poll_fn(|cx| waiter.poll(cx.waker()));
-        let timeout = self.options.wait_timeout;
-        time::timeout(timeout, served).await.unwrap_or_else(|_| {
-            self.state.lock().counts.timeouts += 1;
-            Err(io::Error::new(
-                io::ErrorKind::TimedOut,
-                format!("no connection within {timeout:?}"),
-            ))
-        })
     }
 
     /// Changes the state, and then does the work that was deferred until its lock was released.
@@ -168,7 +233,7 @@ impl<C: Connector> Shared<C> {
             self.runtime.spawn(Self::reap(self));
         }
         deferred.wake.into_iter().for_each(Waker::wake);
-        drop(deferred.close);
+        deferred.close.into_iter().for_each(|mut idle| self.connector.before_close(&mut idle));
         result
     }
 
@@ -221,10 +286,7 @@ impl<C: Connector> Waiter<'_, C> {
                         (*ticket, *queued) = (Some(issued), true);
                         return Poll::Pending;
                     }
-                    Entered::TooMany => {
-                        let full = "`max_waiting` callers already wait for this destination";
-                        return Poll::Ready(Err(io::Error::new(io::ErrorKind::WouldBlock, full)));
-                    }
+                    Entered::TooMany => return Poll::Ready(Err(too_many_wait())),
                 },
             };
             if pool.is_usable(&mut lease) {
@@ -237,7 +299,10 @@ impl<C: Connector> Waiter<'_, C> {
 
 impl<C: Connector> Drop for Waiter<'_, C> {
     fn drop(&mut self) {
-        let Some(ticket) = self.ticket.filter(|_| self.queued) else { return };
+        let Some(ticket) = self.ticket.filter(|_| self.queued && !self.pool.process.is_inherited())
+        else {
+            return;
+        };
         let (pool, key) = (self.pool, &self.key);
         if let Some(Ok(lease)) = pool.update(|it| it.collect(&pool.shards, key, ticket, None)) {
             lease.release();
@@ -294,6 +359,9 @@ impl<C: Connector> Lease<C> {
     /// Gives the connection back for reuse. It must be between exchanges.
     #[inline]
     pub fn release(mut self) {
+        if self.0.permit.pool.process.is_inherited() {
+            return;
+        }
         self.0.reused = true;
         let permit = self.0.permit.clone();
         let (Permit { key, pool }, now) = (&*permit, time::now());
@@ -311,17 +379,28 @@ impl<C: Connector> Lease<C> {
     pub fn is_reused(&self) -> bool {
         self.0.reused
     }
+
+    /// Its pool's runtime. `None` in a forked child.
+    #[cfg(feature = "http")]
+    pub(crate) fn runtime(&self) -> Option<Handle> {
+        let pool = &self.0.permit.pool;
+        (!pool.process.is_inherited()).then(|| pool.runtime.clone())
+    }
 }
 
 impl<C: Connector> Drop for Permit<C> {
     fn drop(&mut self) {
-        self.pool.update(|state| state.closed(&self.pool.shards, &self.key));
+        if !self.pool.process.is_inherited() {
+            self.pool.update(|state| state.closed(&self.pool.shards, &self.key));
+        }
     }
 }
 
 impl<C: Connector> Drop for Owner<C> {
     fn drop(&mut self) {
-        self.0.update(|state| state.close(&self.0.shards));
+        if !self.0.process.is_inherited() {
+            self.0.update(|state| state.close(&self.0.shards));
+        }
     }
 }
 

@@ -14,11 +14,11 @@ use super::shards::{List, Shards};
 use crate::wait::{Ticket, WaitQueue};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Limits {
-    pub(super) open_each: usize,
+pub(crate) struct Limits {
+    pub(crate) open_each: usize,
     pub(super) idle_each: usize,
     pub(super) idle: usize,
-    pub(super) waiting_each: usize,
+    pub(crate) waiting_each: usize,
 }
 
 /// A snapshot of a [`Pool`](super::Pool).
@@ -231,6 +231,11 @@ impl<K: Hash + Eq + Clone, T> State<K, T> {
             stats.reused += shard.reused;
         }
         stats
+    }
+
+    #[cfg(feature = "http")]
+    pub(super) fn is_open_to(&self, key: &K) -> bool {
+        self.destinations.contains_key(key)
     }
 
     fn destination(&mut self, key: &K) -> &mut Destination {

@@ -116,3 +116,47 @@ fn an_exchange_that_is_cancelled_or_panics_is_not_reused() {
         Ok(())
     });
 }
+
+#[cfg(feature = "tls")]
+#[test]
+fn an_idle_tls_connection_that_the_pool_closes_ends_with_close_notify_and_a_dropped_one_does_not() {
+    let certs = certs::Certs::new();
+    let connector = overspill::client::Tls::new(certs.connector());
+    with_pool(Pool::builder().idle_timeout(10 * MS), connector, async |pool| {
+        let listener = overspill::net::TcpListener::bind("127.0.0.1:0").await?;
+        let key = format!("localhost:{}", listener.local_addr()?.port());
+        for releases in [true, false] {
+            let accept = async { certs.acceptor().accept(listener.accept().await?.0).await };
+            let (mut lease, mut served) =
+                futures_lite::future::try_zip(pool.get(&key), accept).await?;
+            served.write_all(b"x").await.and(served.flush().await)?;
+            lease.read_exact(&mut [0]).await?;
+            if releases {
+                lease.release()
+            } else {
+                drop(lease)
+            }
+            assert_eq!(served.read(&mut [0]).await.is_ok(), releases);
+        }
+        Ok(())
+    });
+}
+
+/// Linux drops a handshake for which the backlog has no room.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_silent_address_does_not_keep_a_caller_from_a_good_one() {
+    use overspill::net::TcpStream;
+
+    let [silent, good] = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let addrs = [&silent, &silent, &good].map(|it| it.local_addr().unwrap());
+    socket2::SockRef::from(&silent).listen(0).unwrap();
+    let _filler = std::net::TcpStream::connect(addrs[0]).unwrap();
+    let runtime = runtime(1);
+    let connect = |addrs| {
+        let stream =
+            runtime.block_on(overspill::time::timeout(PATIENCE, TcpStream::connect(addrs)));
+        stream.unwrap().unwrap().peer_addr().unwrap()
+    };
+    assert_eq!(connect(&addrs[..]), addrs[2]);
+}

@@ -131,3 +131,56 @@ fn an_upload_that_times_out_leaves_no_task() {
     assert_eq!(runtime.block_on(upload).unwrap_err().kind(), ErrorKind::TimedOut);
     eventually("its connection ends", || runtime.stats().tasks == 0);
 }
+
+#[test]
+fn an_old_servers_folded_and_padded_headers_are_read() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}?query", listener.local_addr().unwrap());
+    let server = thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        let request = read_through(&stream, "\r\n\r\n");
+        stream.write_all(b"HTTP/1.0 200 OK\r\nA: one\r\n two\r\nB : three\r\n\r\n").unwrap();
+        request
+    });
+    let response =
+        runtime(1).block_on(async { Client::builder().build()?.get(&url).await }).unwrap();
+    assert_eq!([&response.headers()["a"], &response.headers()["b"]], ["one two", "three"]);
+    assert!(server.join().unwrap().starts_with("GET /?query HTTP/1.1"));
+}
+
+#[cfg(feature = "tls")]
+#[test]
+fn a_connection_that_idles_out_or_is_given_up_ends_with_close_notify() {
+    use futures_lite::{AsyncReadExt, AsyncWriteExt};
+
+    let (certs, runtime) = (certs::Certs::new(), runtime(2));
+    let http2_answer = [frame(4, 0, 0, &[]), frame(1, 5, 1, b"\x88")].concat();
+    let cases: [(_, &[u8], &[u8]); 3] = [
+        ("http/1.1", b"\r\n\r\n", b"HTTP/1.1 204 No Content\r\n\r\n"),
+        ("http/1.1", b"\r\n\r\n", b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nunread"),
+        ("h2", b"\x01\x05\0\0\0\x01", &http2_answer),
+    ];
+    for (protocol, request_mark, answer) in cases {
+        let test = async {
+            let listener = overspill::net::TcpListener::bind("127.0.0.1:0").await?;
+            let url = format!("https://localhost:{}/", listener.local_addr()?.port());
+            let options = Client::builder().pool(Pool::builder().idle_timeout(20 * MS));
+            let client = options.tls(certs.connector()).build()?;
+            let asking = client.clone();
+            let asked = overspill::spawn(async move { asking.get(&url).await.map(drop) });
+
+            let acceptor = certs.acceptor().alpn([protocol]);
+            let (mut stream, mut seen) =
+                (acceptor.accept(listener.accept().await?.0).await?, vec![]);
+            while !seen.ends_with(request_mark) {
+                seen.push(0);
+                stream.read_exact(seen.last_chunk_mut::<1>().unwrap()).await?;
+            }
+            stream.write_all(answer).await.and(stream.flush().await).and(asked.await?)?;
+            // Without `close_notify` this is an error.
+            stream.read_to_end(&mut seen).await.map(|_| seen)
+        };
+        let seen = runtime.block_on(overspill::time::timeout(PATIENCE, test)).unwrap().unwrap();
+        assert!(protocol != "h2" || seen.ends_with(&frame(GOAWAY, 0, 0, &[0; 8])));
+    }
+}

@@ -1,8 +1,6 @@
 //! A forked child has copies of our values, and none of their threads.
-#![expect(unsafe_code, reason = "std cannot fork without running another program")]
 
 use std::future::pending;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use futures_lite::future::{block_on, poll_once};
@@ -14,23 +12,11 @@ use overspill::signal::unix::{SignalKind, signal};
 use overspill::task::JoinSet;
 use overspill::time::sleep;
 
+use self::forking::fork_with;
 use crate::common::*;
 
-/// Gives a copy of `value` to `child`, in a forked process, and then gives the parent's back.
-fn fork_with<T>(value: T, child: impl FnOnce(T)) -> T {
-    let mut status = 0;
-    // SAFETY: glibc and musl let a child allocate and start threads, and this one never returns.
-    unsafe {
-        let pid = libc::fork();
-        if pid == 0 {
-            libc::alarm(PATIENCE.as_secs() as u32);
-            libc::_exit(catch_unwind(AssertUnwindSafe(|| child(value))).is_err().into());
-        }
-        assert_eq!(libc::waitpid(pid, &raw mut status, 0), pid);
-    }
-    assert_eq!(status, 0, "the child panicked or hung");
-    value
-}
+#[path = "../common/fork.rs"]
+mod forking;
 
 #[test]
 fn dropping_or_shutting_down_an_inherited_runtime_or_pool_does_nothing() {

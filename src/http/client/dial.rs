@@ -6,17 +6,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_io::{AsyncRead, AsyncWrite};
 use http_body_util::combinators::UnsyncBoxBody;
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::http1;
 use hyper::http::uri::Authority;
 
+use super::http2;
+use super::transport::Transport;
 use crate::JoinHandle;
 use crate::client::{Connector, Tcp};
-use crate::http::rt::{Executor, Io, Timer};
+use crate::http::rt::Io;
 use crate::http::{BoxError, failed};
-
-/// An HTTP/2 connection that has streams, and has been silent this long, is pinged and dropped if it does
-/// not answer. gRPC servers allow no more pings than that.
-const PING_AFTER: Duration = Duration::from_secs(300);
 
 pub(super) type Outgoing = UnsyncBoxBody<Bytes, BoxError>;
 
@@ -29,6 +27,8 @@ pub(super) struct Origin {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Dialler {
     pub(super) http2_only: bool,
+    /// The shortest silence that is held against an HTTP/2 connection.
+    pub(super) patience: Duration,
     #[cfg(feature = "tls")]
     pub(super) tls: Option<crate::tls::Connector>,
 }
@@ -36,8 +36,7 @@ pub(super) struct Dialler {
 /// Sends requests to a connection's task.
 pub(super) enum Sender {
     Http1(http1::SendRequest<Outgoing>, Driver),
-    /// Its task ends once this is dropped and its streams have ended.
-    Http2(http2::SendRequest<Outgoing>),
+    Http2(http2::Connection),
 }
 
 /// Ends an HTTP/1 connection's task when dropped. Left alone, the task would first wait to write
@@ -68,13 +67,13 @@ impl Connector for Dialler {
             authority.port_u16().unwrap_or(if *secure { 443 } else { 80 })
         );
         if !secure {
-            return shake_hands(Tcp::new().connect(&addr).await?, self.http2_only).await;
+            return self.shake_hands(Tcp::new().connect(&addr).await?, self.http2_only).await;
         }
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
             let stream = crate::client::Tls::new(tls.clone()).connect(&addr).await?;
             let http2 = self.http2_only || stream.info().alpn_protocol() == Some(b"h2");
-            return shake_hands(stream, http2).await;
+            return self.shake_hands(stream, http2).await;
         }
         Err(io::Error::new(
             io::ErrorKind::Unsupported,
@@ -85,25 +84,28 @@ impl Connector for Dialler {
     fn is_alive(&self, sender: &mut Sender) -> bool {
         match sender {
             Sender::Http1(sender, _) => sender.is_ready(),
-            Sender::Http2(sender) => !sender.is_closed(),
+            Sender::Http2(connection) => connection.is_usable(),
         }
     }
 }
 
-async fn shake_hands(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    http2: bool,
-) -> io::Result<Sender> {
-    if http2 {
-        let mut options = http2::Builder::new(Executor::new());
-        options.keep_alive_interval(PING_AFTER);
-        let (sender, connection) =
-            options.timer(Timer::new()).handshake(Io::new(stream)).await.map_err(failed)?;
-        crate::spawn(connection);
-        return Ok(Sender::Http2(sender));
+impl Dialler {
+    async fn shake_hands(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        http2: bool,
+    ) -> io::Result<Sender> {
+        if http2 {
+            return http2::Connection::open(stream, self.patience).await.map(Sender::Http2);
+        }
+        let mut options = http1::Builder::new();
+        // RFC 9112 asks these of a client and of a gateway.
+        options.allow_obsolete_multiline_headers_in_responses(true);
+        options.allow_spaces_after_header_name_in_responses(true);
+        let stream = Io::new(Transport::new(stream, None));
+        let (mut sender, connection) = options.handshake(stream).await.map_err(failed)?;
+        let driver = Driver(Some(crate::spawn(connection.with_upgrades())));
+        sender.ready().await.map_err(failed)?;
+        Ok(Sender::Http1(sender, driver))
     }
-    let (mut sender, connection) = http1::handshake(Io::new(stream)).await.map_err(failed)?;
-    let driver = Driver(Some(crate::spawn(connection.with_upgrades())));
-    sender.ready().await.map_err(failed)?;
-    Ok(Sender::Http1(sender, driver))
 }

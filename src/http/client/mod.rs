@@ -1,35 +1,48 @@
 //! The client: finds a request its connection, and gives that back when the response has been read.
 
 mod dial;
+mod http2;
+mod replay;
+mod sharing;
+mod transport;
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::client::conn::TrySendError;
 use hyper::header::{HOST, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Uri, Version};
 
 use self::dial::{Dialler, Origin, Outgoing, Sender};
+use self::replay::Replay;
+use self::sharing::{Channel, Connections, Stream};
+use super::body::{Carrier, End};
 use super::{Body, BoxError, failed};
 use crate::client::{self, Lease, Pool};
-use crate::runtime::Handle;
+use crate::sync::Mutex;
 use crate::time;
 
 /// After a whole response, how long its connection gets to finish sending the request.
 const FINISH_SENDING: Duration = Duration::from_secs(30);
-/// How many connections a request tries, when each turns out to be closed before any of it is sent.
-const ATTEMPTS: usize = 8;
+/// How often a request is tried, while the server processes none of it.
+const ATTEMPTS: u32 = 16;
+/// From the third attempt on, each follows a pause that doubles up to this.
+const LONGEST_PAUSE: Duration = Duration::from_millis(128);
+/// A caller that gives up on an HTTP/2 connection which has been silent this long, or for half a timeout,
+/// retires it.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 /// An HTTP client. Clones share a [pool](crate::client::Pool) of connections.
 ///
-/// It sends a request as it is, at most once: it follows no redirect and retries nothing. A
-/// connection is reused once its response has been read to the end. It is a tower service too, as
-/// tonic's generated clients want.
+/// It sends a request as it is, and follows no redirect. A server processes a request at most once: it
+/// is sent again only if none of it was written, or an HTTP/2 server says that it was not processed.
+/// An HTTP/1 connection is reused once its response has been read to the end, and an HTTP/2 one is
+/// shared. It is a tower service too, as tonic's generated clients want.
 ///
 /// ```
 /// use hyper::Request;
@@ -51,7 +64,7 @@ const ATTEMPTS: usize = 8;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Client {
-    pool: Pool<Dialler>,
+    connections: Arc<Connections>,
     response_timeout: Option<Duration>,
     body_timeout: Option<Duration>,
 }
@@ -67,8 +80,8 @@ pub struct ClientBuilder {
 }
 
 impl ClientBuilder {
-    /// The limits of its pool. An HTTP/2 connection is back in the pool as soon as it has a request;
-    /// past the server's limit on streams, requests queue on it within the response timeout.
+    /// The limits of its pool. A further HTTP/2 connection is opened only when the others have all the
+    /// streams that the server allows. If none can be, requests queue within the response timeout.
     pub fn pool(mut self, pool: client::Builder) -> Self {
         self.pool = pool;
         self
@@ -83,9 +96,7 @@ impl ClientBuilder {
     /// Allows `https`. Unless `connector` has protocols of its own, it asks for `h2` and `http/1.1`.
     #[cfg(feature = "tls")]
     pub fn tls(mut self, connector: crate::tls::Connector) -> Self {
-        let asks_none = !connector.has_alpn();
-        self.dialler.tls =
-            Some(if asks_none { connector.alpn(["h2", "http/1.1"]) } else { connector });
+        self.dialler.tls = Some(connector);
         self
     }
 
@@ -108,8 +119,16 @@ impl ClientBuilder {
     /// # Errors
     /// If an option is out of range, or there is no current runtime.
     pub fn build(self) -> io::Result<Client> {
-        let Self { pool, dialler, response_timeout, body_timeout } = self;
-        Ok(Client { pool: pool.build(dialler)?, response_timeout, body_timeout })
+        let Self { pool, mut dialler, response_timeout, body_timeout } = self;
+        let (http2_only, timeouts) = (dialler.http2_only, [response_timeout, body_timeout]);
+        dialler.patience = timeouts.into_iter().flatten().fold(PATIENCE, |it, by| it.min(by / 2));
+        #[cfg(feature = "tls")]
+        if let Some(tls) = dialler.tls.take_if(|tls| !tls.has_alpn()) {
+            dialler.tls =
+                Some(if http2_only { tls.alpn(["h2"]) } else { tls.alpn(["h2", "http/1.1"]) });
+        }
+        let connections = Connections::new(pool.build(dialler)?, http2_only);
+        Ok(Client { connections, response_timeout, body_timeout })
     }
 }
 
@@ -140,87 +159,132 @@ impl Client {
 
     /// The pool's counts.
     pub fn stats(&self) -> client::Stats {
-        self.pool.stats()
+        self.connections.stats()
     }
 
     async fn send(&self, mut request: Request<Outgoing>) -> io::Result<Response<Body>> {
         let (origin, uri) = (origin(request.uri())?, request.uri().clone());
-        for _ in 0..ATTEMPTS {
-            let sending = send_on(self.pool.get(&origin).await?, request, &uri);
+        let (mut replay, mut attempts) = (None, 0);
+        loop {
+            let channel = self.connections.get(&origin).await?;
+            let sending = async {
+                match channel {
+                    Channel::Http1(lease) => send_http1(lease, request, &uri).await,
+                    Channel::Http2(stream) => send_http2(stream, request, &uri, &mut replay).await,
+                }
+            };
+            let timeout = self.response_timeout.unwrap_or(Duration::MAX);
+            let late = |_| {
+                io::Error::new(io::ErrorKind::TimedOut, format!("no response within {timeout:?}"))
+            };
             let sent = match self.response_timeout {
                 None => sending.await,
-                Some(timeout) => time::timeout(timeout, sending).await.map_err(|_| {
-                    io::Error::new(
-                        io::ErrorKind::TimedOut,
-                        format!("no response within {timeout:?}"),
-                    )
-                })?,
+                Some(_) => time::timeout(timeout, sending).await.map_err(late)?,
             };
-            match sent {
-                Ok((response, lease)) => {
-                    let mut response =
-                        response.map(|incoming| Body::new(incoming, self.body_timeout));
-                    if let Some(lease) = lease {
-                        response
-                            .body_mut()
-                            .report_to(std::sync::Arc::new(Loan(crate::sync::Mutex::new(lease))));
-                    }
+            attempts += 1;
+            request = match sent? {
+                Sent::Answered(response, carrier) => {
+                    let mut response = response.map(|it| Body::new(it, self.body_timeout));
+                    carrier.into_iter().for_each(|it| response.body_mut().report_to(it));
                     return Ok(response);
                 }
-                // hyper gives a request back only if it has written none of it.
-                Err(mut error) => {
-                    request = error.take_message().ok_or_else(|| failed(error.into_error()))?
+                Sent::Unprocessed(_, why) if attempts == ATTEMPTS => {
+                    let why = format!("not processed in {ATTEMPTS} attempts: {}", failed(why));
+                    return Err(io::Error::new(io::ErrorKind::ConnectionAborted, why));
                 }
+                Sent::Unprocessed(request, _) => request,
+            };
+            if attempts > 1 {
+                time::sleep(LONGEST_PAUSE.min(Duration::from_millis(1 << (attempts - 2)))).await;
             }
         }
-        Err(io::Error::new(
-            io::ErrorKind::ConnectionAborted,
-            "every connection closed before it took the request",
-        ))
     }
 }
 
-/// Sends the request. The lease is returned if the response's body still needs the connection.
-async fn send_on(
+/// How an attempt ended.
+enum Sent {
+    /// With what the response's body needs to keep.
+    Answered(Response<Incoming>, Option<Arc<dyn Carrier>>),
+    Unprocessed(Request<Outgoing>, hyper::Error),
+}
+
+async fn send_http1(
     mut lease: Lease<Dialler>,
     mut request: Request<Outgoing>,
     uri: &Uri,
-) -> Result<(Response<Incoming>, Option<Lease<Dialler>>), TrySendError<Request<Outgoing>>> {
-    match &mut *lease {
-        Sender::Http1(sender, driver) => {
-            // A gateway may pass on a request that came in another version.
-            *request.version_mut() = Version::HTTP_11;
-            let authority = uri.authority().expect("it has an origin");
-            let host = || HeaderValue::from_str(authority.as_str()).expect("an authority is ASCII");
-            request.headers_mut().entry(HOST).or_insert_with(host);
-            *request.uri_mut() = match uri.path_and_query() {
-                _ if request.method() == Method::CONNECT => authority.clone().into(),
-                path => path.cloned().map_or_else(Uri::default, Uri::from),
+) -> io::Result<Sent> {
+    let Sender::Http1(sender, driver) = &mut *lease else { unreachable!("HTTP/2 is shared") };
+    // A gateway may pass on a request that came in another version.
+    *request.version_mut() = Version::HTTP_11;
+    let authority = uri.authority().expect("it has an origin");
+    let host = || HeaderValue::from_str(authority.as_str()).expect("an authority is ASCII");
+    request.headers_mut().entry(HOST).or_insert_with(host);
+    let tunnels = request.method() == Method::CONNECT;
+    *request.uri_mut() = match uri.path_and_query() {
+        _ if tunnels => authority.clone().into(),
+        path => path.cloned().map_or_else(Uri::default, Uri::from),
+    };
+    let response = match sender.try_send_request(request).await {
+        Ok(response) => response,
+        // hyper gives a request back only if it has written none of it.
+        Err(mut error) => {
+            return match error.take_message() {
+                Some(request) => Ok(Sent::Unprocessed(request, error.into_error())),
+                None => Err(failed(error.into_error())),
             };
-            let tunnels = request.method() == Method::CONNECT;
-            let response = sender.try_send_request(request).await?;
-            if response.status() == StatusCode::SWITCHING_PROTOCOLS
-                || tunnels && response.status().is_success()
-            {
-                driver.detach();
-                return Ok((response, None));
-            }
-            Ok((response, Some(lease)))
         }
-        Sender::Http2(sender) => {
-            *request.uri_mut() = uri.clone();
-            let response = sender.try_send_request(request);
-            lease.release();
-            Ok((response.await?, None))
+    };
+    let status = response.status();
+    if status == StatusCode::SWITCHING_PROTOCOLS || tunnels && status.is_success() {
+        driver.detach();
+        return Ok(Sent::Answered(response, None));
+    }
+    Ok(Sent::Answered(response, Some(Arc::new(Loan(Mutex::new(lease))))))
+}
+
+/// The first call leaves the request's body in `replay`.
+async fn send_http2(
+    mut stream: Stream,
+    request: Request<Outgoing>,
+    uri: &Uri,
+    replay: &mut Option<Replay>,
+) -> io::Result<Sent> {
+    let (mut head, body) = request.into_parts();
+    head.uri = uri.clone();
+    let (replay, body) = match replay {
+        Some(replay) => (replay, body),
+        None => {
+            let replay = replay.insert(Replay::new(body));
+            let body = replay.rewind().expect("none of it has been read");
+            (replay, body)
         }
+    };
+    stream.unanswered = true;
+    stream.connection.health.asked();
+    let sent = stream.connection.sender.try_send_request(Request::from_parts(head.clone(), body));
+    let sent = sent.await;
+    stream.unanswered = false;
+    match sent {
+        Ok(response) => Ok(Sent::Answered(response, Some(Arc::new(stream)))),
+        Err(error) if error.message().is_some() || stream.connection.was_refused(error.error()) => {
+            let error = error.into_error();
+            let Some(body) = replay.rewind() else {
+                let why = "not processed, but too much of the body had gone to send it again";
+                let why = format!("{why}: {}", failed(error));
+                return Err(io::Error::new(io::ErrorKind::ConnectionAborted, why));
+            };
+            Ok(Sent::Unprocessed(Request::from_parts(head, body), error))
+        }
+        Err(error) => Err(failed(error.into_error())),
     }
 }
 
-struct Loan(crate::sync::Mutex<Lease<Dialler>>);
+/// An HTTP/1 connection, while its response is read.
+struct Loan(Mutex<Lease<Dialler>>);
 
-impl super::body::Carrier for Loan {
-    fn ended(self: std::sync::Arc<Self>, end: super::body::End) {
-        if let (super::body::End::Whole, Some(loan)) = (end, std::sync::Arc::into_inner(self)) {
+impl Carrier for Loan {
+    fn ended(self: Arc<Self>, end: End) {
+        if let (End::Whole, Some(loan)) = (end, Arc::into_inner(self)) {
             give_back(loan.0.into_inner());
         }
     }
@@ -230,6 +294,7 @@ fn give_back(mut lease: Lease<Dialler>) {
     match &*lease {
         Sender::Http1(sender, _) if sender.is_closed() => {}
         Sender::Http1(sender, _) if !sender.is_ready() => {
+            let runtime = lease.runtime();
             let release_when_ready = async move {
                 if let Sender::Http1(sender, _) = &mut *lease
                     && let Ok(Ok(())) = time::timeout(FINISH_SENDING, sender.ready()).await
@@ -237,7 +302,7 @@ fn give_back(mut lease: Lease<Dialler>) {
                     lease.release();
                 }
             };
-            drop(Handle::try_current().map(|runtime| runtime.spawn(release_when_ready)));
+            drop(runtime.map(|runtime| runtime.spawn(release_when_ready)));
         }
         _ => lease.release(),
     }
