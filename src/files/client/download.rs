@@ -250,7 +250,8 @@ impl Body {
         match self.crc32.take().map(|(uploaded, hasher)| (uploaded, hasher.finalize())) {
             Some((uploaded, found)) if found != uploaded => {
                 let why = format!(
-                    "it is damaged: its CRC-32 is {found:08x}, and was {uploaded:08x} at its upload"
+                    "it is damaged, or was changed on the server's disk: its CRC-32 is {found:08x}, \
+                    and was {uploaded:08x} at its upload"
                 );
                 Err(io::Error::new(io::ErrorKind::InvalidData, why))
             }

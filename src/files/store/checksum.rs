@@ -1,7 +1,8 @@
 //! The checksum that is kept with a file, in an extended attribute.
 //!
-//! The attribute holds the CRC-32 and the file's time of modification. Whoever edits the file changes
-//! that time, which voids the checksum. Damage leaves the time as it was, and so is found.
+//! It must find damage, and yet let a file be rewritten by hand. So it is kept with the file's length
+//! and time of modification, and is void only once both have changed. A failing disk leaves the time
+//! as it was, and a stray write the length.
 
 use std::fs::File;
 use std::time::{Duration, SystemTime};
@@ -9,28 +10,29 @@ use std::time::{Duration, SystemTime};
 /// With its value, it is short enough to stay in the inode on ext4 and XFS.
 const ATTRIBUTE: &str = "user.overspill.crc32";
 
-/// The CRC-32 and then the time in nanoseconds, both big-endian.
-type Value = [u8; 12];
+/// The CRC-32, the length, and the time in nanoseconds, all big-endian.
+type Value = [u8; 20];
 
-/// `modified` must be the file's time. Where the file system keeps no attributes, this does nothing.
-pub(super) fn write(file: &File, crc32: u32, modified: SystemTime) {
-    attribute::set(file, &encode(crc32, modified));
-}
-
-/// The CRC-32 of the file's upload, unless it has none or has been edited since.
-pub(in crate::files) fn read(file: &File) -> Option<u32> {
-    let value = attribute::get(file)?;
-    let crc32 = u32::from_be_bytes(*value.first_chunk()?);
-    (value == encode(crc32, file.metadata().ok()?.modified().ok()?)).then_some(crc32)
-}
-
-fn encode(crc32: u32, modified: SystemTime) -> Value {
-    let nanos =
-        modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or(Duration::ZERO).as_nanos();
+/// `len` and `modified` must be the file's. Where the file system keeps no attributes, this does nothing.
+pub(super) fn write(file: &File, crc32: u32, len: u64, modified: SystemTime) {
     let mut value = Value::default();
     value[..4].copy_from_slice(&crc32.to_be_bytes());
-    value[4..].copy_from_slice(&(nanos as u64).to_be_bytes());
-    value
+    value[4..12].copy_from_slice(&len.to_be_bytes());
+    value[12..].copy_from_slice(&nanos(modified));
+    attribute::set(file, &value);
+}
+
+/// The CRC-32 of the file's upload, unless it has none or has been rewritten since.
+pub(in crate::files) fn read(file: &File) -> Option<u32> {
+    let (value, now) = (attribute::get(file)?, file.metadata().ok()?);
+    let holds =
+        value[4..12] == now.len().to_be_bytes() || value[12..] == nanos(now.modified().ok()?);
+    holds.then_some(u32::from_be_bytes(*value.first_chunk()?))
+}
+
+fn nanos(time: SystemTime) -> [u8; 8] {
+    let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or(Duration::ZERO);
+    (since.as_nanos() as u64).to_be_bytes()
 }
 
 #[cfg(any(target_os = "linux", target_vendor = "apple"))]

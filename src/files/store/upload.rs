@@ -120,7 +120,7 @@ impl Incoming {
         };
         let modified = unique_time();
         temporary.file().set_modified(modified)?;
-        checksum::write(temporary.file(), crc32, modified);
+        checksum::write(temporary.file(), crc32, *size, modified);
         target.commit(temporary)?;
         Ok(Stored { size: *size, replaced })
     }

@@ -17,11 +17,10 @@ fn set_mode(path: &Path, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
 }
 
-/// Changes a file as a failing disk would, which leaves its time as it was.
-fn damage(path: &Path, change: fn(&File) -> std::io::Result<()>) {
-    let file = File::options().write(true).open(path).unwrap();
-    let time = file.metadata().unwrap().modified().unwrap();
-    change(&file).and(file.set_modified(time)).unwrap();
+/// Cuts a file short as a failing disk would, which leaves its time as it was.
+fn lose_the_end(file: &File) -> std::io::Result<()> {
+    let time = file.metadata()?.modified()?;
+    file.set_len(9).and(file.set_modified(time))
 }
 
 #[test]
@@ -29,12 +28,12 @@ fn a_damaged_file_is_an_error_and_replaces_nothing() {
     let store = Store::new();
     let (stored, local) = (store.data.join("f"), store.data.with_file_name("local"));
     fs::write(&local, "old").unwrap();
-    let changes: [fn(&File) -> _; 2] = [|it| it.write_all_at(b"\xff\0", 5), |it| it.set_len(9)];
+    let changes: [fn(&File) -> _; 2] = [|it| it.write_all_at(b"\xff\0", 5), lose_the_end];
     for (size, change) in [10, 1_500_000].into_iter().flat_map(|size| changes.map(|it| (size, it)))
     {
         // With no checksum of its own: the server works one out.
         store.raw().send(&upload("f", size, &pattern(size))).expect("OK");
-        damage(&stored, change);
+        change(&File::options().write(true).open(&stored).unwrap()).unwrap();
         store.run(Client::builder(), async |client| {
             for error in [
                 client.download("f").bytes().await.unwrap_err(),
@@ -53,14 +52,14 @@ fn a_damaged_file_is_an_error_and_replaces_nothing() {
 }
 
 #[test]
-fn a_file_that_is_edited_or_replaced_by_hand_is_not_damaged() {
+fn a_file_that_is_rewritten_or_replaced_by_hand_is_not_damaged() {
     let store = Store::new();
     let (stored, other) = (store.data.join("f"), store.data.join("other"));
     store.run(Client::builder(), async |client| {
-        for path in [&stored, &other].repeat(20) {
+        for (path, new) in [(&stored, "three"), (&other, "two")].repeat(20) {
             client.upload("f").bytes("one").await?;
-            fs::write(path, "two").and(fs::rename(path, &stored))?;
-            assert_eq!(client.download("f").bytes().await?, b"two");
+            fs::write(path, new).and(fs::rename(path, &stored))?;
+            assert_eq!(client.download("f").bytes().await?, new.as_bytes());
         }
         Ok(())
     });

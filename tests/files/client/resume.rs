@@ -107,7 +107,9 @@ fn a_download_resumes_unless_either_side_has_changed() {
         assert_eq!(fs::read(folder.join("f")).unwrap(), b"old");
         match (change, &parts(&folder)[..]) {
             ("nothing", [_]) => {}
-            ("the stored file", [_]) => scribble(&stored),
+            ("the stored file", [_]) => {
+                store.raw().send(&upload("f", SIZE, &vec![7; SIZE])).expect("OK");
+            }
             ("the part", [part]) => scribble(part),
             (_, [_]) => fs::write(&stored, &pattern(SIZE)[..100]).unwrap(),
             (_, parts) => panic!("{parts:?}"),
