@@ -136,3 +136,10 @@ pub const WORTH_COMPARING: u64 = 1 << 20;
 pub fn is_executable(mode: u32) -> bool {
     mode & 0o100 != 0
 }
+
+/// The mode for a copy of a folder that has `mode`, before the umask.
+pub fn folder_mode(mode: u32) -> u32 {
+    if mode & 0o055 == 0o055 { OPEN_FOLDER } else { mode & 0o777 | 0o700 }
+}
+
+pub const OPEN_FOLDER: u32 = 0o777;

@@ -1,14 +1,16 @@
 //! `get`: a file or a folder, or a file to standard output.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use overspill::files::Entry;
+use overspill::files::{Entry, Metadata};
 
-use crate::batch::{Batch, Outcome, WORTH_COMPARING, is_executable, join};
+use crate::batch::{
+    Batch, OPEN_FOLDER, Outcome, WORTH_COMPARING, folder_mode, is_executable, join,
+};
 
 /// A stored file, and where it goes.
 struct Download {
@@ -39,7 +41,10 @@ pub async fn get(batch: Batch, name: String, local: PathBuf) -> io::Result<()> {
     match download().resume().file(path).await {
         Err(error) if error.kind() == ErrorKind::InvalidInput => {
             match batch.client.stat(&name).await {
-                Ok(found) if found.is_dir() => get_folder(&batch, name.clone(), local).await,
+                Ok(found) if found.is_dir() => {
+                    make_folder(&local, &found)?;
+                    get_folder(&batch, name.clone(), local).await
+                }
                 _ => Err(error),
             }
         }
@@ -61,7 +66,6 @@ async fn is_there_already(batch: &Batch, name: &str, path: &Path) -> io::Result<
 }
 
 async fn get_folder(batch: &Batch, name: String, path: PathBuf) -> io::Result<()> {
-    fs::create_dir_all(&path).map_err(|error| unwritable(&path, error))?;
     // The user's own path may hold links. Nothing beneath it may.
     let root = Directory { name, path: path.canonicalize()?, ancestors: Vec::new() };
     let (mut level, mut downloads) = (vec![root], Vec::new());
@@ -82,16 +86,16 @@ async fn get_folder(batch: &Batch, name: String, path: PathBuf) -> io::Result<()
 async fn enter(batch: Batch, directory: Directory) -> io::Result<(Vec<Download>, Vec<Directory>)> {
     let Directory { name, path, mut ancestors } = directory;
     let (mut files, mut directories) = (Vec::new(), Vec::new());
-    let version = batch.client.stat(&name).await?.version();
-    if ancestors.contains(&version) {
+    let stored = batch.client.stat(&name).await?;
+    if ancestors.contains(&stored.version()) {
         batch.say(format_args!("warning: {name:?} is left out, as a link to a folder above it"));
         return Ok((files, directories));
     }
-    ancestors.push(version);
+    ancestors.push(stored.version());
     match fs::symlink_metadata(&path) {
         Ok(found) if found.is_dir() => {}
         Ok(_) => return Err(unwritable(&path, "a link or a file is in the folder's place")),
-        Err(_) => fs::create_dir(&path).map_err(|error| unwritable(&path, error))?,
+        Err(_) => make_folder(&path, &stored)?,
     }
     // A listing has no name with a `/`, and none is `..`.
     for entry in batch.list(&name).await? {
@@ -102,6 +106,14 @@ async fn enter(batch: Batch, directory: Directory) -> io::Result<(Vec<Download>,
         }
     }
     Ok((files, directories))
+}
+
+/// Makes a folder like `stored`, and its parents, unless they are there.
+fn make_folder(path: &Path, stored: &Metadata) -> io::Result<()> {
+    let mode = stored.mode().map_or(OPEN_FOLDER, folder_mode);
+    let parents = path.parent().map_or(Ok(()), fs::create_dir_all);
+    let made = parents.and_then(|()| DirBuilder::new().recursive(true).mode(mode).create(path));
+    made.map_err(|error| unwritable(path, error))
 }
 
 async fn get_file(batch: Batch, Download { name, path, entry }: Download) -> io::Result<Outcome> {

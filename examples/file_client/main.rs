@@ -121,7 +121,8 @@ fn main() -> ExitCode {
         // The load tests limit themselves.
         let pool = overspill::client::Pool::builder().max_open_per_destination(usize::MAX);
         let options = options.pool(pool.max_idle(usize::MAX).max_idle_per_destination(usize::MAX));
-        overspill::block_on(async {
+        // Its tasks wait for the local disk and the terminal, and a report of that would be noise.
+        overspill::Runtime::builder().spill_over(false).build()?.block_on(async {
             let client = options.build(server)?;
             let subject = args.command.subject().filter(|_| args.not_found_status != 1);
             let run = async {

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use crate::batch::{Batch, Outcome, WORTH_COMPARING, is_executable, join};
+use crate::batch::{
+    Batch, OPEN_FOLDER, Outcome, WORTH_COMPARING, folder_mode, is_executable, join,
+};
 use crate::status::is_unreachable;
 
 /// A local file, and where it goes.
@@ -25,8 +27,16 @@ struct Upload {
 /// A local directory's name in the store, and the files that are directly in it.
 struct Directory {
     name: String,
+    mode: u32,
+    depth: usize,
     files: Vec<Upload>,
     is_empty: bool,
+}
+
+impl Directory {
+    fn new(name: String, mode: u32, depth: usize) -> Self {
+        Self { name, mode: folder_mode(mode), depth, files: Vec::new(), is_empty: true }
+    }
 }
 
 pub async fn put(batch: Batch, path: PathBuf, name: String, follow: bool) -> io::Result<()> {
@@ -36,7 +46,9 @@ pub async fn put(batch: Batch, path: PathBuf, name: String, follow: bool) -> io:
     }
     // If it cannot be read, the upload says why.
     let (size, mode) = match fs::metadata(&path) {
-        Ok(found) if found.is_dir() => return put_folder(batch, path, name, follow).await,
+        Ok(found) if found.is_dir() => {
+            return put_folder(batch, path, Directory::new(name, found.mode(), 0), follow).await;
+        }
         found => found.map_or((0, 0), |found| (found.len(), found.mode())),
     };
     let stored = match size >= WORTH_COMPARING {
@@ -62,9 +74,10 @@ async fn put_file(batch: Batch, upload: Upload) -> io::Result<Outcome> {
     Ok(Outcome::Copied)
 }
 
-async fn put_folder(batch: Batch, path: PathBuf, name: String, follow: bool) -> io::Result<()> {
+async fn put_folder(batch: Batch, path: PathBuf, top: Directory, follow: bool) -> io::Result<()> {
+    let name = &top.name;
     // A wrong token or name is one error, and not one for each file.
-    let is_new = match batch.client.stat(&name).await {
+    let is_new = match batch.client.stat(name).await {
         Ok(found) if found.is_dir() => {
             if found.mode().is_none() {
                 batch.say("warning: the server is too old to compare files: all are sent");
@@ -79,12 +92,18 @@ async fn put_folder(batch: Batch, path: PathBuf, name: String, follow: bool) -> 
     };
     let walker = batch.clone();
     let mut directories =
-        overspill::spawn_blocking(move || walk(&walker, &path, name, follow)).await?;
+        overspill::spawn_blocking(move || walk(&walker, &path, top, follow)).await?;
     if !is_new {
         directories = batch.each(directories, look_up).await?;
     }
-    let empty = directories.iter().filter(|it| it.is_empty).map(|it| it.name.clone());
-    batch.each(empty.collect(), make_directory).await?;
+    // Uploads make the other directories. Outer ones come first, or they would be made as parents.
+    let mut wanted =
+        Vec::from_iter(directories.iter().filter(|it| it.is_empty || it.mode != OPEN_FOLDER));
+    wanted.sort_by_key(|it| it.depth);
+    for level in wanted.chunk_by(|one, other| one.depth == other.depth) {
+        let level = level.iter().map(|it| (it.name.clone(), it.mode));
+        batch.each(level.collect(), make_directory).await?;
+    }
 
     let uploads = Vec::from_iter(directories.into_iter().flat_map(|directory| directory.files));
     batch.bar.set_length(uploads.iter().map(|upload| upload.size).sum());
@@ -92,8 +111,8 @@ async fn put_folder(batch: Batch, path: PathBuf, name: String, follow: bool) -> 
 }
 
 /// Finds all that is to be uploaded, and says what is left out. This blocks.
-fn walk(batch: &Batch, root: &Path, name: String, follow: bool) -> Vec<Directory> {
-    let mut directories = vec![Directory { name, files: Vec::new(), is_empty: true }];
+fn walk(batch: &Batch, root: &Path, top: Directory, follow: bool) -> Vec<Directory> {
+    let mut directories = vec![top];
     // For each depth, the index of the directory that the walk is in.
     let mut ancestors = vec![0];
     let mut walk = WalkDir::new(root).min_depth(1).follow_links(follow).into_iter();
@@ -118,7 +137,7 @@ fn walk(batch: &Batch, root: &Path, name: String, follow: bool) -> Vec<Directory
         if metadata.is_dir() {
             parent.is_empty = false;
             ancestors.push(directories.len());
-            directories.push(Directory { name, files: Vec::new(), is_empty: true });
+            directories.push(Directory::new(name, metadata.mode(), entry.depth()));
         } else if metadata.is_symlink() {
             batch.say(format_args!("warning: the link {path:?} is left out; -L follows links"));
         } else if !metadata.is_file() || last.starts_with(".overspill-tmp-") {
@@ -142,8 +161,8 @@ async fn look_up(batch: Batch, mut directory: Directory) -> io::Result<Directory
     Ok(directory)
 }
 
-async fn make_directory(batch: Batch, name: String) -> io::Result<()> {
-    match batch.client.create_dir_all(&name).await {
+async fn make_directory(batch: Batch, (name, mode): (String, u32)) -> io::Result<()> {
+    match batch.client.create_dir_all_with_mode(&name, mode).await {
         Err(error) if error.kind() == ErrorKind::Unsupported => {
             batch.say(format_args!("warning: {error}"));
             Ok(())

@@ -211,8 +211,15 @@ impl Client {
 
     /// Creates a directory, and any of its parents that are missing. It may be there already.
     pub async fn create_dir_all(&self, name: &str) -> io::Result<()> {
+        self.create_dir_all_with_mode(name, 0o777).await
+    }
+
+    /// As [`create_dir_all`](Self::create_dir_all). If the directory itself is new, it gets these
+    /// permission bits, under the server's umask, and all of its owner's.
+    pub async fn create_dir_all_with_mode(&self, name: &str, mode: u32) -> io::Result<()> {
         self.require(Feature::CreateDir).await.map_err(|error| failed("create", name, error))?;
-        self.ask(self.request(Operation::MakeDirectory, name)).await.map(drop)
+        let request = Request { mode: Some(mode), ..self.request(Operation::MakeDirectory, name) };
+        self.ask(request).await.map(drop)
     }
 
     /// Prepares to list a directory. The empty name is the root.

@@ -36,7 +36,7 @@ impl Feature {
             Self::Resume => "resume a transfer: one that is interrupted starts again",
             Self::Compare => "compare files",
             Self::Rename => "move files",
-            Self::CreateDir => "make an empty directory",
+            Self::CreateDir => "make an empty directory, or keep one private",
             Self::Usage => "report its usage",
         };
         format!("the server is too old to {ability}")

@@ -11,7 +11,7 @@ use super::receiving::Receiving;
 use super::sending::Sending;
 use super::{Shared, Stats};
 use crate::files::store::{Cursor, Name, Store, TreeJob, checksum};
-use crate::files::wire::{Operation, REVISION, Request, Response, Status, Usage, digest};
+use crate::files::wire::{Operation, REVISION, Request, Response, Status, Usage, digest, mode};
 use crate::files::{Disk, Token};
 
 /// What a connection is doing.
@@ -99,7 +99,7 @@ impl Shared {
             Operation::Digest if request.part && !may_write => Err(read_only()),
             Operation::Digest => self.digest(request),
             Operation::Move => self.rename(request),
-            Operation::MakeDirectory => self.make_directory(&request.name),
+            Operation::MakeDirectory => self.make_directory(request),
             Operation::Usage => Ok(Transition::answer(Ok(self.usage()))),
             Operation::Delete => self.delete(&request.name),
             Operation::List => self.list(request, cursor()),
@@ -220,9 +220,10 @@ impl Shared {
         Ok(Transition(None, State::AwaitDisk(Box::pin(answer))))
     }
 
-    fn make_directory(&self, name: &str) -> io::Result<Transition> {
-        let (name, store) = (Name::parse(name)?, self.store.clone());
-        let make = move || store.make_directories(&name).map(|()| Response::ok());
+    fn make_directory(&self, request: &Request) -> io::Result<Transition> {
+        let (name, store) = (Name::parse(&request.name)?, self.store.clone());
+        let mode = mode::to_system(request.mode.unwrap_or(0o777) | 0o700);
+        let make = move || store.make_directories(&name, mode).map(|()| Response::ok());
         Ok(Transition::answer_after(self.disk.clone(), make))
     }
 

@@ -91,6 +91,24 @@ fn only_what_is_the_same_is_skipped() {
 }
 
 #[test]
+fn a_private_folder_stays_private() {
+    let site = Site::new(UNSYNCED);
+    let server = site.start();
+    write(site.path("in/keys/open/inner/f"), "secret", 0o644);
+    let private = ["", "keys", "keys/open/inner"];
+    for folder in private {
+        fs::set_permissions(site.path("in").join(folder), Permissions::from_mode(0o700)).unwrap();
+    }
+    said_by(&mut site.client(&server, "put in up/d"));
+    said_by(&mut site.client(&server, "get up/d down/d"));
+    let usual = mode(site.path("in/keys/open"));
+    for above in ["data/up", "down"].map(|it| site.path(it)) {
+        assert_eq!(private.map(|folder| mode(above.join("d").join(folder))), [0o700; 3]);
+        assert_eq!([mode(above.join("d/keys/open")), mode(above)], [usual; 2]);
+    }
+}
+
+#[test]
 fn a_file_that_fails_does_not_stop_the_others() {
     let site = Site::new(r#"{"MaxFileSize": 10}"#);
     let server = site.start();

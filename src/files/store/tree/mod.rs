@@ -76,10 +76,17 @@ impl Store {
         self.add_directory(name, Mode::from_raw_mode(0o777))
     }
 
-    /// Makes a folder and its parents, unless they are there.
-    pub(in crate::files) fn make_directories(&self, name: &Name) -> io::Result<()> {
-        let folder = self.despite_pruning(|| confined::open_or_make(self.root(), name, &mut 0))?;
-        self.sync_new_entry(&folder)
+    /// Makes a folder with `mode`, and its parents, unless they are there.
+    pub(in crate::files) fn make_directories(&self, name: &Name, mode: Mode) -> io::Result<()> {
+        if name.file_name().is_none() {
+            return Ok(());
+        }
+        match self.add_directory(name, mode) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                confined::open(self.root(), name, DIRECTORY).map(drop)
+            }
+            made => made,
+        }
     }
 
     fn add_directory(&self, name: &Name, mode: Mode) -> io::Result<()> {
