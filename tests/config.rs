@@ -90,7 +90,7 @@ fn the_file_services_keys_give_its_settings() {
 #[cfg(feature = "files")]
 #[test]
 fn sizes_and_ages_are_read_as_people_write_them() {
-    let describe = |key, value| {
+    let describe = |key: &str, value: &str| {
         load(format!(r#"{{"{key}": {value}}}"#)).map(|config| config.describe_file_server())
     };
     for (key, values, meaning) in [
