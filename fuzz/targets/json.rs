@@ -18,8 +18,10 @@ use serde::de::DeserializeOwned;
 /// `unset` is a field that a `null` may be given for.
 fn check<T: DeserializeOwned + PartialEq + Debug>(header: &[u8], unset: &str) {
     let _ = json::decode::<T>(header);
-    // The generated reader refuses this `null`, so ours has to read the whole header.
+    // The generated reader refuses this `null`, so ours has to read the whole header. Only
+    // ours refuses bad UTF-8, which is not JSON, in a field that it ignores.
     if let Ok(usual) = serde_json::from_slice::<T>(header)
+        && str::from_utf8(header).is_ok()
         && let [b'{', rest @ ..] = header
         && rest.trim_ascii() != b"}"
     {

@@ -58,9 +58,14 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         visitor.visit_map(MapDeserializer::new(members.into_iter()))
     }
 
+    /// A response's unknown field is passed over, whatever it holds.
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_unit()
+    }
+
     serde::forward_to_deserialize_any! {
         bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str bytes byte_buf unit unit_struct
-        newtype_struct tuple tuple_struct map enum identifier ignored_any
+        newtype_struct tuple tuple_struct map enum identifier
     }
 }
 
