@@ -83,13 +83,15 @@ pub(super) fn serve<S: App>(
         Activity::new(socket::register(socket, link, &executor.runtime)?, Arc::clone(&permit));
     let mut connection =
         Connection { supervisor: Supervisor::new(activity), pass, _permit: permit };
+    // Boxed, or the task would keep room for them after hyper has taken them.
+    let parts = Box::new((service, executor));
     Ok(async move {
         // Borrowed whole, or the block would capture only the fields that it uses.
         let connection = &mut connection;
         let Connection { supervisor, pass, .. } = connection;
         let destination = pass.as_ref().and_then(|pass| pass.destination.as_ref());
         // Each phase is boxed, so that an upgraded connection keeps room for none of them.
-        let opening = Box::pin(open(supervisor, destination, service, executor));
+        let opening = Box::pin(open(supervisor, destination, parts));
         let Some(mut protocol) = opening.await else { return };
         let mut end = poll_fn(|cx| supervisor.poll_serve(cx, protocol.as_mut())).await;
         drop(protocol);
@@ -107,8 +109,7 @@ pub(super) fn serve<S: App>(
 async fn open<S: App>(
     supervisor: &mut Supervisor,
     destination: Option<&SocketAddr>,
-    service: Routed<S>,
-    executor: StreamExecutor,
+    parts: Box<(Routed<S>, StreamExecutor)>,
 ) -> Option<Pin<Box<dyn Protocol>>> {
     let activity = supervisor.activity.clone();
     let owner = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
@@ -116,7 +117,7 @@ async fn open<S: App>(
     let is_wanted = !activity.server.settings.peer_extensions.is_empty();
     let own_addr = || activity.socket.get().local_addr().ok()?.as_socket();
     let endpoints = is_wanted.then(|| Endpoints {
-        addr: executor.peer,
+        addr: parts.1.peer,
         local_addr: destination.copied().or_else(own_addr),
         #[cfg(feature = "tls")]
         tls: None,
@@ -127,15 +128,17 @@ async fn open<S: App>(
         let stream = stream.inspect_err(|error| activity.server.refuse(error)).ok()?;
         let info = stream.info();
         supervisor.http1 = info.alpn_protocol() != Some(b"h2");
-        let endpoints = endpoints.map(|it| Endpoints { tls: Some(info), ..it });
+        let endpoints = endpoints.map(|it| Endpoints { tls: Some(Box::new(info)), ..it });
         let (stream, kept) = super::secured::Lent::new(stream);
         supervisor.tls = Some(kept);
+        let (service, executor) = *parts;
         return Some(protocol(supervisor, stream, service, endpoints, executor, owner));
     }
     supervisor.http1 = !supervisor
         .within_limits(activity.socket.call(Direction::Read, begins_http2))
         .await?
         .ok()?;
+    let (service, executor) = *parts;
     activity.spoke.set(true);
     Some(protocol(supervisor, socket, service, endpoints, executor, owner))
 }

@@ -48,7 +48,7 @@ pub(super) struct Endpoints {
     pub(super) addr: Option<SocketAddr>,
     pub(super) local_addr: Option<SocketAddr>,
     #[cfg(feature = "tls")]
-    pub(super) tls: Option<crate::tls::Info>,
+    pub(super) tls: Option<Box<crate::tls::Info>>,
 }
 
 impl Peer {
@@ -72,7 +72,7 @@ impl Peer {
     /// What the TLS handshake settled. `None` on a plain connection.
     #[cfg(feature = "tls")]
     pub fn tls(&self) -> Option<&crate::tls::Info> {
-        self.0.endpoints.tls.as_ref()
+        self.0.endpoints.tls.as_deref()
     }
 
     /// Gives this connection an idle timeout of its own, which also holds after an upgrade. `None` is
