@@ -32,6 +32,8 @@ pub(super) struct Activity {
     /// Bytes read, and written, since the supervisor last checked.
     pub(super) read: Count,
     pub(super) wrote: Count,
+    /// Bytes have been read since the last attempt to write.
+    pub(super) read_last: Flag,
     /// The last write found the socket full.
     pub(super) write_blocked: Flag,
     /// A request has begun since the last check.
@@ -102,6 +104,7 @@ impl Activity {
             server,
             read: Count::default(),
             wrote: Count::default(),
+            read_last: Flag::default(),
             write_blocked: Flag::default(),
             requested: Flag::default(),
             spoke: Flag::default(),
@@ -144,6 +147,7 @@ impl Activity {
     fn write(&self, write: impl FnOnce() -> Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         let written = if self.sent_ahead.take() { Poll::Ready(Ok(1)) } else { write() };
         self.write_blocked.set(written.is_pending());
+        self.read_last.set(false);
         written.map_ok(|len| {
             self.wrote.add(len);
             self.server.count_sent(len);
@@ -179,6 +183,7 @@ impl AsyncRead for TrackedSocket {
     ) -> Poll<io::Result<usize>> {
         socket::poll_read(&self.activity.socket, cx, buf).map_ok(|len| {
             self.activity.read.add(len);
+            self.activity.read_last.set(len > 0);
             self.activity.server.count_received(len);
             len
         })

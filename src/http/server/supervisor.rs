@@ -187,8 +187,9 @@ impl Supervisor {
             deadline.reset();
         }
         let (read, wrote) = (activity.read.take(), activity.wrote.take());
-        self.in_head =
-            !busy && !requested && (self.in_head || self.http1 && read > 0 && wrote == 0);
+        // The next head may begin in the very poll that sent a response.
+        let begun = self.http1 && read > 0 && activity.read_last.get();
+        self.in_head = !busy && (begun || self.in_head && !requested);
         if activity.write_blocked.get() {
             return (Wait::Write, settings.write_timeout, wrote > 0);
         }
