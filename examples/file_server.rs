@@ -13,6 +13,7 @@ use overspill::files::Disk;
 /// Stores and serves files. A flag overrides the config file.
 ///
 /// The token may also come from OVERSPILL_TOKEN. OVERSPILL_LOG=warn stops the log of each upload.
+/// SIGHUP reloads the TLS certificate.
 #[derive(Parser)]
 struct Args {
     /// A JSON file of settings [default: config.json, if there is one]
@@ -39,7 +40,19 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
     args.dir.map_or(Ok(()), |dir| config.set("DataDir", &dir))?;
     let open_files = common::settings::apply(&config)?;
 
-    let bound = config.server()?.bind(args.listen.unwrap_or_else(|| config.listen_addr()))?;
+    if config.http_port().is_some() && !cfg!(feature = "http") {
+        return Err(io::Error::other(r#""HttpPort" needs a build with `--features http`"#));
+    }
+
+    let (listen, builder) = (args.listen.unwrap_or_else(|| config.listen_addr()), config.server()?);
+    // One acceptor for both ports, so that a reload reaches both.
+    #[cfg(feature = "tls")]
+    let tls = config.tls_acceptor()?;
+    #[cfg(feature = "tls")]
+    let builder = tls.iter().cloned().fold(builder, overspill::server::Builder::tls);
+    #[cfg(feature = "tls")]
+    reload_on_sighup(tls.clone())?;
+    let bound = builder.bind(&listen)?;
     let service = config.file_service()?.open(config.data_dir())?;
     let runtime = common::runtime(args.workers)?;
     let server = service.serve(&runtime, bound)?;
@@ -53,10 +66,29 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
             None => format!("IO thread {thread}: any CPU\n"),
         }));
     }
+    #[cfg(feature = "http")]
+    let http = config.http_port().map(|port| {
+        let mut addr = server.local_addr();
+        addr.set_port(port);
+        let listener = runtime.block_on(overspill::net::TcpListener::bind(addr));
+        let listener = listener.map_err(|error| io::Error::other(format!("HttpPort: {error}")))?;
+        let host = listen.rsplit_once(':').map_or(&*listen, |(host, _)| host);
+        let (http, scheme) = (service.http().allow_host(host).serve(listener)?, "http");
+        #[cfg(feature = "tls")]
+        let (http, scheme) = match tls {
+            Some(tls) => (http.tls(tls), "https"),
+            None => (http, scheme),
+        };
+        details += &format!("HTTP: {scheme}://{addr}/\n");
+        http.start(&runtime)
+    });
+    #[cfg(feature = "http")]
+    let http = http.transpose()?;
     #[cfg(feature = "metrics")]
     if let Some(addr) = config.metrics_addr() {
         let metrics = overspill::metrics::Metrics::new(&runtime);
         metrics.watch_server("files", &server);
+        http.iter().for_each(|http| metrics.watch_server("files-http", http));
         metrics.watch_files("files", &service);
         let listener = runtime.block_on(overspill::net::TcpListener::bind(addr))?;
         let endpoint =
@@ -66,7 +98,12 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
     common::announce(server.local_addr(), &details)?;
 
     await_signal();
+    // Both drain at once.
+    #[cfg(feature = "http")]
+    let draining = http.map(|http| http.shutdown_async(common::DRAIN));
     common::note_unfinished(server.shutdown(common::DRAIN));
+    #[cfg(feature = "http")]
+    common::note_unfinished(draining.map_or(Ok(()), |draining| runtime.block_on(draining)));
     // The temporary files of uploads that were cut are removed there.
     common::note_unfinished(match service.disk() {
         Disk::Io(pool) => pool.shutdown(common::STOP),
@@ -75,4 +112,20 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
     });
     common::note_unfinished(runtime.shutdown(common::STOP));
     Ok(())
+}
+
+/// With no certificate the signal is still caught, so that a service manager's reload ends nothing.
+#[cfg(feature = "tls")]
+fn reload_on_sighup(tls: Option<overspill::tls::Acceptor>) -> io::Result<()> {
+    let mut signals = signal_hook::iterator::Signals::new([signal_hook::consts::SIGHUP])?;
+    let reload = move || {
+        for _ in signals.forever() {
+            match tls.as_ref().map(overspill::tls::Acceptor::reload) {
+                Some(Ok(())) => tracing::info!("reloaded the TLS certificate"),
+                Some(Err(error)) => tracing::warn!("{error}"),
+                None => tracing::info!("there is no TLS certificate to reload"),
+            }
+        }
+    };
+    std::thread::Builder::new().name("reload".into()).spawn(reload).map(drop)
 }

@@ -2,7 +2,8 @@
 //!
 //! An upload replaces a file atomically, and is on the disk before it is acknowledged. Files are
 //! stored as themselves, so any folder can be served. `docs/files.md` in the repository has the
-//! protocol and the limits.
+//! protocol and the limits. With the feature `http`, `Service::http` serves the same store to curl,
+//! build caches and WebDAV clients.
 //!
 //! ```
 //! use overspill::files::{Client, Service};
@@ -32,6 +33,8 @@ mod wire;
 
 pub use client::*;
 pub use disk::Disk;
+#[cfg(feature = "http")]
+pub use server::http::{HttpBody, HttpService};
 pub use server::{Service, ServiceBuilder, Stats};
 pub use wire::Encoding;
 

@@ -28,6 +28,8 @@ use self::cursor::Cursors;
 use self::durable::Durability;
 pub(super) use self::keeper::Keeper;
 pub(super) use self::name::Name;
+#[cfg(feature = "http")]
+pub(super) use self::tree::Copying;
 pub(super) use self::tree::TreeJob;
 pub(super) use self::upload::{Incoming, Resume};
 use super::wire::Response;
