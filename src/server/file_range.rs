@@ -13,15 +13,15 @@ use crate::sys;
 /// The most that one call sends or reads, so that a run stays short.
 const STEP: usize = 256 * 1024;
 
-pub(super) struct FileRange {
-    pub(super) file: Box<dyn AsFd + Send + Sync>,
-    pub(super) offset: u64,
-    pub(super) len: usize,
+pub(crate) struct FileRange {
+    pub(crate) file: Box<dyn AsFd + Send + Sync>,
+    pub(crate) offset: u64,
+    pub(crate) len: usize,
 }
 
 impl FileRange {
     /// Sends the start of it with no copy. The socket must not block.
-    pub(super) fn poll_send(
+    pub(crate) fn poll_send(
         &self,
         cx: &mut Context<'_>,
         socket: &Source<Socket>,
@@ -36,7 +36,7 @@ impl FileRange {
     }
 
     /// Reads the start of it into memory, and drops that from the range.
-    pub(super) fn read(&mut self) -> io::Result<Bytes> {
+    pub(crate) fn read(&mut self) -> io::Result<Bytes> {
         let mut bytes = Vec::with_capacity(self.len.min(STEP));
         let (file, offset) = (self.file.as_fd(), self.offset);
         let read = || rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), offset);
@@ -46,7 +46,7 @@ impl FileRange {
         Ok(bytes.into())
     }
 
-    pub(super) fn advance(&mut self, count: usize) {
+    pub(crate) fn advance(&mut self, count: usize) {
         (self.offset, self.len) = (self.offset + count as u64, self.len - count);
     }
 }

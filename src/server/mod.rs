@@ -27,7 +27,7 @@ mod conn;
 mod conn_handle;
 mod connection;
 mod drive_lock;
-mod file_range;
+pub(crate) mod file_range;
 pub mod framing;
 mod handler;
 mod input;

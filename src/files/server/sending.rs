@@ -54,6 +54,12 @@ impl Sending {
         }
     }
 
+    /// The file, for a [`Piece::Range`].
+    #[cfg(feature = "http")]
+    pub(super) fn file(&self) -> impl AsFd + Send + Sync + use<> {
+        self.file.clone()
+    }
+
     fn next_len(&self) -> usize {
         (self.left.end - self.left.start).min(CHUNK as u64) as usize
     }

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Waker};
 use futures_io::{AsyncRead, AsyncWrite};
 use socket2::Socket;
 
+use super::send_file::FileQueue;
 use super::settings::Settings;
 use super::streams;
 use crate::accept::ServerState;
@@ -22,6 +23,7 @@ pub(super) struct TrackedSocket {
     pub(super) activity: Arc<Activity>,
     /// The connection's task, which outlives this.
     pub(super) owner: Waker,
+    pub(super) files: Option<FileQueue>,
 }
 
 /// The atomics are relaxed. All but `released` only feed timeouts, which check several times before
@@ -206,7 +208,10 @@ impl AsyncWrite for TrackedSocket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.activity.write(|| socket::poll_write_vectored(&self.activity.socket, cx, bufs, false))
+        self.activity.write(|| match &self.files {
+            None => socket::poll_write_vectored(&self.activity.socket, cx, bufs, false),
+            Some(files) => files.poll_write(&self.activity.socket, cx, bufs),
+        })
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -18,6 +18,7 @@ use super::activity::{Activity, TrackedSocket};
 use super::exchange::{Adapter, StreamExecutor};
 use super::peer::{Endpoints, Peer};
 use super::route::Routed;
+use super::send_file::FileQueue;
 use super::settings::Settings;
 use super::streams::{self, Http2};
 use super::supervisor::{End, Protocol, Supervisor};
@@ -113,12 +114,14 @@ async fn open<S: App>(
 ) -> Option<Pin<Box<dyn Protocol>>> {
     let activity = supervisor.activity.clone();
     let owner = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let socket = TrackedSocket { activity: activity.clone(), owner: owner.clone() };
+    let mut socket =
+        TrackedSocket { activity: activity.clone(), owner: owner.clone(), files: None };
     let is_wanted = !activity.server.settings.peer_extensions.is_empty();
     let own_addr = || activity.socket.get().local_addr().ok()?.as_socket();
     let endpoints = is_wanted.then(|| Endpoints {
         addr: parts.1.peer,
         local_addr: destination.copied().or_else(own_addr),
+        files: None,
         #[cfg(feature = "tls")]
         tls: None,
     });
@@ -140,6 +143,9 @@ async fn open<S: App>(
         .ok()?;
     let (service, executor) = *parts;
     activity.spoke.set(true);
+    socket.files =
+        (activity.server.settings.sends_files && supervisor.http1).then(FileQueue::default);
+    let endpoints = endpoints.map(|it| Endpoints { files: socket.files.clone(), ..it });
     Some(protocol(supervisor, socket, service, endpoints, executor, owner))
 }
 
@@ -158,6 +164,8 @@ fn protocol<S: App>(
         let mut options = http1::Builder::new();
         // The supervisor enforces this timeout, with no timer operation for each request.
         options.header_read_timeout(None).max_header_size(LONGEST_HEAD);
+        // A file's stand-in must reach the socket as it is, and not as a copy.
+        options.writev(true);
         options.half_close(supervisor.activity.server.settings.half_close);
         let connection = options.serve_connection(Io::new(stream), adapter).with_upgrades();
         return Box::pin(Hyper { connection, wind_down: |it| it.graceful_shutdown() });

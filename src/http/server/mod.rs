@@ -10,6 +10,7 @@ mod refusal;
 mod route;
 #[cfg(feature = "tls")]
 mod secured;
+mod send_file;
 mod settings;
 mod streams;
 mod supervisor;
@@ -26,6 +27,8 @@ use tower_service::Service;
 
 pub use self::label::{RouteLabel, RouteLabelLayer};
 pub use self::peer::Peer;
+#[cfg(feature = "files")]
+pub(crate) use self::send_file::FileQueue;
 use self::settings::Settings;
 use super::{Body, BoxError};
 use crate::accept::{self, Acceptor, Client, ServerState};
@@ -53,6 +56,7 @@ pub fn serve<L: Listener, S>(listener: L, service: S) -> Serve<L, S> {
         half_close: true,
         upgraded_idle_timeout: Some(Duration::from_secs(2 * 60 * 60)),
         peer_extensions: Vec::new(),
+        sends_files: false,
         #[cfg(feature = "tls")]
         tls: None,
     };
@@ -215,6 +219,13 @@ impl<L, S> Serve<L, S> {
         self.settings
             .peer_extensions
             .push(Box::new(move |peer, all| drop(all.insert(describe(peer)))));
+        self
+    }
+
+    /// Gives each plain HTTP/1 connection's [`Peer`] a [`FileQueue`].
+    #[cfg(feature = "files")]
+    pub(crate) fn send_files(mut self) -> Self {
+        self.settings.sends_files = true;
         self
     }
 

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
+use super::send_file::FileQueue;
+
 /// What [`Shared::idle_millis`] holds for the server's own timeout, and for none.
 const SERVERS: u64 = 0;
 const NEVER: u64 = u64::MAX;
@@ -47,6 +49,8 @@ struct Shared {
 pub(super) struct Endpoints {
     pub(super) addr: Option<SocketAddr>,
     pub(super) local_addr: Option<SocketAddr>,
+    #[cfg_attr(not(feature = "files"), allow(dead_code, reason = "only the file service asks"))]
+    pub(super) files: Option<FileQueue>,
     #[cfg(feature = "tls")]
     pub(super) tls: Option<Box<crate::tls::Info>>,
 }
@@ -84,6 +88,12 @@ impl Peer {
             self.0.changed.store(true, Ordering::Release);
             self.0.supervisor.wake_by_ref();
         }
+    }
+
+    /// `None` if the connection cannot send files with no copy.
+    #[cfg(feature = "files")]
+    pub(crate) fn files(&self) -> Option<&FileQueue> {
+        self.0.endpoints.files.as_ref()
     }
 
     /// The connection's own idle timeout, or else `servers`.

@@ -15,6 +15,7 @@ pub(super) struct Settings {
     pub(super) half_close: bool,
     pub(super) upgraded_idle_timeout: Option<Duration>,
     pub(super) peer_extensions: Vec<Box<AddPeer>>,
+    pub(super) sends_files: bool,
     #[cfg(feature = "tls")]
     pub(super) tls: Option<crate::tls::Acceptor>,
 }

@@ -12,16 +12,22 @@ use rustix::fs::OFlags;
 use super::body::Rest;
 use super::conditions::{Conditions, etag, http_date};
 use super::{Answer, Count, Exchange, HttpBody, Refusal, empty};
-use crate::files::Disk;
 use crate::files::server::sending::{Piece, Sending};
 use crate::files::store::Name;
 use crate::files::wire::Response as Description;
+use crate::files::{CHUNK, Disk};
+use crate::http::FileQueue;
+use crate::server::file_range::FileRange;
 use crate::sys;
+
+const _: () = assert!(CHUNK <= FileQueue::LONGEST);
 
 /// The part of a file that has yet to be sent.
 pub(super) struct Download {
     sending: Sending,
     disk: Disk,
+    /// `None` if the file must be copied.
+    files: Option<FileQueue>,
 }
 
 impl Exchange<'_> {
@@ -59,7 +65,7 @@ impl Exchange<'_> {
             return Ok(opened);
         }
         let (store, name) = (self.shared.store.clone(), name.clone());
-        Box::pin(self.shared.disk.clone().run(move || store.open_file(&name))).await?
+        Box::pin(self.shared.disk.clone().run_despite_leases(move || store.open_file(&name))).await
     }
 
     /// For HEAD there is no `file`.
@@ -77,7 +83,9 @@ impl Exchange<'_> {
         if part.as_ref().is_some_and(Range::is_empty) {
             let why = format!("the file has {} bytes", found.size);
             let refusal = Refusal::new(StatusCode::RANGE_NOT_SATISFIABLE, why);
-            return Err(refusal.with(header::CONTENT_RANGE, value(format!("bytes */{}", found.size))));
+            return Err(
+                refusal.with(header::CONTENT_RANGE, value(format!("bytes */{}", found.size)))
+            );
         }
         let range = part.clone().unwrap_or(0..found.size);
         let len = range.end - range.start;
@@ -85,7 +93,9 @@ impl Exchange<'_> {
             self.count(Count::Downloads, 1);
             self.count(Count::SentBytes, len);
             let disk = self.shared.disk.clone();
-            let download = Download { sending: Sending::new(file, range, disk.clone()), disk };
+            let files = self.connection().and_then(|connection| connection.files.clone());
+            let download =
+                Download { sending: Sending::new(file, range, disk.clone()), disk, files };
             HttpBody::new(download.rest(), Some(len))
         });
 
@@ -108,9 +118,12 @@ impl Exchange<'_> {
 impl Download {
     /// The next bytes, or none if they must come from the disk, and what follows them.
     pub(super) fn next(mut self) -> (Bytes, Rest) {
-        match self.sending.next(false) {
+        match self.sending.next(self.files.is_some()) {
             Some(Piece::Bytes(bytes)) => (bytes.into(), self.rest()),
-            Some(Piece::Range(..)) => unreachable!("none was asked for"),
+            Some(Piece::Range(offset, len)) => {
+                let range = FileRange { file: Box::new(self.sending.file()), offset, len };
+                (self.files.as_ref().expect("it asked for a range").push(range), self.rest())
+            }
             None => {
                 let disk = self.disk.clone();
                 let load = move || self.sending.load().map(|()| (Bytes::new(), self.rest()));

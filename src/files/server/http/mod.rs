@@ -27,7 +27,7 @@ pub use self::body::HttpBody;
 use self::refusal::Refusal;
 use self::upload::RequestBody;
 use super::{Count, LOG, Service, Shared};
-use crate::http::{Peer, Serve};
+use crate::http::{FileQueue, Peer, Serve};
 use crate::net::TcpListener;
 
 const METHODS: HeaderValue =
@@ -73,10 +73,11 @@ pub struct HttpService {
 }
 
 /// What [`HttpService::serve`] adds to each request.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Connection {
     peer: Option<SocketAddr>,
     tls: bool,
+    files: Option<FileQueue>,
 }
 
 /// A request that has been admitted, without its body.
@@ -118,7 +119,7 @@ impl HttpService {
         if !addr.ip().to_canonical().is_loopback() {
             self.shared.require_token(addr)?;
         }
-        Ok(crate::http::serve(listener, self).peer_as(Connection::with))
+        Ok(crate::http::serve(listener, self).send_files().peer_as(Connection::with))
     }
 
     async fn respond(self, head: Parts, body: impl RequestBody) -> Response<HttpBody> {
@@ -157,7 +158,7 @@ impl Connection {
         let tls = peer.tls().is_some();
         #[cfg(not(feature = "tls"))]
         let tls = false;
-        Self { peer: peer.addr(), tls }
+        Self { peer: peer.addr(), tls, files: peer.files().cloned() }
     }
 }
 
