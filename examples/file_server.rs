@@ -40,10 +40,6 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
     args.dir.map_or(Ok(()), |dir| config.set("DataDir", &dir))?;
     let open_files = common::settings::apply(&config)?;
 
-    if config.http_port().is_some() && !cfg!(feature = "http") {
-        return Err(io::Error::other(r#""HttpPort" needs a build with `--features http`"#));
-    }
-
     let (listen, builder) = (args.listen.unwrap_or_else(|| config.listen_addr()), config.server()?);
     // One acceptor for both ports, so that a reload reaches both.
     #[cfg(feature = "tls")]
@@ -51,7 +47,13 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
     #[cfg(feature = "tls")]
     let builder = tls.iter().cloned().fold(builder, overspill::server::Builder::tls);
     #[cfg(feature = "tls")]
-    reload_on_sighup(tls.clone())?;
+    let certificate = tls.clone();
+    // Caught even with no certificate, so that a service manager's reload ends nothing.
+    common::reload_on_hangup(move || {
+        #[cfg(feature = "tls")]
+        certificate.iter().try_for_each(overspill::tls::Acceptor::reload)?;
+        Ok(())
+    })?;
     let bound = builder.bind(&listen)?;
     let service = config.file_service()?.open(config.data_dir())?;
     let runtime = common::runtime(args.workers)?;
@@ -79,8 +81,9 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
             Some(tls) => (http.tls(tls), "https"),
             None => (http, scheme),
         };
-        details += &format!("HTTP: {scheme}://{addr}/\n");
-        http.start(&runtime)
+        let http = http.start(&runtime)?;
+        details += &format!("HTTP: {scheme}://{}/\n", http.local_addr());
+        io::Result::Ok(http)
     });
     #[cfg(feature = "http")]
     let http = http.transpose()?;
@@ -112,20 +115,4 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
     });
     common::note_unfinished(runtime.shutdown(common::STOP));
     Ok(())
-}
-
-/// With no certificate the signal is still caught, so that a service manager's reload ends nothing.
-#[cfg(feature = "tls")]
-fn reload_on_sighup(tls: Option<overspill::tls::Acceptor>) -> io::Result<()> {
-    let mut signals = signal_hook::iterator::Signals::new([signal_hook::consts::SIGHUP])?;
-    let reload = move || {
-        for _ in signals.forever() {
-            match tls.as_ref().map(overspill::tls::Acceptor::reload) {
-                Some(Ok(())) => tracing::info!("reloaded the TLS certificate"),
-                Some(Err(error)) => tracing::warn!("{error}"),
-                None => tracing::info!("there is no TLS certificate to reload"),
-            }
-        }
-    };
-    std::thread::Builder::new().name("reload".into()).spawn(reload).map(drop)
 }
