@@ -14,12 +14,12 @@ use crate::files::{Site, failure_of};
 use crate::support::*;
 
 /// Each word of a version says which it is, and its length follows from that.
-fn version(number: u32) -> Vec<u8> {
+pub fn version(number: u32) -> Vec<u8> {
     number.to_le_bytes().repeat([1, 12_000, 200_000][number as usize % 3])
 }
 
 /// `OVERSPILL_KILLS` sets how often.
-fn kills(usually: u32) -> u32 {
+pub fn kills(usually: u32) -> u32 {
     env::var("OVERSPILL_KILLS").map_or(usually, |kills| kills.parse().unwrap())
 }
 

@@ -13,6 +13,8 @@ mod echo;
 mod files;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(all(feature = "config", feature = "files", feature = "http"))]
+mod http_store;
 mod kv;
 mod proxy;
 #[cfg(target_os = "linux")]

@@ -1,0 +1,153 @@
+//! `file_server`'s HTTP port: through a kill, a reload and a stop.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::{fs, thread};
+
+use rustix::process::Signal;
+
+use crate::common::raw::temporaries;
+use crate::common::*;
+use crate::durability::{kills, version};
+use crate::files::Site;
+use crate::support::*;
+
+pub struct HttpStore {
+    pub server: Running,
+    /// Of the HTTP port.
+    pub addr: String,
+    pub site: Site,
+}
+
+impl HttpStore {
+    /// `keys` are further members of the config's object.
+    pub fn start(keys: &str) -> Self {
+        static NEXT_PORT: AtomicU16 = AtomicU16::new(18100);
+        let port = NEXT_PORT.fetch_add(1, Relaxed);
+        let site = Site::new(&format!(r#"{{"HttpPort": {port}, {keys}}}"#));
+        Self::of(site, format!("{}:{port}", own_host()))
+    }
+
+    fn of(site: Site, addr: String) -> Self {
+        let mut command = example("file_server");
+        command.args(["--listen", &format!("{}:0", own_host())]).current_dir(site.path(""));
+        command
+            .env_remove("OVERSPILL_TOKEN")
+            .stderr(fs::File::create(site.path("stderr")).unwrap());
+        Self { server: Running::of(&mut command), addr, site }
+    }
+
+    /// The status of the response. `headers` are whole lines.
+    fn ask(&self, request: &str, headers: &str, body: &[u8]) -> io::Result<u16> {
+        let (mut stream, mut line) = (TcpStream::connect(&self.addr)?, String::new());
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let head = format!(
+            "{request} HTTP/1.1\r\nHost: localhost\r\n{headers}Content-Length: {}\r\n\r\n",
+            body.len()
+        );
+        stream.write_all(&[head.as_bytes(), body].concat())?;
+        BufReader::new(stream).read_line(&mut line)?;
+        Ok(line.get(9..12).ok_or(io::ErrorKind::UnexpectedEof)?.parse().unwrap())
+    }
+}
+
+/// Each writer stores a new version, copies it, and moves the copy over the last one.
+#[test]
+fn a_kill_during_put_copy_and_move_loses_nothing_acknowledged_and_tears_nothing() {
+    const PLACES: [&str; 3] = ["put", "copied", "moved"];
+    let (mut store, mut rng) =
+        (HttpStore::start(r#""SyncWrites": true"#), fastrand::Rng::with_seed(8));
+    // For each writer, the versions in its places. 0 is none.
+    let mut writers = [[0; 3]; 3];
+    let after_step = |[put, copied, moved]: [u32; 3]| match () {
+        _ if copied > 0 => [put, 0, copied],
+        _ if put > moved => [put, put, moved],
+        _ => [put + 1, 0, moved],
+    };
+    for _ in 0..kills(12) {
+        let (acknowledge, acknowledged) = std::sync::mpsc::channel();
+        thread::scope(|scope| {
+            for (writer, state) in writers.iter_mut().enumerate() {
+                let (store, acknowledge) = (&store, acknowledge.clone());
+                let to = move |place| format!("Destination: /{writer}/{place}\r\n");
+                scope.spawn(move || {
+                    let step = |state: [u32; 3]| match after_step(state) {
+                        [put, ..] if put > state[0] => {
+                            store.ask(&format!("PUT /{writer}/put"), "", &version(put))
+                        }
+                        [_, 0, _] => {
+                            store.ask(&format!("MOVE /{writer}/copied"), &to("moved"), b"")
+                        }
+                        _ => store.ask(&format!("COPY /{writer}/put"), &to("copied"), b""),
+                    };
+                    while let Ok(status) = step(*state) {
+                        assert!(matches!(status, 201 | 204), "{status}");
+                        *state = after_step(*state);
+                        acknowledge.send(()).unwrap();
+                    }
+                });
+            }
+            let began = (0..4).try_for_each(|_| acknowledged.recv_timeout(PATIENCE));
+            thread::sleep(MS * rng.u32(..20_000) / 1000);
+            store.server.signal(Signal::KILL);
+            began.unwrap();
+        });
+        drop(store.server);
+        for (writer, state) in writers.iter_mut().enumerate() {
+            let found = PLACES
+                .map(|place| fs::read(store.site.path(&format!("data/{writer}/{place}"))).ok());
+            let holds = |state: [u32; 3]| found == state.map(|it| (it > 0).then(|| version(it)));
+            if !holds(*state) {
+                *state = after_step(*state);
+            }
+            assert!(holds(*state), "writer {writer} at {state:?}");
+        }
+        store = HttpStore::of(store.site, store.addr);
+    }
+    eventually("the leftovers are swept", || temporaries(&store.site.path("data")) == 0);
+}
+
+#[test]
+fn sigterm_lets_an_http_upload_finish() {
+    let (mut store, body) = (HttpStore::start(r#""SyncWrites": true"#), pattern(600_000));
+    let mut stream = TcpStream::connect(&store.addr).unwrap();
+    let head = "PUT /f HTTP/1.1\r\nHost: localhost\r\nContent-Length: 600000\r\n\r\n";
+    stream.write_all(&[head.as_bytes(), &body[..500_000]].concat()).unwrap();
+    eventually("it begins", || temporaries(&store.site.path("data")) == 1);
+    store.server.signal(Signal::TERM);
+    eventually("it stops accepting", || TcpStream::connect(&store.addr).is_err());
+    stream.write_all(&body[500_000..]).unwrap();
+    assert!(io::read_to_string(stream).unwrap().starts_with("HTTP/1.1 201"));
+    assert!(store.server.child.wait().unwrap().success());
+    assert!(fs::read(store.site.path("data/f")).unwrap() == body);
+}
+
+#[cfg(feature = "tls")]
+#[test]
+fn sighup_renews_the_certificate_on_both_ports_and_a_bad_one_changes_nothing() {
+    use crate::common::certs::Certs;
+
+    let (old, new) = (Certs::new(), Certs::new());
+    let (cert, key) = (old.path("cert"), old.path("key"));
+    let store = HttpStore::start(&format!(r#""TlsCert": {cert:?}, "TlsKey": {key:?}"#));
+    let trusted_by = |certs: &Certs| {
+        [&store.server.addr, &store.addr].map(|addr| {
+            overspill::block_on(async {
+                let stream = overspill::net::TcpStream::connect(addr.as_str()).await.unwrap();
+                certs.connector().connect("localhost", stream).await.is_ok()
+            })
+        })
+    };
+    assert_eq!((trusted_by(&old), trusted_by(&new)), ([true; 2], [false; 2]));
+    fs::copy(new.path("cert"), &cert).unwrap();
+    store.server.signal(Signal::HUP);
+    eventually("it refuses a certificate without its key", || {
+        store.site.log().contains("cannot reload")
+    });
+    assert_eq!(trusted_by(&old), [true; 2]);
+    fs::copy(new.path("key"), &key).unwrap();
+    store.server.signal(Signal::HUP);
+    eventually("it reloads", || store.site.log().contains("reloaded"));
+    assert_eq!((trusted_by(&old), trusted_by(&new)), ([false; 2], [true; 2]));
+}
