@@ -3,3 +3,7 @@
 #[cfg(all(doctest, feature = "tokio"))]
 #[doc = include_str!("../../docs/from-tokio.md")]
 struct FromTokio;
+
+#[cfg(all(doctest, feature = "http"))]
+#[doc = include_str!("../../docs/files-http.md")]
+struct FilesOverHttp;
