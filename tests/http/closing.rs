@@ -192,7 +192,7 @@ mod tls {
     #[test]
     fn a_shutdown_ends_with_close_notify_with_time_or_without_and_so_does_the_runtimes() {
         let clients = runtime(1);
-        for timeout in [Some(300 * MS), Some(0 * MS), None] {
+        for timeout in [Some(300 * MS), Some(std::time::Duration::ZERO), None] {
             let site = Secure::new(|it| it);
             let streams = [GET.as_bytes(), UPGRADE.as_bytes(), &http2_get()].map(|request| {
                 let (mut stream, mut seen) = (site.send(&clients, request), Vec::new());
