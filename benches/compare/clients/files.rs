@@ -73,7 +73,8 @@ impl Client {
             check(self.stream.read_line(&mut head).await? > 0)?;
         }
         check(head.starts_with("HTTP/1.1 2"))?;
-        let length = head.lines().find_map(|line| line.strip_prefix("Content-Length: "));
+        head.make_ascii_lowercase();
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
         Ok(length.map_or(0, |length| length.parse().unwrap()))
     }
 
@@ -105,7 +106,8 @@ impl Exchange for Client {
         let size = if operation == Operation::Upload { plan.size } else { 0 };
         let head = match (plan.protocol.as_str(), operation) {
             ("http", Operation::Upload) => {
-                format!("PUT /{name} HTTP/1.1\r\nHost: x\r\nContent-Length: {size}\r\n\r\n").into()
+                format!("PUT /{name} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size}\r\n\r\n")
+                    .into()
             }
             ("http", _) => {
                 let method = match operation {
@@ -113,7 +115,7 @@ impl Exchange for Client {
                     Operation::Delete => "DELETE",
                     _ => "HEAD",
                 };
-                format!("{method} /{name} HTTP/1.1\r\nHost: x\r\n\r\n").into()
+                format!("{method} /{name} HTTP/1.1\r\nHost: localhost\r\n\r\n").into()
             }
             (protocol, _) => {
                 let request = Request {

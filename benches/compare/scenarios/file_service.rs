@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Scenario, long, prepare, scenario};
+use super::{Scenario, long, scenario};
 use crate::clients::Clients;
 use crate::clients::files::{BLOCK, block, name};
 use crate::load::Outcome;
@@ -29,11 +30,17 @@ const NO_POOL: &str = "overspill no pool";
 const THREADS: &str = "overspill threads";
 const JSON: &str = "overspill C, JSON";
 const TOKIO_16: &str = "tokio::fs, 16 threads";
+const ONE_HOP: &str = "tokio, one hop, 16 threads";
+const BOUNDED: &str = "overspill C, at its bound";
+pub(super) const HTTP: &str = "overspill HTTP";
+const HTTP_BOUNDED: &str = "overspill HTTP, at its bound";
 const NO_NETWORK: &str = "no network";
 const ALL: &[&str] =
     &[C, SMALL_PAGES, PINNED, G, NO_POOL, THREADS, TOKIO_FS, TOKIO_16, NGINX, NO_NETWORK];
 
 const CONNECTIONS: usize = 500;
+/// How many files of 50 KB each connection has in a store that is at its bound.
+const FILES_AT_BOUND: usize = 4;
 const METRICS: [&str; 5] = ["requests/s", "CPU µs per request", "p99 ms", "threads", "peak MB"];
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -43,6 +50,12 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario("files-upload-50k", 3, |rounds| upload(50_000, false, rounds)),
         long(scenario("files-upload-5k", 3, |rounds| upload(5_000, false, rounds))),
         long(scenario("files-upload-synced", 3, |rounds| upload(50_000, true, rounds))),
+        #[cfg(feature = "http")]
+        long(scenario("files-http-download", 5, http_download)),
+        #[cfg(feature = "http")]
+        long(scenario("files-http-upload", 5, http_upload)),
+        #[cfg(feature = "http")]
+        long(scenario("files-tree", 3, super::file_tree::put)),
         scenario("files-ping", 3, |rounds| {
             compare("Pings", &[C, JSON, TOKIO_16], "PING", 0, false, rounds)
         }),
@@ -66,14 +79,15 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 /// A server on a folder of its own, or only the folder.
-struct Site {
+pub(super) struct Site {
     name: &'static str,
-    server: Option<(Process, u16)>,
-    folder: TempDir,
+    pub(super) server: Option<(Process, u16)>,
+    pub(super) http_port: Option<u16>,
+    pub(super) folder: TempDir,
 }
 
 impl Site {
-    fn start(name: &'static str, sync: bool) -> io::Result<Self> {
+    pub(super) fn start(name: &'static str, sync: bool) -> io::Result<Self> {
         // ext4 without a journal searches past recently deleted inodes, at a cost that swamps the rest.
         // This flag makes it put each new folder in a part of the disk that is not in use.
         let sites = std::env::temp_dir();
@@ -90,24 +104,38 @@ impl Site {
             NO_POOL => (FILES, json!({"UserPoolIoSched": "none"})),
             THREADS => (FILES, json!({"UserPoolIoSched": "none", "use_netpoll_mode": false})),
             TOKIO_16 => (TOKIO_FS, json!({"IoThreads": 16})),
-            C | JSON => (FILES, json!({})),
+            ONE_HOP => (TOKIO_FS, json!({"IoThreads": 16, "OneHop": true})),
+            BOUNDED | HTTP_BOUNDED => (FILES, json!({"MaxStoreSize": bound()})),
+            C | JSON | HTTP => (FILES, json!({})),
             other => (other, json!({})),
         };
         (config["DataDir"], config["SyncWrites"]) = (json!(folder.path()), json!(sync));
+        let free_port = || io::Result::Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
+        let http_port = matches!(name, HTTP | HTTP_BOUNDED).then(free_port).transpose()?;
+        http_port.into_iter().for_each(|port| config["HttpPort"] = json!(port));
         let server =
             (name != NO_NETWORK).then(|| servers::start(program, config, &[])).transpose()?;
-        Ok(Self { name, server, folder })
+        while http_port.is_some_and(|port| TcpStream::connect(("127.0.0.1", port)).is_err()) {
+            thread::sleep(Duration::from_millis(5));
+        }
+        Ok(Self { name, server, http_port, folder })
     }
 
     fn clients(&self, count: usize, operation: &str, size: usize) -> io::Result<Clients> {
         let protocol = match self.name {
-            NGINX => "http",
+            NGINX | HTTP | HTTP_BOUNDED => "http",
             JSON => "json",
             _ if count == 1 => "paced",
             _ => "protobuf",
         };
         let (server, port) = self.server.as_ref().expect("it has a server");
-        Clients::connect(server, *port, count, "files", format!("{protocol} {operation} {size}"))
+        Clients::connect(
+            server,
+            self.http_port.unwrap_or(*port),
+            count,
+            "files",
+            format!("{protocol} {operation} {size}"),
+        )
     }
 
     fn status(&self, field: &str) -> io::Result<f64> {
@@ -124,14 +152,26 @@ impl Site {
         all.into_iter().try_for_each(|name| fs::write(self.folder.path().join(name), &contents))
     }
 
+    /// Those in the numbered folders. Eviction may have removed a folder.
+    fn files(&self) -> impl Iterator<Item = io::Result<fs::DirEntry>> {
+        (0..64)
+            .flat_map(|number| fs::read_dir(self.folder.path().join(number.to_string())))
+            .flatten()
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        self.files().map(|file| Ok(file?.metadata()?.len())).sum()
+    }
+
     /// So that no round pays for writing back another's files. They are emptied, not deleted.
     fn empty(&self) -> io::Result<()> {
-        for number in 0..64 {
-            fs::read_dir(self.folder.path().join(number.to_string()))?
-                .try_for_each(|file| File::create(file?.path()).map(drop))?;
-        }
+        self.files().try_for_each(|file| File::create(file?.path()).map(drop))?;
         Ok(rustix::fs::syncfs(File::open(self.folder.path())?)?)
     }
+}
+
+fn bound() -> u64 {
+    (FILES_AT_BOUND * smoke::count(CONNECTIONS) * 50_000) as u64
 }
 
 fn compare(
@@ -144,27 +184,28 @@ fn compare(
 ) -> io::Result<Table> {
     const SECONDS: f64 = 0.3;
     let mut table = Table::new(format!("{title}, on 500 connections"), &METRICS, TOKIO_16);
-    let mut contestants = prepare(names, |name| {
-        let site = Site::start(name, sync)?;
+    // Kept to the end, so that no round meets the inodes that another has freed.
+    let mut folders = Vec::new();
+    table.measure_afresh(names, rounds, |name, _| {
+        let (site, bounded) = (Site::start(name, sync)?, matches!(name, BOUNDED | HTTP_BOUNDED));
         site.fill(0..usize::from(operation != "UPLOAD"), size)?;
-        let clients = site
-            .server
-            .is_some()
-            .then(|| site.clients(CONNECTIONS, operation, size))
-            .transpose()?;
-        Ok((clients, site))
-    })?;
-    table.measure(&mut contestants, rounds, |(clients, site), round| {
-        let outcome = match (clients, operation) {
+        let connect = || site.clients(CONNECTIONS, operation, size);
+        let mut clients = site.server.is_some().then(connect).transpose()?;
+        let outcome = match (&mut clients, operation) {
             (None, _) => {
-                disk_alone(site.folder.path(), operation == "UPLOAD", size, sync, SECONDS, round)?
+                disk_alone(site.folder.path(), operation == "UPLOAD", size, sync, SECONDS)?
             }
             (Some(clients), "DELETE") => {
-                site.fill(1 + 9 * round as usize..10 + 9 * round as usize, size)?;
+                site.fill(1..10, size)?;
                 let mut batches =
                     (0..9).map(|_| clients.run(0.0)).collect::<io::Result<Vec<_>>>()?;
                 batches.sort_by(|one, other| one.per_second.total_cmp(&other.per_second));
                 batches.swap_remove(4)
+            }
+            (Some(clients), "UPLOAD") => {
+                // This fills a bounded store. The others do the same, to be as warm.
+                (0..FILES_AT_BOUND).try_for_each(|_| clients.run(0.0).map(drop))?;
+                clients.measure(SECONDS)?
             }
             (Some(clients), _) => clients.measure(SECONDS)?,
         };
@@ -175,7 +216,12 @@ fn compare(
             site.status("Threads")?,
             site.status("VmHWM")? / 1e3,
         ];
-        if operation == "UPLOAD" { site.empty().map(|()| figures) } else { Ok(figures) }
+        if bounded && !(bound() / 2..=bound()).contains(&site.size()?) {
+            return Err(io::Error::other("the store is not at its bound"));
+        }
+        site.empty()?;
+        folders.push(site.folder);
+        Ok(figures)
     })?;
     Ok(table)
 }
@@ -187,7 +233,6 @@ fn disk_alone(
     size: usize,
     sync: bool,
     seconds: f64,
-    round: u32,
 ) -> io::Result<Outcome> {
     let (start, cpu) = (Instant::now(), cpu_time(std::process::id()));
     let work = |thread: usize| {
@@ -195,7 +240,7 @@ fn disk_alone(
         let (mut contents, mut count) = (block(size), 0);
         while start.elapsed().as_secs_f64() < smoke::seconds(seconds) {
             let path = folder.join(if writes {
-                format!("{}-{round}", name(count, thread))
+                name(count, thread)
             } else {
                 name(count % smoke::count(CONNECTIONS), 0)
             });
@@ -224,8 +269,8 @@ fn disk_alone(
 
 fn download(size: usize, rounds: u32) -> io::Result<Table> {
     let title = format!("Downloads of cached {} KB files", size / 1000);
-    let mut table = compare(&title, ALL, "DOWNLOAD", size, false, rounds)?;
-    table.target(&[C], 1, AtMost(0.5), &[TOKIO_FS, TOKIO_16]);
+    let mut table = compare(&title, &[ALL, &[ONE_HOP]].concat(), "DOWNLOAD", size, false, rounds)?;
+    table.target(&[C], 1, AtMost(0.5), &[TOKIO_FS, TOKIO_16, ONE_HOP]);
     table.target(&[C], 1, AtMost(1.0), &[NGINX]);
     Ok(table)
 }
@@ -248,6 +293,27 @@ fn upload(size: usize, sync: bool, rounds: u32) -> io::Result<Table> {
     Ok(table)
 }
 
+#[cfg(feature = "http")]
+fn http_download(rounds: u32) -> io::Result<Table> {
+    let title = "Downloads of cached 50 KB files, over HTTP and over our protocol";
+    let mut table = compare(title, &[HTTP, C, NGINX], "DOWNLOAD", 50_000, false, rounds)?;
+    table.baseline = NGINX;
+    table.target(&[HTTP], 1, AtMost(1.3), &[NGINX]);
+    Ok(table)
+}
+
+#[cfg(feature = "http")]
+fn http_upload(rounds: u32) -> io::Result<Table> {
+    let title = "Uploads of new 50 KB files, not synced, over HTTP and over our protocol";
+    let names = [HTTP, HTTP_BOUNDED, C, BOUNDED, NGINX, NO_NETWORK];
+    let mut table = compare(title, &names, "UPLOAD", 50_000, false, rounds)?;
+    table.baseline = NGINX;
+    table.target(&[HTTP, C], 0, AtLeast(1.0), &[NGINX]);
+    table.target(&[HTTP_BOUNDED], 0, AtLeast(0.8), &[HTTP]);
+    table.target(&[BOUNDED], 0, AtLeast(0.8), &[C]);
+    Ok(table)
+}
+
 fn threads(rounds: u32) -> io::Result<Table> {
     let title =
         "The most threads during synced uploads of 50 KB. One worker and 17 IO threads allow 22";
@@ -256,7 +322,7 @@ fn threads(rounds: u32) -> io::Result<Table> {
         &["threads at 5,000 connections", "at 500", "peak MB at 5,000"],
         TOKIO_FS,
     );
-    table.measure(&mut [C, G, NO_POOL, TOKIO_FS].map(|name| (name, name)), rounds, |name, _| {
+    table.measure_afresh(&[C, G, NO_POOL, TOKIO_FS], rounds, |name, _| {
         let site = Site::start(name, true)?;
         let most = |connections| {
             let (mut clients, mut most) = (site.clients(connections, "UPLOAD", 50_000)?, 0.0);
@@ -280,17 +346,18 @@ fn threads(rounds: u32) -> io::Result<Table> {
 fn busy_ping(rounds: u32) -> io::Result<Table> {
     let title = "One client pings while 500 upload 50 KB flat out, synced";
     let mut table = Table::new(title, &["ping's p99 ms", "uploads/s"], TOKIO_16);
-    let mut contestants = prepare(&[C, G, NO_POOL, TOKIO_FS, TOKIO_16], |name| {
+    let mut folders = Vec::new();
+    table.measure_afresh(&[C, G, NO_POOL, TOKIO_FS, TOKIO_16], rounds, |name, _| {
         let site = Site::start(name, true)?;
-        Ok((site.clients(1, "PING", 0)?, site.clients(CONNECTIONS, "UPLOAD", 50_000)?, site))
-    })?;
-    table.measure(&mut contestants, rounds, |(pinger, uploaders, site), _| {
+        let mut pinger = site.clients(1, "PING", 0)?;
+        let mut uploaders = site.clients(CONNECTIONS, "UPLOAD", 50_000)?;
         let (uploads, pings) = thread::scope(|scope| {
             let uploads = scope.spawn(|| uploaders.run(1.0));
             let pings = pinger.measure(0.7);
             (uploads.join().unwrap(), pings)
         });
         site.empty()?;
+        folders.push(site.folder);
         Ok(vec![pings?.p99 / 1e3, uploads?.per_second])
     })?;
     table.target(&[C], 0, AtMost(1.0), &[TOKIO_FS, TOKIO_16]);
@@ -306,8 +373,7 @@ fn gibibyte(rounds: u32) -> io::Result<Table> {
         TOKIO_FS,
     );
     let names = [C, SMALL_PAGES, LARGE_PAGES, THREADS, TOKIO_FS, NGINX];
-    let mut contestants = prepare(&names, |name| Site::start(name, false).map(|_| name))?;
-    table.measure(&mut contestants, rounds, |name, _| {
+    table.measure_afresh(&names, rounds, |name, _| {
         let site = Site::start(name, false)?;
         let (up, down) =
             (site.clients(1, "UPLOAD", size)?.first, site.clients(1, "DOWNLOAD", size)?.first);

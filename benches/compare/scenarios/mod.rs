@@ -4,6 +4,8 @@ mod client_pool;
 mod counted;
 mod echo;
 mod file_service;
+#[cfg(feature = "http")]
+mod file_tree;
 mod files;
 #[cfg(feature = "http")]
 mod guarded;
@@ -18,9 +20,7 @@ mod tasks;
 
 use std::io;
 
-use crate::supervisor::step;
 use crate::table::Table;
-use crate::{process, servers};
 
 pub struct Scenario {
     pub name: String,
@@ -64,23 +64,4 @@ pub fn all() -> Vec<Scenario> {
     .into_iter()
     .flatten()
     .collect()
-}
-
-/// Prepares each contestant, and leaves out those whose program is not installed.
-fn prepare<C>(
-    names: &[&'static str],
-    prepare: impl Fn(&'static str) -> io::Result<C>,
-) -> io::Result<Vec<(&'static str, C)>> {
-    let mut contestants = Vec::new();
-    for &name in names.iter().filter(|name| servers::takes_part(name)) {
-        step(format_args!("setting up {name}"))?;
-        match prepare(name) {
-            Ok(contestant) => contestants.push((name, contestant)),
-            Err(error) if process::may_skip(&error) && !contestants.is_empty() => {
-                eprint!("(without {name}: {error}) ");
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(contestants)
 }

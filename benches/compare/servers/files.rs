@@ -9,6 +9,7 @@ use overspill::config::Config;
 use tokio::fs::{self, File};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
 
 use super::runtimes::Running;
 use crate::file_wire::{self, Operation, Request, Response, Status};
@@ -20,19 +21,23 @@ const CHUNK: usize = 256 * 1024;
 pub fn overspill(listener: TcpListener, config: &str) -> io::Result<Running> {
     let (config, runtime) =
         (config.parse::<Config>()?, overspill::Runtime::builder().workers(1).build()?);
-    config
-        .file_service()?
-        .open(config.data_dir())?
-        .serve(&runtime, config.server()?.listener(listener)?)?;
+    let service = config.file_service()?.open(config.data_dir())?;
+    #[cfg(feature = "http")]
+    if let Some(port) = config.http_port() {
+        let listener = runtime.block_on(overspill::net::TcpListener::bind(("127.0.0.1", port)))?;
+        service.http().serve(listener)?.start(&runtime)?;
+    }
+    service.serve(&runtime, config.server()?.listener(listener)?)?;
     Ok(Box::new(runtime))
 }
 
-/// It reads `DataDir`, `SyncWrites` and `IoThreads`. It neither confines names nor locks its
+/// It reads `DataDir`, `SyncWrites`, `IoThreads` and `OneHop`. It neither confines names nor locks its
 /// temporary files.
 pub fn tokio(listener: TcpListener, config: &str) -> io::Result<Running> {
     let config: serde_json::Value = serde_json::from_str(config)?;
     let (root, sync) =
         (PathBuf::from(config["DataDir"].as_str().unwrap()), config["SyncWrites"] == true);
+    let one_hop = config["OneHop"] == true;
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder
         .worker_threads(1)
@@ -41,18 +46,30 @@ pub fn tokio(listener: TcpListener, config: &str) -> io::Result<Running> {
     runtime.spawn(async move {
         let listener = tokio::net::TcpListener::from_std(listener).unwrap();
         while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(serve(BufReader::new(stream), root.clone(), sync));
+            tokio::spawn(serve(BufReader::new(stream), root.clone(), sync, one_hop));
         }
     });
     Ok(Box::new(runtime))
 }
 
-async fn serve(mut stream: BufReader<TcpStream>, root: PathBuf, sync: bool) -> io::Result<()> {
+async fn serve(
+    mut stream: BufReader<TcpStream>,
+    root: PathBuf,
+    sync: bool,
+    one_hop: bool,
+) -> io::Result<()> {
     stream.get_ref().set_nodelay(true)?;
     loop {
         let (request, json) = file_wire::read::<Request>(&mut stream).await?;
         let path = root.join(&request.name);
+        let mut whole = None;
         let size = match request.operation() {
+            Operation::Download if one_hop => {
+                let path = path.clone();
+                let (size, contents) = spawn_blocking(move || read_if_small(&path)).await??;
+                whole = contents;
+                size
+            }
             Operation::Upload => store(&mut stream, &path, request.size, sync).await?,
             Operation::Download | Operation::Stat => fs::metadata(&path).await?.len(),
             Operation::Delete => fs::remove_file(&path).await.map(|()| 0)?,
@@ -65,15 +82,29 @@ async fn serve(mut stream: BufReader<TcpStream>, root: PathBuf, sync: bool) -> i
         if request.operation() != Operation::Download {
             stream.write_all(&head).await?;
         } else if size <= CHUNK as u64 {
-            stream
-                .write_all_buf(&mut bytes::Buf::chain(&head[..], &fs::read(&path).await?[..]))
-                .await?;
+            let contents = match whole {
+                Some(contents) => contents,
+                None => fs::read(&path).await?,
+            };
+            stream.write_all_buf(&mut bytes::Buf::chain(&head[..], &contents[..])).await?;
         } else {
             stream.write_all(&head).await?;
             let mut file = BufReader::with_capacity(CHUNK, File::open(&path).await?);
             tokio::io::copy_buf(&mut file, &mut stream).await?;
         }
     }
+}
+
+/// A file's size and, if that is at most a chunk, its contents, in the fewest calls.
+fn read_if_small(path: &Path) -> io::Result<(u64, Option<Vec<u8>>)> {
+    let file = std::fs::File::open(path)?;
+    let size = file.metadata()?.len();
+    if size > CHUNK as u64 {
+        return Ok((size, None));
+    }
+    let mut contents = Vec::with_capacity(size as usize);
+    io::Read::read_to_end(&mut io::Read::take(file, size), &mut contents)?;
+    Ok((size, Some(contents)))
 }
 
 async fn store(
