@@ -1,6 +1,7 @@
 //! The store over HTTP, spoken with none of the crate's code.
 
 mod access;
+mod bound;
 mod files;
 mod folders;
 
