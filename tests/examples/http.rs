@@ -157,15 +157,36 @@ fn connections(app: &Running) -> usize {
     sockets.len().saturating_sub(3)
 }
 
+/// HAProxy, with the config that is shipped.
+fn balancer([front, one, two]: [&str; 3], admin: &std::path::Path) -> Killed {
+    let mut haproxy = Command::new("/usr/sbin/haproxy");
+    haproxy.args(["-q", "-db", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/../ops/haproxy.cfg")]);
+    haproxy.envs([("FRONT", front), ("APP_1", one), ("APP_2", two)]).env("ADMIN", admin);
+    let haproxy = Killed(haproxy.spawn().unwrap());
+    eventually("it listens", || TcpStream::connect(front).is_ok());
+    haproxy
+}
+
+#[test]
+#[ignore = "needs haproxy"]
+fn haproxy_keeps_a_process_whose_health_route_takes_longer_than_the_pause_between_checks() {
+    let runtime = runtime(1);
+    let slow = axum::routing::get(async || (thread::sleep(250 * MS), "well\n").1);
+    let listener = runtime.block_on(overspill::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let app = listener.local_addr().unwrap().to_string();
+    let serving = overspill::http::serve(listener, axum::Router::new().route("/", slow));
+    runtime.spawn(serving.into_future());
+    let (front, folder) = (format!("{}:18083", own_host()), tempfile::tempdir().unwrap());
+    let _haproxy = balancer([&front, &app, &app], &folder.path().join("admin"));
+    // Long enough for each of the two to fail its checks.
+    let sent = AtomicUsize::new(0);
+    load(&front, "GET / HTTP/1.1\r\nHost: x\r\n\r\n", "well\n", || sent.fetch_add(1, SeqCst) < 6)
+        .unwrap();
+}
+
 #[test]
 #[ignore = "needs haproxy"]
 fn behind_haproxy_two_processes_restart_in_turn_and_no_request_fails() {
-    struct Balancer(std::process::Child);
-    impl Drop for Balancer {
-        fn drop(&mut self) {
-            let _ = (self.0.kill(), self.0.wait());
-        }
-    }
     let [front, one, two] = [18080, 18081, 18082].map(|port| format!("{}:{port}", own_host()));
     let start = |addr: &String| {
         Running::of(
@@ -182,13 +203,7 @@ fn behind_haproxy_two_processes_restart_in_turn_and_no_request_fails() {
             .unwrap();
         assert_eq!(io::read_to_string(admin).unwrap().trim(), "");
     };
-    let mut haproxy = Command::new("/usr/sbin/haproxy");
-    haproxy.env("ADMIN", folder.path().join("admin"));
-    haproxy.args(["-q", "-db", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/../ops/haproxy.cfg")]);
-    let _haproxy = Balancer(
-        haproxy.envs([("FRONT", &front), ("APP_1", &one), ("APP_2", &two)]).spawn().unwrap(),
-    );
-    eventually("it listens", || TcpStream::connect(&front).is_ok());
+    let _haproxy = balancer([&front, &one, &two], &folder.path().join("admin"));
 
     let (done, sent) = (AtomicBool::new(false), AtomicUsize::new(0));
     let kinds = [
