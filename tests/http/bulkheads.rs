@@ -128,9 +128,15 @@ fn fifty_routes_die_one_after_another_and_one_that_blocks_briefly_still_answers(
             let site = Site::on(runtime, app, |it| it);
             let crowd = Crowd::new(&site, http2);
             let (mut kept, mut answers) = (crowd.connect(), Vec::new());
-            for (number, requests) in [200, 80, 40].into_iter().chain([20; 47]).enumerate() {
-                answers.extend(crowd.get(&format!("/{number}"), requests));
-                await_full(&site.runtime, &format!("GET /{number}"), requests);
+            for number in 0..50 {
+                // A route's share depends on what the earlier ones hold, so it is filled until some wait.
+                for requests in (20..).step_by(20) {
+                    answers.extend(crowd.get(&format!("/{number}"), 20));
+                    let arrived = |threads, waiting| threads + waiting == requests;
+                    if await_load(&site.runtime, &format!("GET /{number}"), arrived) > 0 {
+                        break;
+                    }
+                }
                 crowd.assert_answers(&mut kept, "/");
             }
             assert_all_served(crowd.get("/slow", 10));

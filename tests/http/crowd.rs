@@ -125,9 +125,18 @@ pub fn load(runtime: &Handle, name: &str) -> (usize, usize) {
 /// Waits until each of so many requests holds a thread or waits for one, and some do wait.
 #[track_caller]
 pub fn await_full(runtime: &Handle, name: &str, requests: usize) {
+    await_load(runtime, name, |threads, waiting| threads + waiting == requests && waiting > 0);
+}
+
+/// Waits until the [`load`] is as expected. Returns how many requests then wait.
+#[track_caller]
+pub fn await_load(runtime: &Handle, name: &str, expected: impl Fn(usize, usize) -> bool) -> usize {
     let start = std::time::Instant::now();
-    while !matches!(load(runtime, name), (threads, waiting @ 1..) if threads + waiting == requests)
-    {
+    loop {
+        let (threads, waiting) = load(runtime, name);
+        if expected(threads, waiting) {
+            return waiting;
+        }
         assert!(start.elapsed() < PATIENCE, "{name} never filled: {:#?}", runtime.bulkheads());
         std::thread::sleep(5 * MS);
     }
