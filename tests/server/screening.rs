@@ -211,7 +211,12 @@ fn bad_options_are_named() {
         (trusting(&["lb.internal"]), "\"lb.internal\" is not an IP address"),
         (trusting(&["10.0.0.1:80"]), "\"10.0.0.1:80\" is not an IP address"),
         (trusting(&[]), "one address or more"),
-        (binding(Server::builder().proxy_protocol(loopback().timeout(0 * MS))), "timeout"),
+        (
+            binding(
+                Server::builder().proxy_protocol(loopback().timeout(std::time::Duration::ZERO)),
+            ),
+            "timeout",
+        ),
         (binding(Server::builder().max_connections_per_address(0)), "per_address"),
         (binding(Server::builder().tcp_keepalive(500 * MS)), "tcp_keepalive"),
     ] {

@@ -12,6 +12,7 @@ use crate::files::disk::DropOnPool;
 use crate::files::wire::{Request, Response, mode};
 use crate::files::{CHUNK, Disk};
 use crate::fs::Temporary;
+use crate::pool::IoPool;
 
 const LONGEST_IN_MEMORY: u64 = 1 << 30;
 
@@ -179,7 +180,7 @@ impl<'a> Download<'a> {
                 return Ok((body, start));
             }
             part.discard();
-            pool.run(|| Ok(drop(part))).await?;
+            close(&pool, part).await?;
         }
         let body = self.begin(Prefix::default()).await?;
         let keeps = resumes && body.total >= SHORTEST_RESUMED;
@@ -227,7 +228,7 @@ impl<'a> Download<'a> {
         body.conn.release();
         if let Err(error) = checked {
             sink.discard();
-            return pool.run(|| Ok(drop(sink.into_inner()))).await.and(Err(error));
+            return close(&pool, sink.into_inner()).await.and(Err(error));
         }
         let finish = move || sink.write(&chunk).and_then(|()| sink.into_inner().finish());
         pool.run(finish).await.map_err(local)?;
@@ -264,4 +265,13 @@ impl fmt::Debug for Download<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Download").field("name", &self.request.name).finish_non_exhaustive()
     }
+}
+
+/// Returns once a discarded file is gone from the disk.
+async fn close(pool: &IoPool, file: impl Send + 'static) -> io::Result<()> {
+    let close = || {
+        drop(file);
+        Ok(())
+    };
+    pool.run(close).await
 }

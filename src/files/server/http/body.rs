@@ -30,8 +30,10 @@ pub(super) enum Rest {
     Text(Bytes),
     File(Download),
     /// Gives the next bytes, which may be none, and what follows them.
-    Later(Pin<Box<dyn Future<Output = io::Result<(Bytes, Rest)>> + Send>>),
+    Later(Reading),
 }
+
+type Reading = Pin<Box<dyn Future<Output = io::Result<(Bytes, Rest)>> + Send>>;
 
 impl HttpBody {
     pub(super) fn new(rest: Rest, len: Option<u64>) -> Self {

@@ -2,6 +2,8 @@
 //!
 //! Each name in a tree is opened from the root, so the work never follows a folder that is moved.
 
+#![cfg_attr(not(feature = "http"), allow(dead_code, reason = "only WebDAV needs some of this"))]
+
 #[cfg(feature = "http")]
 mod copy;
 mod job;
