@@ -10,6 +10,7 @@ use std::{fmt, io};
 use bytes::Bytes;
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 
+use crate::sync::Process;
 use crate::time::{Sleep, sleep};
 
 /// The body of a request that a server got, or of a response that a [`Client`](super::Client) got.
@@ -40,6 +41,7 @@ pub struct Body {
     deadline: Option<Box<Sleep>>,
     /// `None` once it has been told of the end.
     carrier: Option<Arc<dyn Carrier>>,
+    process: Process,
 }
 
 /// The connection that a body comes on, which needs to know what becomes of it.
@@ -61,7 +63,8 @@ pub(super) enum End {
 impl Body {
     #[inline]
     pub(super) fn new(incoming: Incoming, timeout: Option<Duration>) -> Self {
-        Self { incoming: Some(incoming), timeout, deadline: None, carrier: None }
+        let process = Process::current();
+        Self { incoming: Some(incoming), timeout, deadline: None, carrier: None, process }
     }
 
     #[inline]
@@ -141,7 +144,10 @@ impl hyper::body::Body for Body {
 impl Drop for Body {
     #[inline]
     fn drop(&mut self) {
-        if self.carrier.is_some() {
+        if self.process.is_inherited() {
+            // It shares a lock with its connection's task, which may have held that at the fork.
+            std::mem::forget((self.incoming.take(), self.carrier.take()));
+        } else if self.carrier.is_some() {
             let rest = self.incoming.take().filter(|it| !it.is_end_stream());
             self.end(rest.map_or(End::Whole, End::Dropped));
         }
