@@ -84,9 +84,9 @@ pub(crate) fn try_join(thread: std::thread::JoinHandle<()>) -> Option<std::threa
 /// alone can use up such a limit, so this also keeps the heaps to a quarter of it.
 pub(crate) fn room_for_stacks(limit: usize) -> usize {
     #[cfg(target_env = "gnu")]
-    if let heaps = (limit / 4 / (64 << 20)).max(1)
-        && heaps < 8 * crate::sys::cpu_count()
-    {
+    let heaps = (limit / 4 / (64 << 20)).max(1);
+    #[cfg(target_env = "gnu")]
+    if heaps < 8 * crate::sys::cpu_count() {
         #[expect(unsafe_code, reason = "rustix has no mallopt")]
         // SAFETY: the call takes two integers, and locks what it changes.
         unsafe {
