@@ -86,7 +86,10 @@ struct Subject<'a> {
 
 impl Subject<'_> {
     fn instructions(&self) -> io::Result<f64> {
-        self.per_request("valgrind -q --tool=callgrind", "--callgrind-out-file=", |line| {
+        // Callgrind can abort on the signal that samples a slow run's stack. A server leaves a
+        // blocked signal alone, and a request's own instructions are the same either way.
+        let callgrind = "env --block-signal valgrind -q --tool=callgrind";
+        self.per_request(callgrind, "--callgrind-out-file=", |line| {
             line.strip_prefix("totals: ")?.parse().ok()
         })
     }
@@ -118,7 +121,7 @@ impl Subject<'_> {
         let mut wrapper: Vec<String> = tool.split(' ').map(str::to_owned).collect();
         wrapper.push(format!("{output_flag}{}", output.display()));
         let run = |requests| {
-            step(format_args!("{}, {requests} requests under {}", self.name, wrapper[0]))?;
+            step(format_args!("{}, {requests} requests under `{tool}`", self.name))?;
             let (server, port) = servers::start(self.name, 0, &wrapper)?;
             let mut send = (self.connect)(&server, port)?;
             send(requests)?;
