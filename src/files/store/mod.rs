@@ -145,6 +145,19 @@ impl Store {
     }
 }
 
+/// Runs `fill`, which makes a directory and puts a file in it. Another request may remove the directory
+/// while it is empty, and then `fill` runs again.
+fn despite_removal<T>(mut fill: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    const ATTEMPTS: usize = 16;
+    for _ in 1..ATTEMPTS {
+        match fill() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            filled => return filled,
+        }
+    }
+    fill()
+}
+
 /// To a client, `a/b` does not exist if `a` is a file.
 fn not_a_directory_is_not_found(error: io::Error) -> io::Error {
     if error.kind() == io::ErrorKind::NotADirectory { Errno::NOENT.into() } else { error }

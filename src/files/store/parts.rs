@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{self as at, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::{Name, PARTS, Store, describe};
+use super::{Name, PARTS, Store, describe, despite_removal};
 use crate::files::wire::{Response, digest};
 use crate::fs::confined::{self, DIRECTORY};
 use crate::fs::{Temporary, listing};
@@ -36,12 +36,14 @@ impl Store {
         if let Ok((mut old, _)) = self.open_part(name) {
             old.discard();
         }
-        // It is private, since a part may be bound for a directory that is.
-        match at::mkdirat(self.root(), PARTS, Mode::RWXU) {
-            Ok(()) | Err(Errno::EXIST) => {}
-            Err(error) => return Err(error.into()),
-        }
-        let part = Temporary::open_part(self.parts()?, part_name(name), Some(mode))?;
+        let part = despite_removal(|| {
+            // It is private, since a part may be bound for a directory that is.
+            match at::mkdirat(self.root(), PARTS, Mode::RWXU) {
+                Ok(()) | Err(Errno::EXIST) => {}
+                Err(error) => return Err(error.into()),
+            }
+            Temporary::open_part(self.parts()?, part_name(name), Some(mode))
+        })?;
         part.truncate(0).map(|()| part)
     }
 

@@ -12,14 +12,11 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{self as at, AtFlags, FileType, Gid, Stat};
 use rustix::io::Errno;
 
-use super::{Name, Store, checksum};
+use super::{Name, Store, checksum, despite_removal};
 use crate::files::disk::BlockingDrop;
 use crate::files::wire::mode;
 use crate::fs::{Temporary, confined};
 use crate::sys;
-
-/// Tries at entering the directory: another client may delete it while it is empty.
-const ATTEMPTS: usize = 16;
 
 /// Dropping it unfinished removes the directories made for it, and its file unless that is a part.
 pub(in crate::files) struct Incoming {
@@ -178,13 +175,7 @@ impl Target {
             let old = self.check(directory.as_fd())?;
             Ok((enter(directory, old.as_ref())?, old))
         };
-        for _ in 1..ATTEMPTS {
-            match store.despite_pruning(&mut attempt) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                entered => return entered,
-            }
-        }
-        attempt()
+        despite_removal(|| store.despite_pruning(&mut attempt))
     }
 
     /// The file that has the name now, if any. It is an error if this upload may not replace it.
