@@ -34,8 +34,8 @@ fn get(store: &Store, name: &str) -> Vec<u8> {
 }
 
 /// Puts a file there by hand, as one that was written and last read at `time`.
-fn add(store: &Store, name: &str, size: u64, time: SystemTime) {
-    let (outside, path) = (store.data.with_file_name("new"), store.data.join(name));
+fn add(data: &Path, name: &str, size: u64, time: SystemTime) {
+    let (outside, path) = (data.with_file_name("new"), data.join(name));
     let file = File::create(&outside).unwrap();
     file.set_len(size).unwrap();
     file.set_times(FileTimes::new().set_modified(time).set_accessed(time)).unwrap();
@@ -107,19 +107,21 @@ fn a_file_that_could_never_fit_costs_no_other_its_place() {
     put(&store, "kept", 100);
     let refusal = store.raw().send(&upload("f", 301, b"")).expect("TOO_LARGE");
     assert!(refusal["message"].to_string().contains("the whole store may have 300"));
-    add(&store, "huge", 1 << 30, SystemTime::now());
+    add(&store.data, "huge", 1 << 30, SystemTime::now());
     eventually("it goes", || store.service.stats().evictions == 1);
     expect_names(&store, ["kept"]);
 }
 
 #[test]
 fn with_no_bound_only_leftovers_are_removed() {
-    let store = Store::new();
-    add(&store, "old", 1 << 30, days_ago(10_000));
-    add(&store, ".overspill-tmp-parts/abandoned", 1, days_ago(2));
-    add(&store, ".overspill-tmp-parts/recent", 1, SystemTime::now());
-    add(&store, "a/.overspill-tmp-0", 1, SystemTime::now());
-    let store = store.restart(Service::builder());
+    // No service runs yet, since one would remove the folder of parts while that is empty.
+    let root = folder_on_disk();
+    let data = root.path().join("data");
+    add(&data, "old", 1 << 30, days_ago(10_000));
+    add(&data, ".overspill-tmp-parts/abandoned", 1, days_ago(2));
+    add(&data, ".overspill-tmp-parts/recent", 1, SystemTime::now());
+    add(&data, "a/.overspill-tmp-0", 1, SystemTime::now());
+    let store = Store::in_folder(root, Service::builder(), Server::builder());
     let left = [".overspill-tmp-parts", ".overspill-tmp-parts/recent", "a", "old"];
     expect_names(&store, left);
     assert_eq!((counted(&store), store.service.stats().evictions), ((None, None), 0));
@@ -142,9 +144,9 @@ fn a_part_counts_and_is_evicted_like_a_file() {
 #[test]
 fn files_that_are_added_changed_and_removed_by_hand_are_noticed() {
     let store = start(bounded(300));
-    add(&store, "old/a", 100, days_ago(3));
-    add(&store, "b", 100, days_ago(2));
-    add(&store, "c", 100, days_ago(1));
+    add(&store.data, "old/a", 100, days_ago(3));
+    add(&store.data, "b", 100, days_ago(2));
+    add(&store.data, "c", 100, days_ago(1));
     eventually("they are counted", || counted(&store) == (Some(300), Some(3)));
     File::options().write(true).open(store.data.join("b")).unwrap().set_len(150).unwrap();
     expect_names(&store, ["b", "c"]);
@@ -168,10 +170,10 @@ fn the_order_of_use_outlasts_a_restart() {
 #[test]
 fn old_files_go_even_if_they_are_used() {
     let store = start(Service::builder().max_age(7 * DAY));
-    add(&store, "young", 1, days_ago(6));
-    add(&store, "future", 1, SystemTime::now() + 100 * DAY);
-    add(&store, "a/old", 1, days_ago(8));
-    add(&store, "ageing", 1, days_ago(7) + 1500 * MS);
+    add(&store.data, "young", 1, days_ago(6));
+    add(&store.data, "future", 1, SystemTime::now() + 100 * DAY);
+    add(&store.data, "a/old", 1, days_ago(8));
+    add(&store.data, "ageing", 1, days_ago(7) + 1500 * MS);
     eventually("the old ones go", || {
         store.raw().send(&request("STAT", "ageing")).try_response().unwrap();
         names(&store) == ["future", "young"]
@@ -181,7 +183,7 @@ fn old_files_go_even_if_they_are_used() {
 #[test]
 fn a_time_in_the_future_does_not_keep_a_file() {
     let store = start(bounded(100));
-    add(&store, "future", 100, SystemTime::now() + 100 * DAY);
+    add(&store.data, "future", 100, SystemTime::now() + 100 * DAY);
     eventually("it is counted", || counted(&store).0 == Some(100));
     put(&store, "f", 100);
     expect_names(&store, ["f"]);
@@ -205,10 +207,10 @@ fn a_download_outlives_the_eviction_of_its_file() {
 #[test]
 fn nothing_is_evicted_through_a_link() {
     let store = start(bounded(100).max_age(DAY));
-    add(&store, "../outside/old", 1000, days_ago(2));
+    add(&store.data, "../outside/old", 1000, days_ago(2));
     symlink("../outside", store.data.join("folder")).unwrap();
     symlink("../outside/old", store.data.join("file")).unwrap();
-    add(&store, "old", 1, days_ago(2));
+    add(&store.data, "old", 1, days_ago(2));
     let store = store.restart(bounded(100).max_age(DAY));
     eventually("a scan ends", || counted(&store) == (Some(0), Some(0)));
     expect_names(&store, ["file", "folder"]);

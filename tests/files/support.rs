@@ -27,8 +27,7 @@ impl Store {
     }
 
     pub fn with(service: ServiceBuilder, server: Builder) -> Self {
-        // Not the system's temporary folder, which may have no disk beneath it.
-        Self::in_folder(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), service, server)
+        Self::in_folder(folder_on_disk(), service, server)
     }
 
     /// Stops the service, and starts another on the same files.
@@ -59,6 +58,11 @@ impl Store {
         let test = async { test(options.build(self.server.local_addr())?).await };
         self.runtime.block_on(overspill::time::timeout(4 * PATIENCE, test)).unwrap().unwrap()
     }
+}
+
+/// Not in the system's temporary folder, which may have no disk beneath it.
+pub fn folder_on_disk() -> TempDir {
+    TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
 /// Runs `test` in both modes, with each kind of pool and with none.

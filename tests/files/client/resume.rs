@@ -174,20 +174,20 @@ fn two_resumable_uploads_to_one_name_do_not_mix() {
 
 #[test]
 fn abandoned_parts_expire_and_are_limited_in_number_and_size() {
-    let store = Store::new();
-    let folder = store.data.join(".overspill-tmp-parts");
+    let root = folder_on_disk();
+    let folder = root.path().join("data/.overspill-tmp-parts");
+    fs::create_dir_all(&folder).unwrap();
     let plant = |name: &str, size: u64, minutes_old: u64| {
-        let part = fs::create_dir_all(&folder).and(File::create(folder.join(name))).unwrap();
+        let part = File::create(folder.join(name)).unwrap();
         let time = SystemTime::now() - Duration::from_secs(60 * minutes_old);
         part.set_len(size).and(part.set_modified(time)).unwrap();
     };
     let goes = |name: &str| eventually(name, || !folder.join(name).exists());
     plant("expired", 1, 25 * 60);
     plant("recent", 1, 23 * 60);
-    let restarted = Service::builder().open(&store.data).unwrap();
+    let store = Store::in_folder(root, Service::builder(), Server::builder());
     goes("expired");
     assert!(folder.join("recent").exists());
-    drop(restarted);
 
     (0..1000).for_each(|number| plant(&number.to_string(), 1, 60 + number));
     abandon(&store, "f");

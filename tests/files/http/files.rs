@@ -186,12 +186,15 @@ fn a_chunked_upload_is_stored_whole_or_not_at_all() {
 
     let mut too_long = front.connect();
     assert_eq!(too_long.head(PUT).chunk(&contents).chunk(b"!").chunk(b"").reply().status, 413);
+    // It is cleared away after the reply, and two failed uploads that overlap may leave their directory.
+    let leaves_nothing = || eventually("nothing is left", || front.names().is_empty());
+    leaves_nothing();
     for head in [PUT, "PUT /d/f\nContent-Length: 600000"] {
         let mut cut = front.connect();
         cut.head(head).chunk(&contents[..400_000]).0.get_ref().shutdown(Shutdown::Write).unwrap();
         assert_eq!(cut.reply().status, 400);
+        leaves_nothing();
     }
-    eventually("nothing is left", || front.names().is_empty());
 
     let mut client = front.connect();
     client.head(PUT);
