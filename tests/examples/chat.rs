@@ -44,7 +44,8 @@ fn a_silent_member_gets_three_heartbeats_and_is_dropped() {
 
 #[test]
 fn a_member_that_reads_nothing_is_dropped_and_harms_nobody() {
-    let chat = Running::start("chat", "");
+    // On a slow machine a heartbeat would come between the lines.
+    let chat = Running::start("chat", "--heartbeat-ms 3600000");
     let [mut slow, mut talker, mut listener] =
         ["a", "b", "c"].map(|name| Member::join(&chat, name));
     for batch in 0..80 {

@@ -51,7 +51,8 @@ fn two_thousand_requests_that_block_leave_another_route_answering() {
         assert!(get(&http, "/").ends_with("hello\n"));
         waiting.len() == 256
     });
-    assert!(http.status("Threads") < 512);
+    // Shedding is the route's work too, so until they expire it may have had more of its share.
+    eventually("only the blocked requests keep threads", || http.status("Threads") < 256 + 16);
 }
 
 #[test]

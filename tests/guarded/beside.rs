@@ -52,7 +52,9 @@ async fn our_streams_have_tokios_traits() -> std::io::Result<()> {
 #[overspill::test(strict)]
 #[should_panic(expected = "block")]
 async fn the_strict_option_fails_a_test_that_blocks() {
-    std::thread::sleep(5 * MS);
+    // A busy machine may hide a brief wait from the judge, so this one lasts until the test has failed.
+    let (_sender, receiver) = std::sync::mpsc::channel::<()>();
+    let _ = overspill::spawn(async move { receiver.recv_timeout(PATIENCE) }).await;
 }
 
 #[test]

@@ -45,6 +45,8 @@ fn a_stall_is_reported_with_its_stack_and_again_when_over() {
     #[inline(never)]
     fn planted(gate: &Gate) {
         gate.wait();
+        // A tail call would leave no frame.
+        std::hint::black_box(());
     }
     let ((runtime, reports), gate) = (start(workers(1)), Gate::default());
     let blocked = gate.clone();

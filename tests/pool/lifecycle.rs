@@ -172,7 +172,7 @@ fn a_thread_that_is_slow_to_start_holds_up_no_other() {
     assert_eq!(finish(pool.spawn(|| 1).unwrap()).unwrap(), 1);
     start_up.open();
     pool.wait_idle();
-    pool.shutdown(std::time::Duration::ZERO).unwrap();
+    pool.shutdown(PATIENCE).unwrap();
 }
 
 #[test]

@@ -68,8 +68,9 @@ fn timers_work_anywhere_whether_or_not_they_have_been_polled() {
 #[test]
 fn listeners_accept_anywhere_and_their_streams_and_halves_work_there() {
     let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("socket");
     let make = async || {
+        // A new path, since a child that another test is starting may hold the last listener open.
+        let path = folder.path().join(fastrand::u64(..).to_string());
         let (tcp, unix) = (TcpListener::bind("127.0.0.1:0").await?, UnixListener::bind(&path)?);
         let ends =
             (TcpStream::connect(tcp.local_addr()?).await?, UnixStream::connect(&path).await?);

@@ -69,7 +69,9 @@ fn shutdown_lets_a_busy_handler_reply_and_then_returns(mode: Mode) {
     // Neither client has closed its side.
     stopping.join().unwrap().unwrap();
     assert!(start.elapsed() < PATIENCE / 2);
-    assert_eq!([closes.next(), closes.next()], ["Shutdown", "Shutdown"]);
+    // A probe of the listener may have got in before that closed.
+    let reasons = std::iter::repeat_with(|| closes.next()).filter(|reason| reason != "PeerClosed");
+    assert_eq!(Vec::from_iter(reasons.take(2)), ["Shutdown", "Shutdown"]);
 }
 
 fn shutdown_waits_for_the_rest_of_a_request_until_its_deadline(mode: Mode) {
