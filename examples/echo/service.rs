@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Weak;
 use std::time::Duration;
 
-use futures_lite::{AsyncReadExt, AsyncWriteExt};
+use futures_lite::AsyncWriteExt;
 use overspill::net::{TcpListener, TcpStream};
 use overspill::server::{Conn, Handler};
 
@@ -42,11 +42,10 @@ pub async fn accept(listener: TcpListener, work: Work, running: Weak<()>) -> io:
 
 async fn echo(mut stream: TcpStream, work: Work, running: Weak<()>) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let mut buf = [0; 2048];
-    loop {
-        let len = stream.read(&mut buf).await?;
-        let Some(_under_way) = running.upgrade().filter(|_| len > 0) else { return Ok(()) };
-        work.on(&buf[..len]);
-        stream.write_all(&buf[..len]).await?;
+    while let Some(chunk) = stream.read_chunk().await? {
+        let Some(_under_way) = running.upgrade() else { break };
+        work.on(&chunk);
+        stream.write_all(&chunk).await?;
     }
+    Ok(())
 }

@@ -1,8 +1,19 @@
 //! The methods and traits that several socket types have in common.
 
-/// Implements `AsyncRead` for types whose `source` field leads to a stream.
+/// Implements `AsyncRead` and `read_chunk` for types whose `source` field leads to a stream.
 macro_rules! impl_async_read {
     ($($type:ty),+) => {$(
+        impl $type {
+            /// Waits for input with no buffer, and then reads up to 16 KiB into one that the thread
+            /// [lends](crate::net::Chunk). `None` is the end of input. Cancelling loses nothing.
+            #[inline]
+            pub fn read_chunk(
+                &mut self,
+            ) -> impl Future<Output = std::io::Result<Option<$crate::net::Chunk>>> {
+                $crate::net::chunk::read(&self.source)
+            }
+        }
+
         impl futures_io::AsyncRead for $type {
             #[inline]
             fn poll_read(

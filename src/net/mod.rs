@@ -1,7 +1,7 @@
 //! Async TCP, UDP and Unix sockets, named as in std and tokio.
 //!
 //! Streams implement [`futures_io`]'s traits; `futures-lite` or `futures` supplies `read`,
-//! `write_all` and `copy` for them.
+//! `write_all` and `copy` for them. To hold many idle connections, read a [`Chunk`] at a time instead.
 //!
 //! ```
 //! use futures_lite::{AsyncReadExt, AsyncWriteExt};
@@ -19,6 +19,7 @@
 //! ```
 
 mod addr;
+mod chunk;
 mod copy;
 mod eyeballs;
 pub(crate) mod macros;
@@ -33,6 +34,7 @@ pub(crate) use tcp_listener::listen_tcp;
 pub(crate) use unix::listen_unix;
 
 pub use addr::{ToSocketAddrs, lookup_host};
+pub use chunk::Chunk;
 pub use copy::{CopyBidirectional, copy_bidirectional};
 pub use split::{OwnedReadHalf, OwnedWriteHalf, ReadHalf, WriteHalf};
 pub use tcp_listener::TcpListener;

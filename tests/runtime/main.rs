@@ -5,6 +5,7 @@ mod common;
 
 mod async_fd;
 mod bulkheads;
+mod chunks;
 mod elsewhere;
 #[cfg(target_os = "linux")]
 mod fork;
