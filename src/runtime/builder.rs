@@ -12,9 +12,12 @@ use super::bulkhead::share::Capacity;
 use super::bulkhead::table::{Settings, Table};
 #[cfg(feature = "tokio")]
 use super::guard::{self, Guard};
+use super::io::poller;
 use super::report::{self, Reporter, Stall, Strict};
+use super::rescue::probes::Holder;
 use super::scheduler::awake::Awake;
 use super::scheduler::holder;
+use super::scheduler::pair::Role;
 use super::scheduler::registry::Registry;
 use super::scheduler::worker::Worker;
 use super::shared::Shared;
@@ -23,11 +26,13 @@ use super::time::paused;
 use super::{BulkheadLimits, Handle, Runtime, rescue::watchdog};
 use crate::error::{context, require};
 use crate::pool::{IoPool, ThreadOptions};
-use crate::sync::atomic::{AtomicBool, AtomicUsize};
+use crate::sync::atomic::AtomicBool;
 use crate::sys;
 
 /// Leaves each worker's shard of the registry a million task keys.
 const MOST_WORKERS: usize = 4096;
+/// If the system allows fewer threads for each worker, rescues need them more than standbys do.
+const AMPLE_THREADS: usize = 16;
 
 /// Options for a [`Runtime`].
 #[derive(Clone)]
@@ -35,6 +40,8 @@ const MOST_WORKERS: usize = 4096;
 pub struct Builder {
     workers: usize,
     spill_over: bool,
+    /// Unset, it is on.
+    standby: Option<bool>,
     start_paused: bool,
     watchdog_tick: Duration,
     max_temporary_threads: usize,
@@ -55,6 +62,7 @@ impl Builder {
         Self {
             workers: sys::cpu_count(),
             spill_over: true,
+            standby: None,
             start_paused: false,
             watchdog_tick: Duration::from_micros(100),
             max_temporary_threads: 2048,
@@ -84,8 +92,18 @@ impl Builder {
         self
     }
 
-    /// How often the watchdog looks while stalls go on. A shorter tick lowers the latency beside
-    /// requests that block, and takes more CPU. The default is 100 µs.
+    /// Whether each worker has a second thread, which notices a stall as soon as a socket is kept
+    /// waiting. The two take turns, so tasks can change threads even with one worker.
+    ///
+    /// On by default, unless [`around_thread`](Self::around_thread) is set. There is none off Linux, with a
+    /// paused clock, or if the system allows few threads. A first stall then takes up to 10 ms to notice.
+    pub fn standby(mut self, on: bool) -> Self {
+        self.standby = Some(on);
+        self
+    }
+
+    /// How often a worker is looked at while stalls go on that its [standby](Self::standby) does not
+    /// catch. A shorter tick lowers the latency beside those, and takes more CPU. The default is 100 µs.
     pub fn watchdog_tick(mut self, tick: Duration) -> Self {
         self.watchdog_tick = tick;
         self
@@ -133,6 +151,9 @@ impl Builder {
 
     /// Wraps the body of every thread that runs user code, to set up a thread-local context.
     ///
+    /// A hook may count on one thread for each worker at the start, so it turns the default of
+    /// [`standby`](Self::standby) off. Turn that on if yours does not.
+    ///
     /// ```
     /// let runtime = overspill::Runtime::builder()
     ///     .around_thread(|body| {
@@ -147,6 +168,7 @@ impl Builder {
         hook: impl Fn(&mut dyn FnMut()) + Send + Sync + 'static,
     ) -> Self {
         self.threads.hook = Some(Arc::new(hook));
+        self.standby.get_or_insert(false);
         self
     }
 
@@ -273,10 +295,19 @@ impl Builder {
         self.start(extend, begin).map_err(|error| context("cannot start the runtime", error))
     }
 
-    /// The caps on temporary and on blocking threads, scaled down to what the system allows.
-    fn thread_caps(&self) -> [usize; 2] {
-        let allowed = sys::thread_allowance(self.threads.stack_size());
-        let allowed = allowed.saturating_sub(self.workers);
+    /// A worker's threads, if the system allows the runtime `allowed` in all.
+    fn roles(&self, allowed: usize) -> &'static [Role] {
+        // A paused clock counts the threads that sleep.
+        let is_possible = poller::IS_SHARED && self.spill_over && !self.start_paused;
+        if is_possible && self.standby != Some(false) && allowed / self.workers >= AMPLE_THREADS {
+            &[Role::Holder, Role::Standby]
+        } else {
+            &[Role::Holder]
+        }
+    }
+
+    /// The caps on temporary and on blocking threads, scaled down so that they add up to `allowed`.
+    fn thread_caps(&self, allowed: usize) -> [usize; 2] {
         let blocking = self.max_blocking_threads.min(allowed / 2).max(1);
         let temporary = self.max_temporary_threads.min(allowed.saturating_sub(blocking));
         // A blocked thread nearly always keeps a socket or a file open.
@@ -288,7 +319,10 @@ impl Builder {
         extend: impl FnOnce(&mut Shared),
         begin: impl FnOnce(&mut Runtime) -> io::Result<()>,
     ) -> io::Result<Runtime> {
-        let [temporary, blocking] = self.thread_caps();
+        let allowed = sys::thread_allowance(self.threads.stack_size());
+        let roles = self.roles(allowed);
+        let fixed = self.workers * roles.len();
+        let [temporary, blocking] = self.thread_caps(allowed.saturating_sub(fixed));
         let capacity = Capacity { threads: temporary, cores: sys::cpu_count().max(self.workers) };
         let reporting = threads::pool("overspill-stall", 1, &self.threads, self.keep_alive);
         let start = Instant::now();
@@ -300,11 +334,14 @@ impl Builder {
             tasks: Registry::new(self.workers),
             awake: Awake::new(self.workers),
             watchdog: OnceLock::new(),
+            alert_tick: self.watchdog_tick,
+            has_standbys: roles.contains(&Role::Standby),
             bulkheads: Table::new(self.bulkheads, capacity),
             admission: Admission::new(capacity),
             away: Default::default(),
+            recent_holders: Default::default(),
             threads: Threads::new(
-                [self.workers.saturating_add(temporary), blocking],
+                [fixed.saturating_add(temporary), blocking],
                 &self.threads,
                 self.keep_alive,
                 self.io_pool,
@@ -312,7 +349,7 @@ impl Builder {
             reporter: Reporter::new(reporting, self.reports),
             strict: self.strict.then(Strict::start).transpose()?,
             counters: Default::default(),
-            next_socket: AtomicUsize::new(0),
+            next_socket: Default::default(),
             stopped: AtomicBool::new(false),
             retrying: AtomicBool::new(false),
             #[cfg(feature = "tokio")]
@@ -335,21 +372,26 @@ impl Builder {
         begin(&mut runtime)?;
 
         if self.spill_over {
-            let (watched, tick) = (shared.clone(), self.watchdog_tick);
-            let thread = ThreadOptions::new()
-                .spawn("overspill-watch", move || watchdog::run(&watched, tick))?;
+            let watched = shared.clone();
+            let thread =
+                ThreadOptions::new().spawn("overspill-watch", move || watchdog::run(&watched))?;
             shared.watchdog.get_or_init(|| thread.thread().clone());
             shared.reporter.set_clock(thread.thread().clone());
             runtime.watchdog = Some(thread);
         }
-        let (seated, all_seated) = crossbeam_channel::bounded::<()>(0);
-        for worker in &shared.workers {
-            let (runtime, worker, seated) = (shared.clone(), worker.clone(), seated.clone());
-            let job = move || holder::hold(runtime, worker, || drop(seated));
-            shared.threads.spares.start(|| Box::new(job))?;
+        for &role in roles {
+            let (seated, all_seated) = crossbeam_channel::bounded::<()>(0);
+            for worker in &shared.workers {
+                let (runtime, worker, seated) = (shared.clone(), worker.clone(), seated.clone());
+                let job = move || {
+                    let describe = |shared: &Shared| Arc::new(Holder::current(shared));
+                    holder::serve(runtime, worker, role, describe, || drop(seated));
+                };
+                shared.threads.spares.start(|| Box::new(job))?;
+            }
+            drop(seated);
+            let _ = all_seated.recv();
         }
-        drop(seated);
-        let _ = all_seated.recv();
         Ok(runtime)
     }
 }

@@ -97,8 +97,13 @@ pub(super) fn is_own_waker(waker: &Waker) -> bool {
 }
 
 #[inline]
+pub(super) fn runtime() -> Option<Rc<Handle>> {
+    RUNTIME.try_with(|runtime| runtime.borrow().clone()).ok()?
+}
+
+#[inline]
 pub(super) fn with_runtime<R>(f: impl FnOnce(&Handle) -> R) -> Option<R> {
-    RUNTIME.try_with(|runtime| runtime.borrow().clone()).ok()?.as_deref().map(f)
+    runtime().as_deref().map(f)
 }
 
 /// Calls `f` with the current runtime, if the running task is that one's.

@@ -1,4 +1,4 @@
-//! loom models of the protocols, run on the shipped types. A lost wake-up shows as a deadlock.
+//! loom models of sleeping, waking and readiness, run on the shipped types. A lost wake-up shows as a deadlock.
 //!
 //! `.ci/run` runs them, and `.ci/weaken` shows that each can fail.
 
@@ -6,14 +6,12 @@ use std::future::poll_fn;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use loom::cell::UnsafeCell;
 use loom::future::block_on;
 use loom::sync::Arc;
 use loom::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use loom::thread;
 
 use super::io::readiness::{Direction, IRREGULAR, READABLE, Readiness, Table};
-use super::rescue::seat::Seat;
 use super::scheduler::awake::Awake;
 use super::scheduler::queue::RunQueue;
 use super::time::timers::{Inserted, Timers};
@@ -117,48 +115,6 @@ fn the_watchdog_never_stays_parked_while_a_worker_is_awake() {
     });
 }
 
-#[test]
-fn one_thread_holds_a_worker_and_sees_what_the_last_one_did() {
-    struct Worker(Seat, UnsafeCell<usize>);
-    model(|| {
-        let worker = Arc::new(Worker(Seat::default(), UnsafeCell::new(0)));
-        // loom reports a race if two holders' accesses are not ordered.
-        let hold = |worker: &Worker| worker.1.with_mut(|_| ());
-        let spares = [(); 2].map(|()| {
-            let worker = worker.clone();
-            thread::spawn(move || {
-                let run = worker.0.look();
-                let took = run.is_running() && worker.0.flag(run) && worker.0.take();
-                took.then(|| hold(&worker)).is_some()
-            })
-        });
-        let kept = (0..2).all(|task| {
-            hold(&worker);
-            let run = worker.0.enter(task);
-            worker.0.leave(run) || worker.0.reclaim(run)
-        });
-        let takers = spares.map(|spare| usize::from(spare.join().unwrap()));
-        assert_eq!(usize::from(kept) + takers[0] + takers[1], 1);
-    });
-}
-
-#[test]
-fn a_flagged_run_gets_a_spare_even_if_one_was_sent_for_an_earlier_run() {
-    model(|| {
-        let seat = Arc::new(Seat::default());
-        let flag = |run| {
-            let seat = seat.clone();
-            (seat.flag(run) && seat.call_spare()).then(|| thread::spawn(move || seat.take()))
-        };
-        let short = seat.enter(0);
-        let first = flag(short);
-        // The second run never ends.
-        let second = seat.reclaim(short).then(|| flag(seat.enter(1))).flatten();
-        let takers = [first, second].into_iter().flatten().map(|spare| spare.join().unwrap());
-        assert_eq!(takers.filter(|&took| took).count(), 1);
-    });
-}
-
 /// A socket whose kernel queue is a counter.
 struct Socket {
     table: Table,
@@ -175,7 +131,7 @@ impl Socket {
     fn arrive(&self, count: usize, event: u8) {
         self.queued.fetch_add(count, Relaxed);
         let mut due = Vec::new();
-        self.table.dispatch([(self.readiness.key(), event)].into_iter(), &mut due);
+        self.table.dispatch([(self.table.token(&self.readiness), event)].into_iter(), &mut due);
         due.into_iter().for_each(Waker::wake);
     }
 

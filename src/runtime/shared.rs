@@ -9,6 +9,7 @@ use super::bulkhead::admission::Admission;
 use super::bulkhead::table::Table;
 use super::report::{Reporter, Strict, TaskInfo};
 use super::rescue::away::AwayRuns;
+use super::rescue::probes::RecentHolders;
 use super::rescue::thread::WatchedThread;
 use super::scheduler::awake::Awake;
 use super::scheduler::registry::Registry;
@@ -16,6 +17,7 @@ use super::scheduler::worker::Worker;
 use super::stats::Counters;
 use super::threads::Threads;
 use crate::clock::Clock;
+use crate::sync::Padded;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use crate::sync::thread::Thread;
 
@@ -32,7 +34,7 @@ pub(crate) struct Shared {
     pub(super) workers: Box<[Arc<Worker>]>,
     pub(super) tasks: Registry,
     pub(super) awake: Awake,
-    pub(super) next_socket: AtomicUsize,
+    pub(super) next_socket: Padded<AtomicUsize>,
     /// Workers exit when their queues are empty. Published by interrupting their polls.
     pub(super) stopped: AtomicBool,
     /// Set only if the clock is paused.
@@ -41,9 +43,13 @@ pub(crate) struct Shared {
     // Rescue.
     /// Unset with spill-over off.
     pub(super) watchdog: OnceLock<Thread>,
+    /// The time between looks just after a stall.
+    pub(super) alert_tick: Duration,
+    pub(super) has_standbys: bool,
     pub(super) bulkheads: Table,
     pub(super) admission: Arc<Admission>,
     pub(super) away: AwayRuns,
+    pub(super) recent_holders: RecentHolders,
     pub(super) threads: Threads,
     #[cfg(feature = "tokio")]
     pub(super) guard: Option<super::guard::Guard>,

@@ -24,7 +24,7 @@ pub struct Stats {
     pub workers: usize,
     /// Live tasks, connections included.
     pub tasks: usize,
-    /// Spill-over threads beyond one per worker, busy or idle.
+    /// Spill-over threads beyond the workers' own, busy or idle.
     pub temporary_threads: usize,
     /// The cap on those, after it was fitted to the process's limits.
     pub max_temporary_threads: usize,
@@ -51,7 +51,8 @@ impl Stats {
         Self {
             workers,
             tasks: shared.tasks.len(),
-            temporary_threads: shared.threads.spares.threads().saturating_sub(workers),
+            temporary_threads: (shared.threads.spares.threads())
+                .saturating_sub(workers * (1 + usize::from(shared.has_standbys))),
             max_temporary_threads: shared.admission.capacity.threads,
             blocking_threads: shared.threads.blocking.threads(),
             stalls: counters.stalls.load(Relaxed),

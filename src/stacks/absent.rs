@@ -27,6 +27,12 @@ impl Thread {
     }
 }
 
+impl Probe {
+    pub(crate) fn is_waiting_outside(&self) -> bool {
+        match *self {}
+    }
+}
+
 impl Sampler {
     pub(crate) fn new() -> Option<Self> {
         None

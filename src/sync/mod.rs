@@ -1,5 +1,6 @@
 //! The crate's locks, atomics and threads, imported from one place so that loom checks the shipped code.
 
+mod contention;
 mod process;
 
 use std::sync::PoisonError;
@@ -10,6 +11,7 @@ use loom::sync as imp;
 #[cfg(not(all(test, overspill_loom)))]
 use std::sync as imp;
 
+pub(crate) use contention::{Contention, noting_sleep};
 pub(crate) use imp::{MutexGuard, atomic};
 pub(crate) use process::Process;
 #[cfg(not(all(test, overspill_loom)))]
@@ -30,7 +32,21 @@ impl<T> Mutex<T> {
 
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        let wait = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        // For loom, a try would only multiply the schedules.
+        if cfg!(all(test, overspill_loom)) {
+            return wait();
+        }
+        self.try_lock().unwrap_or_else(|| Contention::during(wait))
+    }
+
+    #[inline]
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Err(std::sync::TryLockError::WouldBlock) => None,
+            Err(std::sync::TryLockError::Poisoned(error)) => Some(error.into_inner()),
+            Ok(guard) => Some(guard),
+        }
     }
 
     pub(crate) fn into_inner(self) -> T {

@@ -30,6 +30,10 @@ impl ThreadProbe {
         Self
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        false
+    }
+
     pub(crate) fn state(&self) -> Option<ThreadState> {
         None
     }

@@ -7,6 +7,7 @@ use crate::clock;
 use crate::runtime::{Timer, budget};
 
 /// Waits for `duration`.
+#[inline]
 pub fn sleep(duration: Duration) -> Sleep {
     Sleep::new(clock::deadline_in(duration), duration.is_zero())
 }
@@ -44,6 +45,7 @@ enum State {
 }
 
 impl Sleep {
+    #[inline]
     fn new(deadline: Instant, due: bool) -> Self {
         Self { deadline, state: if due { State::Due } else { State::Unset } }
     }
@@ -90,14 +92,17 @@ impl Sleep {
             // An orphan moves to the runtime that polls it.
             State::Set(_) | State::Unset => Timer::set(self.deadline, Duration::ZERO, cx.waker()),
         };
-        self.state = timer.map_or(State::Due, State::Set);
-        if matches!(self.state, State::Due) { Poll::Ready(()) } else { Poll::Pending }
+        let poll = if timer.is_some() { Poll::Pending } else { Poll::Ready(()) };
+        // The old state is dropped last, so that the new one is written straight to its place.
+        drop(std::mem::replace(&mut self.state, timer.map_or(State::Due, State::Set)));
+        poll
     }
 }
 
 impl Future for Sleep {
     type Output = ();
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         // A loop of sleeps that never wait must still yield.
         if matches!(self.state, State::Due) { budget::spend(cx) } else { self.poll_due(cx) }

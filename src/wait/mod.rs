@@ -22,6 +22,7 @@ pub(crate) fn deadline_in(timeout: Duration) -> Instant {
     after(Instant::now(), timeout)
 }
 
+#[inline]
 pub(crate) fn after(start: Instant, timeout: Duration) -> Instant {
     const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
     start + timeout.min(CENTURY)

@@ -1,6 +1,7 @@
 //! Futures that are served in order of arrival.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
@@ -69,6 +70,12 @@ impl<K: Ord + Copy> WaitQueue<K> {
 
     pub(crate) fn oldest(&self) -> Option<K> {
         self.0.keys().next().copied()
+    }
+
+    /// The waiters behind `ticket`, or all of them.
+    pub(crate) fn after(&self, ticket: Option<K>) -> impl Iterator<Item = (K, &Waker)> {
+        let behind = self.0.range((ticket.map_or(Unbounded, Excluded), Unbounded));
+        behind.map(|(&ticket, waker)| (ticket, waker))
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -110,6 +110,30 @@ fn rare_hangs_among_healthy_requests_stop_no_other_route_server_or_timer() {
 }
 
 #[test]
+fn a_backlog_of_requests_that_have_stopped_blocking_goes_back_to_the_workers() {
+    alone(|| {
+        each_way(Some(12), |runtime, http2| {
+            let database = Gate::default();
+            let gate = database.clone();
+            let handler = async move || {
+                gate.wait();
+                for _ in 0..100 {
+                    yield_now().await;
+                }
+            };
+            let site = Site::on(runtime, hello().route("/orders", get(handler)), |it| it);
+            let crowd = Crowd::new(&site, http2);
+            let answers = crowd.get("/orders", 500);
+            await_full(&site.runtime, "GET /orders", 500);
+            database.open();
+            assert_all_served(answers);
+            let diverted = site.runtime.stats().diverted_runs;
+            assert!(diverted < 25_000, "{diverted} of 50,500 runs");
+        });
+    });
+}
+
+#[test]
 fn fifty_routes_die_one_after_another_and_one_that_blocks_briefly_still_answers() {
     alone(|| {
         each_way(Some(512), |runtime, http2| {
@@ -200,16 +224,28 @@ fn more_requests_than_the_cap_can_block_on_their_http2_bodies() {
 fn new_connections_are_answered_beside_more_handlers_that_compute_than_workers() {
     alone(|| {
         each_way(None, |runtime, http2| {
-            let stop = Arc::new(AtomicBool::new(false));
-            let stopped = stop.clone();
-            let handler = async move || while !stopped.load(SeqCst) {};
+            let [stop, computes] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
+            let (stopped, computed) = (stop.clone(), computes.clone());
+            let handler = async move || {
+                while !stopped.load(SeqCst) {
+                    compute(100 * MS);
+                    computed.store(true, SeqCst);
+                }
+            };
             let site = Site::on(runtime, hello().route("/hash", get(handler)), |it| it);
             let (crowd, cores) =
                 (Crowd::new(&site, http2), thread::available_parallelism().unwrap().get());
-            let (mut kept, answers) = (crowd.connect(), crowd.get("/hash", cores + 12));
-            await_full(&site.runtime, "GET /hash", cores + 12);
+            let (mut kept, burst) = (crowd.connect(), cores + 12);
+            let mut answers = crowd.get("/hash", burst);
+            await_load(&site.runtime, "GET /hash", |threads, waiting| threads + waiting == burst);
+
+            // Until the route is known to compute, any number of its requests may get threads.
+            eventually("one has computed for long", || computes.load(SeqCst));
+            let most_threads = load(&site.runtime, "GET /hash").0.max(cores.max(3) + 2);
+            answers.extend(crowd.get("/hash", burst));
+            await_full(&site.runtime, "GET /hash", 2 * burst);
             (0..10).for_each(|_| crowd.assert_answers(&mut kept, "/"));
-            assert!(load(&site.runtime, "GET /hash").0 <= cores.max(3) + 2);
+            assert!(load(&site.runtime, "GET /hash").0 <= most_threads);
             assert!(site.runtime.stats().rescues_refused > 0);
             stop.store(true, SeqCst);
             assert_all_served(answers);

@@ -79,6 +79,35 @@ fn a_task_that_always_blocks_leaves_the_worker_until_it_stops() {
 }
 
 #[test]
+fn a_backlog_that_has_stopped_blocking_goes_back_to_the_workers() {
+    const TASKS: usize = 2000;
+    for (workers, cap, hung) in [(1, 4, 0), (2, 96, 0), (2, 96, 20)] {
+        let (runtime, [outage, forever]) =
+            (capped(workers, cap), [(); 2].map(|()| Gate::default()));
+        let job = |gate: &Gate| {
+            let gate = gate.clone();
+            runtime.spawn(async move {
+                gate.wait();
+                // Always ready, so the queue for threads would never empty by itself.
+                for _ in 0..100 {
+                    yield_now().await;
+                }
+            })
+        };
+        let stuck = Vec::from_iter((0..hung).map(|_| job(&forever)));
+        eventually("some hang", || forever.arrived() == hung);
+        let jobs = Vec::from_iter((0..TASKS).map(|_| job(&outage)));
+        await_full(&runtime, "task", TASKS + hung);
+        outage.open();
+        finish_all(jobs);
+        let diverted = runtime.stats().diverted_runs;
+        assert!(diverted < 50 * TASKS as u64, "{diverted} of {} runs", 100 * TASKS);
+        forever.open();
+        finish_all(stuck);
+    }
+}
+
+#[test]
 fn fresh_tasks_from_a_blocking_site_need_no_rescue() {
     let (runtime, gate) = (runtime(1), Gate::default());
     let block = |gate: Gate| runtime.spawn(async move { gate.wait() });
@@ -194,6 +223,22 @@ fn tasks_that_hold_a_blocking_pools_connections_across_awaits_all_finish() {
             yield_now().await;
         };
         finish_all(Vec::from_iter((0..2000).map(|_| runtime.spawn(user(pool.clone())))));
+    }
+}
+
+#[test]
+fn a_holder_of_a_connection_goes_on_however_many_clean_runs_it_makes() {
+    for awaits in [30, 150] {
+        let limits = BulkheadLimits::new().max_threads(2);
+        let builder = Runtime::builder().workers(1).default_bulkhead(limits).on_stall(|_| ());
+        let (runtime, pool) = (builder.build().unwrap(), BlockingPool::new(1));
+        let query = |pool: BlockingPool| async move {
+            let _connection = pool.get();
+            for _ in 0..awaits {
+                yield_now().await;
+            }
+        };
+        finish_all(Vec::from_iter((0..50).map(|_| runtime.spawn(query(pool.clone())))));
     }
 }
 

@@ -17,6 +17,8 @@ mod shutdown;
 mod signals;
 mod sockets;
 mod spill_over;
+#[cfg(all(target_os = "linux", not(overspill_portable)))]
+mod standby;
 mod tasks;
 mod thread_exit;
 mod timers;

@@ -1,8 +1,9 @@
+use std::future::poll_fn;
 use std::io::{Read, Write};
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
-use std::task::{Context, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 
 use futures_lite::{AsyncReadExt, AsyncWriteExt};
@@ -98,28 +99,39 @@ fn a_task_that_lost_its_worker_can_wake_spawn_sleep_and_do_io() {
 
 #[test]
 fn tasks_that_keep_stalling_never_run_twice_at_once() {
-    let runtime = runtime(2);
-    let start = |seed| {
-        runtime.spawn(async move {
-            let (mut rng, inside, mut steps) =
-                (fastrand::Rng::with_seed(seed), AtomicBool::new(false), 0);
-            for _ in 0..200 {
-                assert!(!inside.swap(true, SeqCst));
-                match rng.u8(..24) {
-                    0 => thread::sleep(MS),
-                    1 => block_in_place(|| thread::sleep(MS / 10)),
-                    _ => {}
-                }
-                steps += 1;
-                inside.store(false, SeqCst);
-                if rng.u8(..16) == 0 { sleep(MS / 2).await } else { yield_now().await }
+    const TASKS: usize = 4;
+    let (runtime, (polled, wakers)) = (runtime(2), mpsc::channel());
+    // A task's nth run stalls at the nth gate. So a run that began too soon would be at the next.
+    let gates = Vec::from_iter((0..24).map(|_| Gate::default()));
+    let start = |_| {
+        let (gates, polled, begun) = (gates.clone(), polled.clone(), AtomicUsize::new(0));
+        runtime.spawn(poll_fn(move |cx| {
+            let run = begun.fetch_add(1, SeqCst);
+            let Some(gate) = gates.get(run) else { return Poll::Ready(()) };
+            polled.send(cx.waker().clone()).unwrap();
+            if run % 3 == 2 {
+                block_in_place(|| gate.wait())
+            } else {
+                gate.wait()
             }
-            steps
-        })
+            Poll::Pending
+        }))
     };
-    let tasks: Vec<_> = (0..32).map(start).collect();
-    assert!(tasks.into_iter().all(|task| finish(task).unwrap() == 200));
-    assert!(runtime.stats().rescues > 0);
+    let tasks = Vec::from_iter((0..TASKS).map(start));
+    for gate in &gates {
+        eventually("the wakes during the last stall caused a run", || gate.arrived() == TASKS);
+        let stalled = Vec::from_iter(wakers.try_iter());
+        assert_eq!(stalled.len(), TASKS);
+        stalled.iter().for_each(Waker::wake_by_ref);
+        // From a worker too, which then runs whatever is in its queue.
+        let wake = async move { (stalled.into_iter().for_each(Waker::wake), sleep(MS).await) };
+        finish(runtime.spawn(wake)).unwrap();
+        assert!(wakers.try_recv().is_err(), "a run began while another was stalled");
+        gate.open();
+    }
+    tasks.into_iter().for_each(|task| finish(task).unwrap());
+    let stats = runtime.stats();
+    assert!(stats.rescues > 0 && stats.diverted_runs > 0, "{stats:?}");
 }
 
 #[test]

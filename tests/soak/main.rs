@@ -1,5 +1,6 @@
 //! Everything at once, again and again: connects, resets, half-closes, slow readers, blocking, hangs,
-//! computing, panics, cancellation, resizes and restarts. Every byte is checked, and all that a round takes is given back.
+//! computing, panics, cancellation, resizes and restarts, with guarded tokio beside them. Every byte is
+//! checked, and all that a round takes is given back.
 //!
 //! `OVERSPILL_SOAK_SECONDS` and `OVERSPILL_SOAK_SEED` set its length and its choices. `.ci/run` builds it
 //! with `--cfg overspill_eager`, under which the watchdog takes every worker that it finds in a run.
@@ -8,6 +9,8 @@
 mod common;
 
 mod clients;
+#[cfg(feature = "tokio")]
+mod guarded;
 mod outages;
 mod servers;
 mod work;
@@ -48,6 +51,9 @@ fn it_survives_and_returns_to_its_baseline() {
     }));
     // Starts `finish`'s thread, so that it is in the baseline.
     finish(smol::Timer::after(MS));
+    // tokio keeps the descriptors for its signals for good.
+    #[cfg(feature = "tokio")]
+    drop(tokio::runtime::Builder::new_current_thread().enable_all().build());
     // The first round leaves what is made once for a process.
     let (before, start) = ((threads(), descriptors()), Instant::now());
     let (mut totals, mut heap) = ([0; 4], None);
@@ -116,6 +122,11 @@ fn round(mut rng: Rng) -> [u64; 4] {
         let (jobs, outages, handle) = (rng.fork(), rng.fork(), runtime.handle().clone());
         let outages = scope.spawn(move || outages::come_and_go(round, &handle, outages));
         scope.spawn(move || work::jobs(round, pool, jobs));
+        #[cfg(feature = "tokio")]
+        let guarded = {
+            let rng = rng.fork();
+            scope.spawn(move || guarded::come_and_go(round, rng))
+        };
         // Beside the reports, this takes the stack of every thread that is away, over and over.
         let handle = runtime.handle().clone();
         scope.spawn(move || {
@@ -141,6 +152,8 @@ fn round(mut rng: Rng) -> [u64; 4] {
             _ => drop(servers),
         }
         let rescues = runtime.stats().rescues;
+        #[cfg(feature = "tokio")]
+        let rescues = rescues + guarded.join().unwrap();
         runtime.shutdown(PATIENCE).map(|()| rescues).unwrap()
     });
     pool.shutdown(PATIENCE).unwrap();

@@ -2,28 +2,20 @@
 //!
 //! One lock guards it all, and only work of an unhealthy bulkhead comes here. Every change ends in
 //! [`State::settle`], which hands out threads until no waiter may have one. So a newcomer who may have
-//! a thread passes nobody, and no waiter is left beside a thread that it could use.
-//!
-//! Waiters are served oldest first. One that has *begun* may also *overdraw* its bulkhead's share,
-//! since it may hold the lock or the connection that the blocked threads are waiting for. But it may
-//! just as well be about to block like them. So only a few runs that have got equally far may
-//! overdraw together, which leaves room for one that has got further.
+//! a thread passes nobody, and no waiter is left beside a thread that it could use, unless its queue
+//! is [draining](super::account).
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::score::{History, Progress};
+use super::account::{Account, Place};
+use super::score::History;
 use super::share::{Capacity, socket_share};
 use super::{Bulkhead, BulkheadId, Kind};
-use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use crate::wait::{Ticket, WaitQueue};
+use crate::sync::{Mutex, MutexGuard};
 use crate::{sys, unwind};
-
-/// How many kinds of progress may be overdrawing at once.
-const OVERDRAFT_STEPS: usize = 5;
 
 pub(crate) struct Admission {
     pub(crate) capacity: Capacity,
@@ -38,30 +30,6 @@ struct State {
     threads: usize,
     /// One for each bulkhead that holds threads or has waiters.
     accounts: BTreeMap<BulkheadId, Account>,
-}
-
-struct Account {
-    bulkhead: Arc<Bulkhead>,
-    /// Including those given to waiters that have not come for them yet.
-    threads: usize,
-    /// Of those, the ones known not to be using a CPU.
-    asleep: usize,
-    /// The sockets that its running and waiting work keeps open.
-    sockets: usize,
-    queue: WaitQueue<Place>,
-    /// The waiters that have begun.
-    begun: BTreeSet<(Progress, Reverse<Place>)>,
-    /// The runs that hold threads beyond the share.
-    overdrawn: Vec<Place>,
-}
-
-/// A waiter's position in its queue.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
-    born: Ticket,
-    ticket: Ticket,
-    progress: Progress,
-    veteran: bool,
 }
 
 /// A thread that is charged to a bulkhead, or a place in the queue for one. Dropping it gives either back.
@@ -110,18 +78,12 @@ impl Admission {
         history: History,
         waker: &Waker,
     ) -> Option<Permit> {
-        let progress = history.progress();
-        let place = Place {
-            born: history.born,
-            ticket: Ticket::next(),
-            progress,
-            veteran: history.is_veteran(),
-        };
+        let place = Place::new(history);
         let (waker, mut state) = (waker.clone(), self.state.lock());
         let free = self.free(&state);
         let account = state.account(bulkhead);
         let has_room = account.has_room(self.capacity, free);
-        let admitted = has_room || account.may_overdraw(self.capacity, free, progress);
+        let admitted = has_room || account.may_overdraw(self.capacity, free, place.progress);
         let mut refused = false;
         if admitted {
             account.admit(place, has_room);
@@ -140,7 +102,9 @@ impl Admission {
         }
         let (free, holds_socket) = (self.free(&state), history.holds_socket());
         state.account(bulkhead).sockets += usize::from(holds_socket && !refused);
-        if !state.account(bulkhead).publish(self.capacity, free) {
+        if !admitted && state.account(bulkhead).stop_draining() {
+            self.settle(state);
+        } else if !state.account(bulkhead).publish(self.capacity, free) {
             state.accounts.remove(&bulkhead.id);
         }
         (!refused).then(|| Permit {
@@ -164,6 +128,12 @@ impl Admission {
         state.accounts.get(&bulkhead.id).map_or((0, 0), |it| (it.threads, it.queue.len()))
     }
 
+    fn settle(&self, mut state: MutexGuard<'_, State>) {
+        let woken = state.settle(self.capacity);
+        drop(state);
+        woken.into_iter().for_each(|waker| unwind::contain(|| waker.wake()));
+    }
+
     fn free(&self, state: &State) -> usize {
         self.capacity.threads.saturating_sub(state.threads)
     }
@@ -171,18 +141,7 @@ impl Admission {
 
 impl State {
     fn account(&mut self, bulkhead: &Arc<Bulkhead>) -> &mut Account {
-        self.accounts.entry(bulkhead.id).or_insert_with(|| {
-            let (threads, asleep, sockets, queue, begun, overdrawn) = Default::default();
-            Account {
-                bulkhead: bulkhead.clone(),
-                threads,
-                asleep,
-                sockets,
-                queue,
-                begun,
-                overdrawn,
-            }
-        })
+        self.accounts.entry(bulkhead.id).or_insert_with(|| Account::new(bulkhead.clone()))
     }
 
     fn is_crowded(&self, bulkhead: &Bulkhead) -> bool {
@@ -201,7 +160,8 @@ impl State {
     /// caller must wake those waiters once it has let go of the lock.
     #[must_use]
     fn settle(&mut self, capacity: Capacity) -> Vec<Waker> {
-        let mut woken = Vec::new();
+        let (mut woken, free) = (Vec::new(), capacity.threads.saturating_sub(self.threads));
+        self.accounts.values_mut().for_each(|account| account.drain(capacity, free, &mut woken));
         loop {
             let free = capacity.threads.saturating_sub(self.threads);
             let ready = |account: &Account| account.next_waiter(capacity, free);
@@ -215,92 +175,6 @@ impl State {
             account.admit(place, has_room);
             self.threads += 1;
         }
-    }
-}
-
-impl Account {
-    fn has_room(&self, capacity: Capacity, free: usize) -> bool {
-        self.threads - self.overdrawn.len() < capacity.share(free, self.bulkhead.limits.max_threads)
-            && self.has_a_core(capacity)
-    }
-
-    /// More threads would not compute any faster, and would take the CPUs from the workers.
-    fn has_a_core(&self, capacity: Capacity) -> bool {
-        self.threads - self.asleep < capacity.cores
-            || self.bulkhead.limits.max_threads.is_some()
-            || !self.bulkhead.computes()
-    }
-
-    fn may_overdraw(&self, capacity: Capacity, free: usize, progress: Progress) -> bool {
-        let step = capacity.overdraft(self.bulkhead.limits.max_threads);
-        // The last step is kept for work that has just blocked, and so is the likeliest holder.
-        let steps = OVERDRAFT_STEPS - usize::from(!progress.blocked);
-        progress.runs > 0
-            && !capacity.is_short(free)
-            && self.has_a_core(capacity)
-            && self.overdrawn.len() < steps * step
-            && self.overdrawn.iter().filter(|other| other.progress.is_as_far_as(progress)).count()
-                < step
-    }
-
-    /// The waiter that may have a thread now, and whether that is within the share.
-    fn next_waiter(&self, capacity: Capacity, free: usize) -> Option<(Place, bool)> {
-        let oldest = self.queue.oldest()?;
-        if self.has_room(capacity, free) {
-            return Some((oldest, true));
-        }
-        // The furthest of those whose last run blocked, and the furthest of the rest.
-        let first_blocked = (Progress { blocked: true, runs: 0 }, Reverse(oldest));
-        let mut furthest =
-            self.begun.last().into_iter().chain(self.begun.range(..first_blocked).next_back());
-        furthest.find(|it| self.may_overdraw(capacity, free, it.0)).map(|it| (it.1.0, false))
-    }
-
-    fn admit(&mut self, place: Place, within_share: bool) {
-        self.take_thread();
-        if !within_share {
-            self.overdrawn.push(place);
-        }
-    }
-
-    /// Takes a thread back from the run that had `place`.
-    ///
-    /// If that run was within the share, one that has overdrawn takes its place there. It may be
-    /// blocked by now, and must not keep the next holder out. But a veteran does not, or tasks that
-    /// never end would pass every thread among themselves.
-    fn release(&mut self, place: Option<Place>) {
-        self.threads -= 1;
-        let overdrawn = self.overdrawn.iter().enumerate();
-        let own = overdrawn.clone().find(|&(_, &other)| Some(other) == place);
-        let heir = overdrawn.filter(|(_, it)| !it.veteran).max_by_key(|(_, it)| it.progress);
-        if let Some((index, _)) = own.or(heir) {
-            self.overdrawn.swap_remove(index);
-        }
-    }
-
-    fn take_thread(&mut self) {
-        self.threads += 1;
-        self.bulkhead.charged.fetch_add(1, Relaxed);
-    }
-
-    /// Returns the waker that this one replaces.
-    fn enqueue(&mut self, place: Place, waker: Waker) -> Option<Waker> {
-        if place.progress.runs > 0 {
-            self.begun.insert((place.progress, Reverse(place)));
-        }
-        self.queue.insert(place, waker)
-    }
-
-    fn dequeue(&mut self, place: Place) -> Option<Waker> {
-        self.begun.remove(&(place.progress, Reverse(place)));
-        self.queue.remove(place)
-    }
-
-    /// Updates the flags that runs read without the lock. False if the account is no longer needed.
-    fn publish(&self, capacity: Capacity, free: usize) -> bool {
-        let active = self.threads > 0 || !self.queue.is_empty();
-        self.bulkhead.set_load(active, active && !self.has_room(capacity, free));
-        active
     }
 }
 
@@ -318,10 +192,23 @@ impl Permit {
     pub(crate) fn poll(&mut self, waker: &Waker) -> bool {
         let Some(place) = self.place.filter(|_| !self.granted) else { return true };
         let (waker, mut state) = (waker.clone(), self.admission.state.lock());
+        let free = self.admission.free(&state);
         let account = state.account(&self.bulkhead);
         let replaced = account.queue.contains(place).then(|| account.enqueue(place, waker));
-        drop(state);
         self.granted = replaced.is_none();
+        if !self.granted && account.is_draining() {
+            // It cannot go on where it is, so it takes the thread that it was waiting for.
+            if account.has_room(self.admission.capacity, free) {
+                self.granted = account.dequeue(place).is_some();
+                account.admit(place, true);
+                state.threads += 1;
+            } else {
+                account.stop_draining();
+            }
+            self.admission.settle(state);
+        } else {
+            drop(state);
+        }
         self.granted
     }
 
@@ -348,9 +235,7 @@ impl Drop for Permit {
             account.asleep -= usize::from(self.asleep);
             state.threads -= 1;
         }
-        let woken = state.settle(self.admission.capacity);
-        drop(state);
-        woken.into_iter().for_each(|waker| unwind::contain(|| waker.wake()));
+        self.admission.settle(state);
     }
 }
 
@@ -358,6 +243,7 @@ impl Drop for Permit {
 mod tests {
     use std::panic::Location;
 
+    use super::super::account::RUNS_BEFORE_DRAIN;
     use super::super::score::Outcome;
     use super::super::table::{Settings, Table};
     use super::*;
@@ -437,6 +323,46 @@ mod tests {
     }
 
     #[test]
+    fn a_queue_drains_after_many_runs_unless_they_block() {
+        for outcome in [Outcome::Clean, Outcome::Blocked] {
+            let mut fixture = full();
+            let waiters = Vec::from_iter((0..1000).map(|_| fixture.request(History::new())));
+            fixture.2.extend(waiters);
+            for _ in 0..RUNS_BEFORE_DRAIN {
+                assert!(!fixture.1.is_open());
+                fixture.1.note(outcome);
+                fixture.2.remove(0);
+            }
+            assert_eq!(fixture.1.is_open(), outcome == Outcome::Clean);
+
+            // A waiter that still wants the free thread gets it, and the rest wait as before.
+            let threads = fixture.0.load(&fixture.1).0 + usize::from(fixture.1.is_open());
+            let served = granted(&mut fixture.2).into_iter().filter(|&granted| granted).count();
+            assert_eq!((served, fixture.1.is_open()), (threads, false));
+        }
+    }
+
+    #[test]
+    fn overdrafts_pause_for_a_queue_to_drain_until_the_share_is_found_to_hang() {
+        for hangs in [false, true] {
+            let mut fixture = full();
+            let mut hung = if hangs { std::mem::take(&mut fixture.2) } else { Vec::new() };
+            let waiters = Vec::from_iter((0..1000).map(|_| fixture.request(after(1))));
+            fixture.2.extend(waiters);
+            let mut end_a_run = || {
+                let next = fixture.2.iter_mut().position(|it| it.poll(Waker::noop()));
+                next.map(|index| fixture.2.remove(index)).is_some()
+            };
+            let bulkhead = &fixture.1;
+            assert!((0..200).take_while(|_| !bulkhead.is_open() && end_a_run()).count() < 100);
+            assert_eq!(bulkhead.is_open(), !hangs);
+
+            hung.iter_mut().for_each(|permit| drop(permit.set_asleep(true)));
+            assert!((0..200).all(|_| end_a_run()));
+        }
+    }
+
+    #[test]
     fn any_series_of_requests_and_departures_keeps_the_cap_and_leaves_nothing_behind() {
         let (mut rng, capacity) = (fastrand::Rng::with_seed(1), Capacity { threads: 24, cores: 2 });
         let (table, admission) =
@@ -451,8 +377,12 @@ mod tests {
                 permits.extend(admission.request(bulkhead, history, Waker::noop()));
             }
             let mut state = admission.state.lock();
-            assert!(state.threads <= capacity.threads);
-            assert!(state.settle(capacity).is_empty(), "a waiter was left beside a thread");
+            let threads = state.threads;
+            assert!(threads <= capacity.threads);
+            // A draining queue has woken a waiter, who will settle.
+            let is_draining = state.accounts.values().any(Account::is_draining);
+            drop(state.settle(capacity));
+            assert!(is_draining || state.threads == threads, "a waiter was left beside a thread");
         }
         permits.clear();
         assert!(admission.state.lock().accounts.is_empty());

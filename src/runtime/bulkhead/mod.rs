@@ -9,6 +9,7 @@
 //!
 //! Nothing here knows of tasks or workers.
 
+mod account;
 pub(crate) mod admission;
 pub(crate) mod cancelling;
 pub(crate) mod limits;
@@ -93,6 +94,11 @@ impl Bulkhead {
         let state = self.state.load(Relaxed);
         let [blocks, computes] = scores(state);
         state & FULL == 0 && !blocks.is_marked() && !computes.is_marked()
+    }
+
+    /// Whether its recent runs have neither blocked nor computed.
+    pub(crate) fn is_clean(&self) -> bool {
+        self.state.load(Relaxed) & !(ACTIVE | FULL) == 0
     }
 
     /// Whether its runs make a habit of computing for long.

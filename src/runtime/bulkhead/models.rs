@@ -14,7 +14,8 @@ use super::score::{History, Outcome};
 use super::share::Capacity;
 use super::table::{Settings, Table};
 use super::{Bulkhead, Kind};
-use crate::sync::model;
+use crate::sync::{model, model_within};
+use crate::wait::Ticket;
 
 /// Two bulkheads, with `threads` and one core between them.
 fn fixture(threads: usize) -> (Arc<Admission>, [Arc<Bulkhead>; 2]) {
@@ -29,8 +30,12 @@ fn fixture(threads: usize) -> (Arc<Admission>, [Arc<Bulkhead>; 2]) {
 /// Begins with another waker than it waits with, as a request that moves between tasks would.
 fn admit(admission: &Arc<Admission>, bulkhead: &Arc<Bulkhead>, history: History) -> Permit {
     let mut permit = admission.request(bulkhead, history, Waker::noop()).unwrap();
-    block_on(poll_fn(|cx| if permit.poll(cx.waker()) { Poll::Ready(()) } else { Poll::Pending }));
+    wait_until(|waker| permit.poll(waker));
     permit
+}
+
+fn wait_until(mut is_done: impl FnMut(&Waker) -> bool) {
+    block_on(poll_fn(|cx| if is_done(cx.waker()) { Poll::Ready(()) } else { Poll::Pending }));
 }
 
 #[test]
@@ -55,6 +60,8 @@ fn the_last_thread_passes_between_bulkheads_and_is_never_shared() {
 fn a_waiter_that_is_cancelled_as_it_gets_a_thread_passes_it_on() {
     model(|| {
         let (admission, [bulkhead, _]) = fixture(1);
+        // The queue of a clean bulkhead would drain, which gives nobody a thread.
+        bulkhead.note(Outcome::Blocked);
         let holder = admission.charge(&bulkhead, true);
         let quitter = admission.request(&bulkhead, History::new(), Waker::noop());
         thread::spawn(move || drop(holder));
@@ -88,5 +95,37 @@ fn a_computing_run_that_falls_asleep_gives_up_its_core() {
         });
         let _admitted = admit(&admission, &bulkhead, History::new());
         watchdog.join().unwrap();
+    });
+}
+
+#[test]
+fn a_draining_queue_forgets_no_waiter() {
+    model_within(2, || {
+        let (admission, [bulkhead, _]) = fixture(1);
+        let holder = admission.charge(&bulkhead, true);
+        let [first, second, third] = [(); 3].map(|()| {
+            let bulkhead = bulkhead.clone();
+            let mut permit = admission.request(&bulkhead, History::new(), Waker::noop()).unwrap();
+            move || wait_until(move |waker| bulkhead.is_open() || permit.poll(waker))
+        });
+        let others = [second, third].map(thread::spawn);
+        drop(holder);
+        first();
+        others.into_iter().for_each(|waiter| waiter.join().unwrap());
+    });
+}
+
+#[test]
+fn a_stall_ends_the_draining_and_an_older_waiter_is_served() {
+    model(|| {
+        let (admission, [bulkhead, _]) = fixture(1);
+        let (old, holder) = (History::new(), admission.charge(&bulkhead, true));
+        Ticket::next();
+        let drained = admission.request(&bulkhead, History::new(), Waker::noop());
+        drop(holder);
+        let stall = admission.charge(&bulkhead, true);
+        thread::spawn(move || drop(stall));
+        thread::spawn(move || drop(drained));
+        admit(&admission, &bulkhead, old);
     });
 }

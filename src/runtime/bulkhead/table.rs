@@ -48,8 +48,8 @@ pub(crate) struct Table {
 #[derive(Default)]
 struct State {
     all: Slab<(Arc<Bulkhead>, Option<Source>)>,
-    /// By the address of their `Location`.
-    sites: BTreeMap<usize, usize>,
+    /// By value, since inlining gives one `Location` several addresses.
+    sites: BTreeMap<&'static Location<'static>, usize>,
     named: BTreeMap<u64, BTreeMap<Box<str>, usize>>,
     /// The named ones, counted by `Source`.
     counts: [usize; 3],
@@ -64,12 +64,12 @@ impl Table {
 
     /// The bulkhead of the tasks that are spawned at `location`.
     pub(crate) fn site(&self, location: &'static Location<'static>) -> Arc<Bulkhead> {
-        let (mut state, address) = (self.state.lock(), std::ptr::from_ref(location).addr());
-        if let Some(&index) = state.sites.get(&address) {
+        let mut state = self.state.lock();
+        if let Some(&index) = state.sites.get(location) {
             return state.all[index].0.clone();
         }
         let (index, site) = self.insert(&mut state, Kind::Site, "task".into(), location, None);
-        state.sites.insert(address, index);
+        state.sites.insert(location, index);
         site
     }
 
@@ -160,5 +160,18 @@ impl State {
         let before = self.all.len();
         self.all.retain(|_, (it, source)| !chosen(it, *source) || Arc::strong_count(it) > 1);
         before - self.all.len()
+    }
+}
+
+#[cfg(all(test, not(overspill_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copies_of_a_location_are_one_site() {
+        let table = Table::new(Settings::default(), Capacity { threads: 8, cores: 1 });
+        let (here, elsewhere) = (Location::caller(), Location::caller());
+        assert_eq!(table.site(here).id, table.site(Box::leak(Box::new(*here))).id);
+        assert_ne!(table.site(here).id, table.site(elsewhere).id);
     }
 }

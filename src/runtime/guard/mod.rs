@@ -21,7 +21,8 @@ use super::bulkhead::table::Table;
 use super::bulkhead::{Bulkhead, Kind};
 use super::context::{self, Entered};
 use super::report::TaskInfo;
-use super::rescue::thread::Holder;
+use super::rescue::policy::Alert;
+use super::rescue::probes::Holder;
 use super::scheduler::awake::Awake;
 use super::scheduler::registry::NO_TASK;
 use super::shared::Shared;
@@ -75,6 +76,7 @@ pub(crate) struct Guard {
     pub(super) bulkhead: Arc<Bulkhead>,
     /// By worker, the thread that runs it. A held spare has none.
     watched: Mutex<Vec<Option<Watched>>>,
+    alert: Mutex<Alert>,
     /// It is shutting down. Its workers wait for each other then, which is no stall.
     retired: AtomicBool,
 }
@@ -146,6 +148,7 @@ impl Guard {
             awake: Awake::new(awake),
             bulkhead: bulkheads.server(Kind::Server(NAME), NAME, location),
             watched: Mutex::new(Vec::from_iter((0..awake.max(1)).map(|_| None))),
+            alert: Mutex::default(),
             retired: AtomicBool::new(false),
         }
     }

@@ -13,9 +13,9 @@ use super::{Guard, TOKIO_TASK, Turns, with_guard};
 use crate::runtime::bulkhead::BulkheadId;
 use crate::runtime::rescue::away::Away;
 use crate::runtime::rescue::policy::{Observation, Pace, Verdict};
+use crate::runtime::rescue::probes::Holder;
 use crate::runtime::rescue::seat::Run;
 use crate::runtime::rescue::spill::{self, Found};
-use crate::runtime::rescue::thread::Holder;
 use crate::runtime::shared::Shared;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sys::ThreadState;
@@ -85,7 +85,7 @@ impl Watched {
         let busy = tokio.worker_total_busy_duration(self.turns.worker);
         let mut look = Look { turns, scope: thread.scope(), busy, state: None, cpu: None };
         if look.is_awake() {
-            (look.state, look.cpu) = (self.holder.probe.state(), thread.id.cpu_time());
+            (look.state, look.cpu) = (self.holder.state(), thread.id.cpu_time());
         }
         let last = std::mem::replace(&mut self.last, look);
         let woke = last.is_asleep() && look.cpu != last.cpu;
@@ -121,13 +121,13 @@ impl Guard {
                 continue;
             }
             let since = it.observation.since();
-            match it.observation.judge(it.last.state, it.last.cpu, now) {
+            match it.observation.judge(it.last.state, it.last.cpu, || false, now) {
                 Verdict::Suspect => pace.confirm(),
                 Verdict::Stalled(cause) => {
                     (it.stalled, stalled) = (true, stalled + 1);
                     let found = Found { cause, since, probe: it.holder.stack_probe.as_ref() };
                     self.rescue(shared, &it.holder, found, stalled);
-                    pace.note_stall(cause, now);
+                    self.alert.lock().note_stall(cause, now);
                 }
                 // A worker whose tasks are slow takes this after a few, well before its figures advance.
                 _ if now - since >= LONGEST_TICK / 2 => {
@@ -137,6 +137,7 @@ impl Guard {
                 _ => {}
             }
         }
+        pace.look_again_in(self.alert.lock().tick(shared.alert_tick, now));
         // With few spares left, no route may risk one: each request starts on a temporary thread.
         let is_short = self.spares > 0 && stalled >= self.spares.div_ceil(2);
         all.iter().flatten().for_each(|it| it.holder.thread.set_keeps_clear(is_short));

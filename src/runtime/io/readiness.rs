@@ -5,8 +5,8 @@
 //! move the fresh bit over or to leave a waker. The move comes before the system call and the
 //! clearing after it, so an event in between stays in the table for the next look.
 //!
-//! Every bit here can only cause an extra system call. That makes an event for a reused key
-//! harmless, so keys need no generation.
+//! A thread may fetch an event just before its socket is dropped and the key reused. A hang-up is
+//! believed without a system call, so each token also has the socket's generation.
 
 use std::task::{Poll, Waker};
 
@@ -26,10 +26,23 @@ pub(crate) const FAILED: u8 = 8;
 /// The peer has stopped sending, though its input may not all have been read.
 pub(crate) const ENDED: u8 = 16;
 
+/// The bits for a hang-up or an error, which may come with neither direction set, and must wake both.
+#[inline(never)]
+pub(crate) fn irregular(writable: bool, failed: bool, ended: bool) -> u8 {
+    let flag = |is_set: bool, bit: u8| u8::from(is_set) * bit;
+    READABLE
+        | IRREGULAR
+        | flag(failed || writable, WRITABLE)
+        | flag(failed, FAILED)
+        | flag(ended, ENDED)
+}
+
 /// A [`Stamp`] is these two bits below a count of moves.
 const READY: u32 = 1;
 const DISTRUST_SHORT: u32 = IRREGULAR as u32;
 const ONE_MOVE: u32 = 8;
+/// A token is a key, below as much of a generation as fits.
+const KEY_BITS: u32 = if usize::BITS > 32 { 32 } else { 24 };
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Direction {
@@ -46,12 +59,13 @@ pub(crate) enum Hangup {
     Full,
 }
 
-/// One worker's sockets.
+/// One worker's sockets, and the generation of the next.
 #[derive(Default)]
-pub(crate) struct Table(Mutex<Slab<Slot>>);
+pub(crate) struct Table(Mutex<Slab<Slot>>, AtomicU32);
 
 #[derive(Default)]
 struct Slot {
+    generation: u32,
     fresh: u8,
     /// The directions in which somebody waits.
     awaited: u8,
@@ -95,8 +109,14 @@ impl Stamp {
 impl Table {
     /// A new socket counts as ready: trying is cheaper than waiting for its first event.
     pub(crate) fn insert(&self) -> Readiness {
-        let key = self.0.lock().insert(Slot::default()) as u32;
+        let generation = self.1.fetch_add(1, Ordering::Relaxed) & (usize::MAX >> KEY_BITS) as u32;
+        let key = self.0.lock().insert(Slot { generation, ..Slot::default() }) as u32;
         Readiness { key, stamps: [AtomicU32::new(READY), AtomicU32::new(READY)] }
+    }
+
+    /// What the socket's events must carry.
+    pub(crate) fn token(&self, readiness: &Readiness) -> usize {
+        (self.0.lock()[readiness.key()].generation as usize) << KEY_BITS | readiness.key()
     }
 
     pub(crate) fn remove(&self, readiness: &Readiness) {
@@ -109,16 +129,19 @@ impl Table {
     pub(crate) fn forget_wakers(&self, readiness: &Readiness) {
         let mut table = self.0.lock();
         let slot = &mut table[readiness.key()];
-        let old = std::mem::replace(slot, Slot { fresh: slot.fresh, ..Slot::default() });
+        let Slot { generation, fresh, .. } = *slot;
+        let old = std::mem::replace(slot, Slot { generation, fresh, ..Slot::default() });
         drop((table, old));
     }
 
-    /// Records `(key, event bits)` pairs, and collects the foreign wakers that wait for them.
+    /// Records `(token, event bits)` pairs, and collects the foreign wakers that wait for them.
     #[inline]
     pub(crate) fn dispatch(&self, events: impl Iterator<Item = (usize, u8)>, due: &mut Vec<Waker>) {
         let mut table = self.0.lock();
-        for (key, event) in events {
-            if let Some(slot) = table.get_mut(key) {
+        for (token, event) in events {
+            if let Some(slot) = table.get_mut(token & ((1 << KEY_BITS) - 1))
+                && slot.generation == (token >> KEY_BITS) as u32
+            {
                 slot.signal(event, due);
             }
         }
@@ -296,7 +319,7 @@ impl Slot {
 
 impl Readiness {
     #[inline]
-    pub(crate) fn key(&self) -> usize {
+    fn key(&self) -> usize {
         self.key as usize
     }
 
@@ -329,6 +352,25 @@ impl Readiness {
     pub(crate) fn clear_after_short(&self, direction: Direction, stamp: Stamp) {
         if !stamp.is_irregular() {
             self.clear(direction, stamp);
+        }
+    }
+}
+
+#[cfg(all(test, not(overspill_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hang_up_of_a_socket_that_has_gone_does_not_reach_the_next_with_its_key() {
+        let table = Table::default();
+        let old = table.insert();
+        let stale = table.token(&old);
+        table.remove(&old);
+        let new = table.insert();
+        assert_eq!(new.key(), old.key());
+        for (token, expected) in [(stale, Hangup::None), (table.token(&new), Hangup::Full)] {
+            table.dispatch([(token, irregular(true, true, true))].into_iter(), &mut Vec::new());
+            assert_eq!(table.watch_hangup(&new, Waker::noop()), expected);
         }
     }
 }

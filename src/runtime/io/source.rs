@@ -90,7 +90,11 @@ impl Source<()> {
         if seen.is_irregular() {
             // Registering again repeats the event, if it still holds.
             let Entry { fd, readiness, worker } = &self.entry;
-            let _ = worker.registry.reregister(&mut SourceFd(fd), Token(readiness.key()), interest);
+            let _ = worker.poller.registry().reregister(
+                &mut SourceFd(fd),
+                Token(worker.sockets.token(readiness)),
+                interest,
+            );
         }
     }
 }
@@ -106,13 +110,18 @@ impl<T> Source<T> {
     #[cfg(feature = "tls")]
     pub(crate) fn ignore_input(&self) -> io::Result<()> {
         let Entry { fd, readiness, worker } = &self.entry;
-        worker.registry.reregister(&mut SourceFd(fd), Token(readiness.key()), Interest::WRITABLE)
+        worker.poller.registry().reregister(
+            &mut SourceFd(fd),
+            Token(worker.sockets.token(readiness)),
+            Interest::WRITABLE,
+        )
     }
 
     /// For a Unix stream, on which a read stops short after a message that carries a descriptor.
     pub(crate) fn distrust_short_reads(&self) {
-        let event = (self.entry.readiness.key(), READABLE | IRREGULAR);
-        self.entry.worker.sockets.dispatch([event].into_iter(), &mut Vec::new());
+        let sockets = &self.entry.worker.sockets;
+        let event = (sockets.token(&self.entry.readiness), READABLE | IRREGULAR);
+        sockets.dispatch([event].into_iter(), &mut Vec::new());
     }
 
     /// From now on, all input wakes `task`, which must be the running task's own waker.
@@ -165,7 +174,11 @@ impl<T> Source<T> {
     /// A place among a direction's many waiters.
     fn place(&self, direction: Direction) -> WaitGuard<usize, impl FnMut(usize) -> Option<Waker>> {
         let Entry { readiness, worker, .. } = &self.entry;
-        WaitGuard::new(move |key| worker.sockets.leave(readiness, direction, key))
+        WaitGuard::new(move |key| {
+            // In a forked child, the table's lock may be held by a thread that is not there.
+            (!worker.process.is_inherited())
+                .then(|| worker.sockets.leave(readiness, direction, key))?
+        })
     }
 
     /// Transfers without waiting, and remembers a `WouldBlock` so that the next wait is a real one.
@@ -250,8 +263,8 @@ impl Entry {
     fn new(fd: RawFd, runtime: &Handle, interest: Interest) -> io::Result<Self> {
         let worker = runtime.shared.worker_for_socket().clone();
         let readiness = worker.sockets.insert();
-        let registered =
-            worker.registry.register(&mut SourceFd(&fd), Token(readiness.key()), interest);
+        let token = Token(worker.sockets.token(&readiness));
+        let registered = worker.poller.registry().register(&mut SourceFd(&fd), token, interest);
         // No entry is made to be dropped: if the descriptor was there already, it must stay.
         registered.inspect_err(|_| worker.sockets.remove(&readiness))?;
         Ok(Self { fd, readiness, worker })
@@ -265,7 +278,7 @@ impl Drop for Entry {
             return;
         }
         // Closing is not enough: events keep coming while any duplicate of the descriptor lives.
-        let _ = self.worker.registry.deregister(&mut SourceFd(&self.fd));
+        let _ = self.worker.poller.registry().deregister(&mut SourceFd(&self.fd));
         self.worker.sockets.remove(&self.readiness);
     }
 }

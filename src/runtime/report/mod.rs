@@ -198,10 +198,9 @@ impl Reporter {
         }
     }
 
-    /// A descriptor for a thread to keep while it holds a worker, if the process may yet drop root.
+    /// A descriptor through which to sample a thread, unless stacks are off.
     pub(crate) fn probe(&self, subject: &Subject) -> Option<Probe> {
-        (self.sampler.is_some() && rustix::process::geteuid().is_root())
-            .then(|| subject.thread.probe())?
+        self.sampler.as_ref().and_then(|_| subject.thread.probe())
     }
 
     pub(crate) fn takes_samples(&self) -> bool {

@@ -25,6 +25,8 @@ pub(crate) const SWEEP: Duration = Duration::from_millis(10);
 const HANG: Duration = Duration::from_millis(250);
 /// One diverted run is sampled this often, so that those which end unreported get a line too.
 const GLANCE: Duration = Duration::from_millis(50);
+/// Sweeps go on this many times after a run has begun, so that the next need not wake the watchdog.
+const LINGERING_SWEEPS: u8 = 4;
 /// Bounds the time that a sweep takes from the watching of the workers.
 const LOOKS_PER_SWEEP: usize = 64;
 
@@ -36,8 +38,10 @@ struct State {
     runs: Slab<Away>,
     /// Where the next sweep begins.
     cursor: usize,
-    /// The last sweep found a run to look at again, or one has begun since.
+    /// The last sweep found a run to look at again, or one has begun lately.
     needs_sweep: bool,
+    /// The sweeps to come even if they find nothing.
+    lingering: u8,
     /// When the last glance was, and how many there have been.
     last_glance: Option<Instant>,
     glances: usize,
@@ -157,8 +161,12 @@ impl Away {
 
     /// Whether to pay for reading its thread's state. Most runs of a bulkhead that blocks end unseen.
     fn is_worth_a_look(&self, now: Instant) -> bool {
+        let bulkhead = self.permit.as_ref().map(Permit::bulkhead);
+        // Its bulkhead seems to have stopped blocking, and may be holding work back until this run ends.
+        let is_awaited = bulkhead.is_some_and(|it| it.is_clean() && !it.is_open());
         now - self.since >= HANG
-            || self.permit.as_ref().is_some_and(|permit| permit.bulkhead().computes())
+            || is_awaited && self.outcome != Outcome::Blocked
+            || bulkhead.is_some_and(|it| it.computes())
             || self.cpu_used().is_some_and(|used| used >= HEAVY)
     }
 }
@@ -168,6 +176,7 @@ impl AwayRuns {
     pub(crate) fn insert(&self, shared: &Shared, key: &mut AwayKey<'_>, run: Away) {
         let mut state = self.0.lock();
         key.replace(Some(state.runs.insert(run)));
+        state.lingering = LINGERING_SWEEPS;
         let wakes_watchdog = !std::mem::replace(&mut state.needs_sweep, true);
         drop(state);
         if wakes_watchdog {
@@ -213,12 +222,13 @@ impl AwayRuns {
 }
 
 /// Looks at the next few runs that are not settled.
-pub(crate) fn sweep(shared: &Arc<Shared>, now: Instant) {
+pub(crate) fn sweep(shared: &Arc<Shared>, now: Instant, is_idle: bool) {
     let mut state = shared.away.0.lock();
     glance(shared, &mut state, now);
-    let State { runs, cursor, needs_sweep, .. } = &mut *state;
+    let State { runs, cursor, needs_sweep, lingering, .. } = &mut *state;
     let unsettled = runs.iter().filter(|(_, run)| !run.is_settled(now));
-    *needs_sweep = unsettled.clone().next().is_some();
+    *needs_sweep = *lingering > 0 && !is_idle || unsettled.clone().next().is_some();
+    *lingering = lingering.saturating_sub(1);
     let due = unsettled.filter(|(_, run)| now.saturating_duration_since(run.since) >= SWEEP);
     let (later, earlier) =
         (due.clone().filter(|it| it.0 >= *cursor), due.filter(|it| it.0 < *cursor));
@@ -252,7 +262,7 @@ fn look(shared: &Arc<Shared>, key: usize, since: Instant, now: Instant) -> Optio
     let thread =
         state.runs.get(key).filter(|run| is_it(run) && run.is_worth_a_look(now))?.thread.clone();
     drop(state);
-    let thread_state = thread.id.probe().state();
+    let thread_state = thread.state(&thread.id.probe());
 
     let mut state = shared.away.0.lock();
     let run = state.runs.get_mut(key).filter(|run| is_it(run))?;
@@ -273,14 +283,15 @@ fn look(shared: &Arc<Shared>, key: usize, since: Instant, now: Instant) -> Optio
     };
     let (asleep, was_asleep) = (outcome == Outcome::Blocked, run.outcome == Outcome::Blocked);
     // Computing is scored at every look, so that the mark outlasts the bulkhead's short runs.
-    if !(asleep && was_asleep) {
+    let is_scored = !(asleep && was_asleep);
+    if is_scored {
         run.note(outcome);
     }
     if hangs && !run.announced && !run.is_reported() {
         run.glance = None;
         run.report(shared, run.incident(shared, cause));
     }
-    let woken = run.permit.as_mut().filter(|_| asleep != was_asleep)?.set_asleep(asleep);
+    let woken = run.permit.as_mut().filter(|_| is_scored)?.set_asleep(asleep);
     if !woken.is_empty() {
         shared.defer(move |_| woken.into_iter().for_each(Waker::wake));
     }

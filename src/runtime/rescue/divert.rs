@@ -14,11 +14,12 @@ use crate::runtime::bulkhead::cancelling::Turn;
 use crate::runtime::bulkhead::score::{HEAVY, History, LONG, Outcome, SHORTEST_BLOCK};
 use crate::runtime::bulkhead::{Bulkhead, Kind};
 use crate::runtime::context::{self, WorkerContext};
+use crate::runtime::scheduler::home::Home;
 use crate::runtime::scheduler::task::{Body, Runnable, Standing, run_body};
 use crate::runtime::shared::Shared;
 use crate::runtime::time::timer::Timer;
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::{clock, sys};
+use crate::{clock, sync};
 
 thread_local! {
     /// Set by a task that declines to run on a worker, for its rescheduling to find straight after.
@@ -27,7 +28,7 @@ thread_local! {
 
 /// A task's standing in its bulkhead.
 pub(crate) struct Member {
-    bulkhead: Arc<Bulkhead>,
+    bulkhead: Arc<Home>,
     /// While there is one, the bulkhead is not healthy.
     claim: Option<Box<Claim>>,
     history: History,
@@ -71,6 +72,11 @@ impl Claim {
         if self.given_up { Poll::Ready(false) } else { Poll::Pending }
     }
 
+    /// Whether its work may drop it and go on where it is, if the bulkhead has opened.
+    pub(crate) fn is_waiting(&self) -> bool {
+        !self.given_up && !self.permit.is_granted()
+    }
+
     fn expire_if(&mut self, expired: bool) {
         if expired && !std::mem::replace(&mut self.given_up, true) {
             self.permit.bulkhead().refused.fetch_add(1, Relaxed);
@@ -82,7 +88,7 @@ impl Member {
     #[inline]
     pub(crate) fn new(
         key: u32,
-        bulkhead: Arc<Bulkhead>,
+        bulkhead: Arc<Home>,
         history: History,
         claim: Option<Claim>,
     ) -> Self {
@@ -145,7 +151,9 @@ impl Member {
         cx: &mut Context<'_>,
     ) -> Poll<()> {
         let shared = &*local.shared;
-        let is_open = self.claim.is_none() && self.bulkhead.is_open() && !self.history.is_marked();
+        let is_open = self.bulkhead.is_open()
+            && !self.history.is_marked()
+            && self.claim.as_deref().is_none_or(Claim::is_waiting);
         if is_open || !shared.spills_over() || shared.tasks.is_closed() {
             self.claim = None;
             let bulkhead = self.bulkhead.clone();
@@ -167,7 +175,7 @@ impl Member {
                 // Its count of runs has wrapped. A new request is admitted before it becomes a task.
                 self.history.count_run();
             }
-            let claim = Claim::new(shared, &self.bulkhead, self.history, cx.waker());
+            let claim = Claim::new(shared, &self.bulkhead.bulkhead, self.history, cx.waker());
             Box::new(claim.expect("only a new request is refused"))
         });
         if claim.poll(cx.waker()).is_pending() {
@@ -175,7 +183,7 @@ impl Member {
             claim.given_up = is_unwanted || shared.tasks.is_cut(self.key);
         }
         if claim.given_up {
-            let mut turn = claim.turn.take().unwrap_or_else(|| Turn::new(&self.bulkhead));
+            let mut turn = claim.turn.take().unwrap_or_else(|| Turn::new(&self.bulkhead.bulkhead));
             if turn.poll(shared.workers.len() + 1, cx.waker()) {
                 self.claim = None;
                 return self.run_on_worker(local, body, cx, true).0;
@@ -196,26 +204,24 @@ impl Member {
         let (shared, thread, key) = (&*runtime.shared, WatchedThread::current(), self.key);
         // It has no claim if it missed its runtime's shutdown, and is only here to be dropped.
         let (permit, cancel) = self.claim.take().map(|it| (it.permit, it.given_up)).unzip();
-        let sleeps = sys::sleep_count();
         let away = Away::new(&thread, thread.subject.sight(), key, permit, Instant::now());
         shared.away.insert(shared, &mut thread.lock_away(), away);
 
         let run = || run_body(key, shared, body, cx, cancel == Some(true));
-        let poll = match &shared.strict {
+        let (poll, slept) = sync::noting_sleep(|| match &shared.strict {
             Some(strict) => {
                 let (shared, thread) = (runtime.shared.clone(), thread.clone());
                 strict.watch(move || Some(shared.describe(key, &thread)?.0), run)
             }
             None => run(),
-        };
+        });
 
         let mut away = shared.away.remove(&thread).expect("it was listed above");
         let age = away.age();
-        let slept = || sleeps.is_none() || sys::sleep_count() != sleeps;
         let outcome = match (age >= HEAVY).then(|| away.cpu_used()).flatten() {
             Some(used) if used >= LONG => Outcome::Long,
-            Some(used) if used >= HEAVY && (used >= age / 2 || !slept()) => Outcome::Heavy,
-            _ if age >= SHORTEST_BLOCK && slept() => Outcome::Blocked,
+            Some(used) if used >= HEAVY && (used >= age / 2 || !slept) => Outcome::Heavy,
+            _ if age >= SHORTEST_BLOCK && slept => Outcome::Blocked,
             _ => Outcome::Clean,
         };
         if matches!(outcome, Outcome::Blocked | Outcome::Long) {
@@ -237,7 +243,7 @@ pub(crate) fn is_leaving() -> bool {
 
 /// Runs a task that has a permit on a temporary thread.
 pub(crate) fn divert(runnable: Runnable) {
-    let runtime = Handle { shared: runnable.metadata().clone() };
+    let runtime = Handle { shared: runnable.metadata().shared.clone() };
     runtime.shared.counters.diverted_runs.fetch_add(1, Relaxed);
     let (spares, hold) = (runtime.shared.threads.spares.clone(), runtime.shared.hold_clock());
     let job = move || {

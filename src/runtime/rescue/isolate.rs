@@ -92,10 +92,12 @@ where
         WatchedThread::with(|thread| {
             let bulkhead = self.bulkhead.as_ref();
             let healthy = bulkhead.is_healthy();
-            let stays = self.elsewhere.is_none()
-                && (thread.is_none_or(WatchedThread::takes_requests)
-                    && (healthy || bulkhead.is_open())
-                    || !diverts());
+            let is_open =
+                thread.is_none_or(WatchedThread::takes_requests) && (healthy || bulkhead.is_open());
+            let stays = match self.elsewhere {
+                None => is_open || !diverts(),
+                Some(_) => is_open && stop_waiting(&mut self.elsewhere),
+            };
             if !stays {
                 return self.poll_elsewhere(cx);
             }
@@ -199,6 +201,14 @@ where
             });
         }
     }
+}
+
+/// Gives up a request's place in the queue. False if it has none.
+#[cold]
+fn stop_waiting<T>(elsewhere: &mut Option<Box<(Handle, Elsewhere<T>)>>) -> bool {
+    elsewhere
+        .take_if(|it| matches!(&it.1, Elsewhere::Queued(claim) if claim.is_waiting()))
+        .is_some()
 }
 
 /// Starts a request's own task, which reports name after the connection that it came from.

@@ -48,6 +48,11 @@ impl Run {
         (((self.0 & RUN_COUNT).wrapping_sub(earlier.0 & RUN_COUNT) & RUN_COUNT) / ONE_RUN) as u32
     }
 
+    /// How many runs have begun in all, given a `count` from less than a wrap ago.
+    pub(crate) fn total(self, count: u64) -> u64 {
+        count + u64::from(self.runs_since(Self(count.wrapping_mul(ONE_RUN))))
+    }
+
     fn ended(self) -> u64 {
         self.0 & RUN_COUNT
     }

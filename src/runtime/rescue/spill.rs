@@ -1,6 +1,6 @@
 //! Spill-over: moving a worker from a stalled thread to a spare one.
 //!
-//! The watchdog, or the task itself, only *flags* the run and sends for a spare. The spare takes
+//! Whoever finds a stall, or the task itself, only *flags* the run and sends for a spare. The spare takes
 //! the worker when it arrives. So a worker is never without a thread: if none can be had, or the
 //! run ends first, it stays where it is.
 
@@ -15,6 +15,7 @@ use crate::runtime::bulkhead::score::Outcome;
 use crate::runtime::context;
 use crate::runtime::report::{self, Incident, StallCause};
 use crate::runtime::scheduler::holder;
+use crate::runtime::scheduler::pair::Role;
 use crate::runtime::scheduler::worker::Worker;
 use crate::runtime::shared::Shared;
 use crate::stacks::Probe;
@@ -23,11 +24,11 @@ use crate::sync::atomic::Ordering;
 /// About as long as a spare takes to wake and clear a short backlog.
 const HEAD_START: Duration = Duration::from_micros(60);
 
-/// A stall, as the watchdog found it.
+/// A stall, as a look found it.
 #[derive(Clone, Copy)]
 pub(crate) struct Found<'a> {
     pub(crate) cause: StallCause,
-    /// When it first saw the run.
+    /// When the run was first seen.
     pub(crate) since: Instant,
     pub(crate) probe: Option<&'a Probe>,
 }
@@ -127,7 +128,8 @@ fn send_spare(shared: &Arc<Shared>, worker: &Arc<Worker>) -> bool {
     let spare = move || {
         if wanted.seat.take() {
             runtime.counters.rescues.fetch_add(1, Ordering::Relaxed);
-            holder::hold(runtime, wanted, || ());
+            let describe = |shared: &Shared| shared.recent_holders.current(shared);
+            holder::serve(runtime, wanted, Role::Holder, describe, || ());
         }
     };
     if !shared.spills_over() {

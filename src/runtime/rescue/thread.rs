@@ -5,11 +5,9 @@ use std::sync::Arc;
 
 use crate::runtime::bulkhead::BulkheadId;
 use crate::runtime::report::Subject;
-use crate::runtime::shared::Shared;
-use crate::stacks::Probe;
 use crate::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use crate::sync::{Mutex, MutexGuard};
-use crate::sys::{ThreadId, ThreadProbe};
+use crate::sync::{Contention, Mutex, MutexGuard};
+use crate::sys::{ThreadId, ThreadProbe, ThreadState};
 
 thread_local! {
     static CURRENT: OnceCell<Arc<WatchedThread>> = const { OnceCell::new() };
@@ -18,6 +16,7 @@ thread_local! {
 pub(crate) struct WatchedThread {
     pub(crate) id: ThreadId,
     pub(crate) subject: Arc<Subject>,
+    pub(super) contention: Contention,
     /// The bulkhead of the request that the thread is polling, which overrides its task's. Relaxed:
     /// it is read when the thread has long been stuck, and a stale one only misplaces one thread.
     scope: AtomicU32,
@@ -34,21 +33,6 @@ pub(crate) struct WatchedThread {
 /// The locked `away` of a [`WatchedThread`].
 pub(crate) struct AwayKey<'a>(MutexGuard<'a, Option<usize>>, &'a AtomicBool);
 
-/// The thread that holds a worker. Only it keeps descriptors open, as thousands may be away.
-pub(crate) struct Holder {
-    pub(crate) thread: Arc<WatchedThread>,
-    pub(crate) probe: ThreadProbe,
-    pub(crate) stack_probe: Option<Probe>,
-}
-
-impl Holder {
-    pub(crate) fn current(shared: &Shared) -> Self {
-        let thread = WatchedThread::current();
-        let (probe, stack_probe) = (ThreadProbe::current(), shared.reporter.probe(&thread.subject));
-        Self { thread, probe, stack_probe }
-    }
-}
-
 impl WatchedThread {
     /// This thread's record, which is made at the first call.
     pub(crate) fn current() -> Arc<Self> {
@@ -57,6 +41,7 @@ impl WatchedThread {
             Arc::new(Self {
                 id: ThreadId::current(),
                 subject: Subject::current(),
+                contention: Contention::current(),
                 scope,
                 away,
                 is_away,
@@ -76,6 +61,12 @@ impl WatchedThread {
             Ok(result) => result,
             Err(_) => call(None),
         }
+    }
+
+    /// Unknown while it waits for one of the runtime's own locks. That is not the task's doing, and a
+    /// spare would soon wait for the same lock.
+    pub(super) fn state(&self, probe: &ThreadProbe) -> Option<ThreadState> {
+        probe.state().filter(|_| !self.contention.is_waiting())
     }
 
     #[inline]

@@ -1,17 +1,19 @@
-//! The loop of the thread that holds a worker.
+//! The loop of a worker's threads: the one that holds it, and its standby.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::pair::{Role, Side};
 use super::registry::NO_TASK;
 use super::task::Runnable;
-use super::worker::{Job, Worker};
+use super::worker::{Harvest, Job, Worker};
 use crate::runtime::bulkhead::BulkheadId;
 use crate::runtime::bulkhead::score::Outcome;
+use crate::runtime::rescue::probes::Holder;
 use crate::runtime::rescue::seat::Run;
-use crate::runtime::rescue::spill;
-use crate::runtime::rescue::thread::{Holder, WatchedThread};
+use crate::runtime::rescue::thread::WatchedThread;
+use crate::runtime::rescue::{spill, standby};
 use crate::runtime::shared::Shared;
 use crate::runtime::{Handle, context};
 use crate::sync::atomic::Ordering;
@@ -28,11 +30,15 @@ pub(crate) struct WorkerContext {
     pub(crate) shared: Arc<Shared>,
     pub(crate) worker: Arc<Worker>,
     pub(crate) thread: Arc<WatchedThread>,
+    pub(super) side: Side,
+    pub(super) role: Cell<Role>,
     /// The jobs left before the next poll.
     pub(super) jobs_left: Cell<usize>,
     /// Between runs, the tasks that a poll has woken, so that they take the queue's lock together.
     pub(super) woken: RefCell<Vec<Runnable>>,
     pub(super) polling: Cell<bool>,
+    /// It found work as it was about to sleep, most likely by stealing.
+    pub(super) stole: Cell<bool>,
     run: Cell<Run>,
     lost: Cell<bool>,
 }
@@ -64,38 +70,54 @@ impl WorkerContext {
     }
 
     /// Puts things in order after a panic in the runtime's own code, wherever that came.
-    fn recover(&self) {
+    fn recover(&self, harvest: &mut Harvest) {
         let run = self.run.get();
         if !self.worker.seat.leave(run) && self.thread.lock_away().get().is_some() {
             self.end_flagged(run);
         }
         self.polling.set(false);
         self.worker.queue_all(&mut self.woken.borrow_mut(), Job::Run);
+        self.worker.queue_all(&mut harvest.due, Job::Wake);
     }
 }
 
-/// Holds `worker` until it is taken away or the runtime stops. `seated` is called once the watchdog can
-/// see this thread.
-pub(crate) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce()) {
+/// Serves `worker`, at first in `role`, until it is taken away or the runtime stops. `seated` is called
+/// once the watchdog can see this thread.
+pub(crate) fn serve(
+    shared: Arc<Shared>,
+    worker: Arc<Worker>,
+    role: Role,
+    describe: impl FnOnce(&Shared) -> Arc<Holder>,
+    seated: impl FnOnce(),
+) {
     let (thread, _hold) = (WatchedThread::current(), shared.hold_clock());
-    // The last holder's descriptor is closed first, in case the process has none to spare.
-    drop(worker.holder.lock().take());
-    *worker.holder.lock() = Some(Arc::new(Holder::current(&shared)));
+    let (side, role) = (worker.pair.join(role, || describe(&shared)), role.into());
     seated();
     let _runtime = context::enter(Handle { shared: shared.clone() });
-    let (jobs_left, woken, polling, run, lost) = Default::default();
-    let local =
-        Rc::new(WorkerContext { shared, worker, thread, jobs_left, woken, polling, run, lost });
+    let (jobs_left, woken, polling, stole, run, lost) = Default::default();
+    let local = Rc::new(WorkerContext {
+        shared,
+        worker,
+        thread,
+        side,
+        role,
+        jobs_left,
+        woken,
+        polling,
+        stole,
+        run,
+        lost,
+    });
     context::replace_local(Some(local.clone()));
-    let (mut panics, mut last_run) = (0, local.run());
+    let (mut panics, mut last_run, mut harvest) = (0, local.worker.seat.look(), Harvest::new());
     while !local.lost.get()
-        && let Err(payload) = unwind::catch(|| work(&local))
+        && let Err(payload) = unwind::catch(|| work(&local, &mut harvest))
     {
-        local.recover();
+        local.recover(&mut harvest);
         local.shared.counters.worker_panics.fetch_add(1, Ordering::Relaxed);
         let message = format!("a worker panicked: {}", unwind::message(&payload));
-        panics =
-            if std::mem::replace(&mut last_run, local.run()) == last_run { panics + 1 } else { 1 };
+        let run = local.worker.seat.look();
+        panics = if std::mem::replace(&mut last_run, run) == run { panics + 1 } else { 1 };
         if panics == MOST_PANICS {
             // Its sockets would go unserved in a process that looks alive. A dead one gets restarted.
             eprintln!("overspill: aborting, since {message}, and cannot go on");
@@ -106,11 +128,11 @@ pub(crate) fn hold(shared: Arc<Shared>, worker: Arc<Worker>, seated: impl FnOnce
     context::replace_local(None);
 }
 
-fn work(local: &WorkerContext) {
+fn work(local: &WorkerContext, harvest: &mut Harvest) {
     let Some(strict) = &local.shared.strict else {
-        return work_with(local, |task| _ = task.run());
+        return work_with(local, harvest, |task| _ = task.run());
     };
-    work_with(local, |task| {
+    work_with(local, harvest, |task| {
         let (shared, worker, thread) =
             (local.shared.clone(), local.worker.clone(), local.thread.clone());
         let describe = move || {
@@ -124,13 +146,28 @@ fn work(local: &WorkerContext) {
 
 /// Generic, so that the strict mode costs other runtimes nothing.
 #[inline(never)]
-fn work_with(local: &WorkerContext, run: impl Fn(Runnable)) {
+fn work_with(local: &WorkerContext, harvest: &mut Harvest, run: impl Fn(Runnable)) {
     let WorkerContext { shared, worker, .. } = local;
     loop {
-        if shared.is_stopped() && worker.queue.close_if_empty() {
-            return;
+        if local.role.get() == Role::Holder {
+            if shared.is_stopped() {
+                worker.pair.close();
+                if worker.queue.close_if_empty() {
+                    return;
+                }
+            }
+            worker.poll(local, harvest);
         }
-        worker.poll(local);
+        while local.role.get() == Role::Standby {
+            if shared.is_stopped() {
+                return;
+            }
+            worker.wait(local, harvest, standby::answer(shared, worker));
+        }
+        if shared.is_stopped() {
+            // The standby has to hear too, and this thread may have taken the interrupt that says so.
+            worker.interrupt();
+        }
         local.jobs_left.set(JOBS_PER_POLL);
         while let Some(left) = local.jobs_left.get().checked_sub(1) {
             local.jobs_left.set(left);

@@ -1,7 +1,6 @@
 //! Every live task, so that reports can name one and shutdown can reach those that sleep.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::panic::Location;
 use std::sync::Arc;
@@ -10,10 +9,11 @@ use std::time::Instant;
 
 use slab::Slab;
 
+use super::home::{Home, Homes};
 use crate::peer::PackedPeer;
-use crate::runtime::bulkhead::table::Table;
 use crate::runtime::bulkhead::{Bulkhead, Kind};
 use crate::runtime::report::TaskInfo;
+use crate::runtime::shared::Shared;
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Condvar, Mutex};
 
@@ -41,14 +41,13 @@ struct Shard {
 #[derive(Default)]
 struct State {
     tasks: Slab<Entry>,
-    /// By the address of their `Location`. It spares a spawn the lock on the table of bulkheads.
-    sites: BTreeMap<usize, Arc<Bulkhead>>,
+    homes: Homes,
 }
 
 struct Entry {
     waker: Waker,
     /// The bulkhead of its spawn site or its server.
-    home: Arc<Bulkhead>,
+    home: Arc<Home>,
     peer: PackedPeer,
     extra: Option<Box<Extra>>,
 }
@@ -97,12 +96,13 @@ impl Registry {
         (&self.shards[shard as usize], (key >> self.shard_bits) as usize)
     }
 
-    /// Makes a task from its key and bulkhead, and lists it. After `close`, gives `make` back unused.
+    /// Makes a task from its key, its home and its bulkhead, and lists it. After `close`, gives `make`
+    /// back unused.
     #[inline]
-    pub(crate) fn insert<T, M: FnOnce(u32, Arc<Bulkhead>) -> (T, Waker)>(
+    pub(crate) fn insert<T, M: FnOnce(u32, Arc<Home>, Arc<Home>) -> (T, Waker)>(
         &self,
         shard: usize,
-        bulkheads: &Table,
+        shared: &Arc<Shared>,
         origin: Origin<'_>,
         make: M,
     ) -> Result<T, M> {
@@ -110,9 +110,10 @@ impl Registry {
         if self.is_closed() {
             return Err(make);
         }
-        let (home, peer, pinned) = state.resolve(bulkheads, &origin);
+        let (home, peer, pinned) = state.resolve(shared, &origin);
         let key = (state.tasks.vacant_key() << self.shard_bits | shard) as u32;
-        let (task, waker) = make(key, pinned.unwrap_or(&home).clone());
+        let bulkhead = pinned.map_or_else(|| home.clone(), |it| state.homes.of(shared, it));
+        let (task, waker) = make(key, home.clone(), bulkhead);
         let extra =
             pinned.map(|it| Extra { bulkhead: Some(it.clone()), pinned: true, ..Extra::default() });
         let (peer, extra) = (PackedPeer::new(peer), extra.map(Box::new));
@@ -161,18 +162,18 @@ impl Registry {
     }
 
     /// Returns the task's new bulkhead.
-    pub(crate) fn complete_move(&self, key: u32) -> Arc<Bulkhead> {
-        let moved = self.with(key, |entry| {
-            let extra = entry.extra.get_or_insert_default();
-            extra.bulkhead = extra.next.take();
-            entry.bulkhead().clone()
-        });
-        moved.expect("only a live task moves")
+    pub(crate) fn complete_move(&self, key: u32) -> Arc<Home> {
+        let (shard, index) = self.locate(key);
+        let State { tasks, homes } = &mut *shard.state.lock();
+        let Entry { home, extra, .. } = &mut tasks[index];
+        let extra = extra.get_or_insert_default();
+        extra.bulkhead = extra.next.take();
+        extra.bulkhead.as_ref().map_or_else(|| home.clone(), |it| homes.of(&home.shared, it))
     }
 
     /// The bulkhead of a task's spawn site or server, and its peer.
     pub(crate) fn origin(&self, key: u32) -> Option<(Arc<Bulkhead>, Option<SocketAddr>)> {
-        self.with(key, |entry| (entry.home.clone(), entry.peer.addr()))
+        self.with(key, |entry| (entry.home.bulkhead.clone(), entry.peer.addr()))
     }
 
     /// Whether the task's server has cut its connections.
@@ -205,13 +206,14 @@ impl Registry {
     /// Refuses new tasks, and makes each live one cancel itself when it next runs.
     pub(crate) fn close(&self) {
         self.closed.store(true, Ordering::Relaxed);
+        self.shards.iter().for_each(|shard| shard.state.lock().homes = Homes::default());
     }
 
     /// Wakes the tasks whose spawn site or server is `chosen`.
     pub(crate) fn wake(&self, chosen: impl Fn(&Arc<Bulkhead>) -> bool) {
         for shard in &self.shards {
             let state = shard.state.lock();
-            let entries = state.tasks.iter().filter(|(_, entry)| chosen(&entry.home));
+            let entries = state.tasks.iter().filter(|(_, entry)| chosen(&entry.home.bulkhead));
             let wakers: Vec<Waker> = entries.map(|(_, entry)| entry.waker.clone()).collect();
             drop(state);
             wakers.into_iter().for_each(Waker::wake);
@@ -239,17 +241,14 @@ impl State {
     #[inline]
     fn resolve<'a>(
         &mut self,
-        bulkheads: &Table,
+        shared: &Arc<Shared>,
         origin: &Origin<'a>,
-    ) -> (Arc<Bulkhead>, Option<SocketAddr>, Option<&'a Arc<Bulkhead>>) {
+    ) -> (Arc<Home>, Option<SocketAddr>, Option<&'a Arc<Bulkhead>>) {
         match *origin {
-            Origin::Code(location) => {
-                let site = self.sites.entry(std::ptr::from_ref(location).addr());
-                (site.or_insert_with(|| bulkheads.site(location)).clone(), None, None)
-            }
-            Origin::Connection(server, peer) => (server.clone(), peer, None),
+            Origin::Code(location) => (self.homes.site(shared, location), None, None),
+            Origin::Connection(server, peer) => (self.homes.of(shared, server), peer, None),
             Origin::Pinned(bulkhead, origin) => {
-                let (home, peer, _) = self.resolve(bulkheads, origin);
+                let (home, peer, _) = self.resolve(shared, origin);
                 (home, peer, Some(bulkhead))
             }
         }
@@ -258,7 +257,7 @@ impl State {
 
 impl Entry {
     fn bulkhead(&self) -> &Arc<Bulkhead> {
-        self.extra.as_ref().and_then(|extra| extra.bulkhead.as_ref()).unwrap_or(&self.home)
+        self.extra.as_ref().and_then(|extra| extra.bulkhead.as_ref()).unwrap_or(&self.home.bulkhead)
     }
 
     /// Without a label of its own, it is named for its route, or for the bulkhead that it was put in.

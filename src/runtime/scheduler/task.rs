@@ -8,6 +8,7 @@ use async_task::{ScheduleInfo, WithInfo};
 
 use super::budget;
 use super::holder::WorkerContext;
+use super::home::Home;
 use super::registry::Origin;
 use super::worker::Job;
 use crate::join::{Joinable, Promise};
@@ -16,7 +17,7 @@ use crate::runtime::context;
 use crate::runtime::rescue::divert::{self, Claim, Member};
 use crate::runtime::shared::Shared;
 
-pub(crate) type Runnable = async_task::Runnable<Arc<Shared>>;
+pub(crate) type Runnable = async_task::Runnable<Arc<Home>>;
 
 /// How a task begins.
 pub(crate) struct Start<'a> {
@@ -51,15 +52,15 @@ where
 {
     let body = Work { future: Joinable::new(future, promise), standing };
     let (worker, has_thread) = (context::worker_in(shared), claim.is_some());
-    let make = |key, bulkhead| {
+    let make = |key, home, bulkhead| {
         let member = Member::new(key, bulkhead, history, claim);
-        let builder = async_task::Builder::new().metadata(shared.clone());
+        let builder = async_task::Builder::new().metadata(home);
         let (runnable, task) = builder.spawn(|_| Task { body, member }, WithInfo(schedule));
         task.detach();
         let waker = runnable.waker();
         (runnable, waker)
     };
-    let runnable = shared.tasks.insert(worker.index, &shared.bulkheads, origin, make).ok()?;
+    let runnable = shared.tasks.insert(worker.index, shared, origin, make).ok()?;
     let waker = runnable.waker();
     if has_thread {
         divert::divert(runnable);
@@ -73,7 +74,7 @@ where
 /// Queues a woken task on the waking thread's worker, whose caches hold what it was woken for.
 #[inline]
 fn schedule(runnable: Runnable, info: ScheduleInfo) {
-    match context::local().filter(|local| Arc::ptr_eq(&local.shared, runnable.metadata())) {
+    match context::local().filter(|local| Arc::ptr_eq(&local.shared, &runnable.metadata().shared)) {
         Some(local) if local.polling.get() => local.woken.borrow_mut().push(runnable),
         Some(local) => schedule_from_run(&local, runnable, info.woken_while_running),
         None => schedule_from_outside(runnable),
@@ -97,10 +98,10 @@ fn schedule_from_run(local: &WorkerContext, runnable: Runnable, yielded: bool) {
 
 #[inline(never)]
 fn schedule_from_outside(runnable: Runnable) {
-    let shared = runnable.metadata().clone();
-    let worker = context::worker_in(&shared);
+    let home = runnable.metadata().clone();
+    let worker = context::worker_in(&home.shared);
     worker.submit(Job::Run(runnable));
-    shared.share_backlog(worker);
+    home.shared.share_backlog(worker);
 }
 
 pin_project_lite::pin_project! {

@@ -5,16 +5,19 @@ use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use mio::event::Event;
-use mio::{Events, Token};
+use mio::Token;
 
 use super::holder::WorkerContext;
+use super::pair::{Pair, Role};
 use super::queue::RunQueue;
 use super::task::Runnable;
 use crate::runtime::Handle;
-use crate::runtime::io::readiness::{self, Table};
-use crate::runtime::rescue::seat::{Run, Seat};
-use crate::runtime::rescue::thread::Holder;
+use crate::runtime::io::poller::{Events, Poller};
+use crate::runtime::io::readiness::Table;
+use crate::runtime::rescue::attention::Attention;
+use crate::runtime::rescue::look::Watch;
+use crate::runtime::rescue::probes::Holder;
+use crate::runtime::rescue::seat::Seat;
 use crate::runtime::shared::Shared;
 use crate::runtime::time::timers::Timers;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -25,6 +28,9 @@ use crate::unwind;
 const EVENTS_PER_POLL: usize = 1024;
 /// Queued events that are worth a sibling's waking up: by the time it does, fewer would be done.
 const EVENT_BACKLOG: usize = 16;
+/// How long a thief that has run out lets more work gather. If it slept, the spawner that it is
+/// keeping up with would pay a system call for every few tasks.
+const LINGER: Duration = Duration::from_micros(10);
 const UNPARK: Token = Token(usize::MAX);
 
 pub(crate) enum Job {
@@ -42,26 +48,30 @@ pub(crate) struct Worker {
     pub(crate) queue: RunQueue<Job>,
     pub(crate) sockets: Table,
     pub(crate) timers: Arc<Timers>,
-    pub(crate) registry: mio::Registry,
+    pub(crate) poller: Poller,
     pub(crate) process: Process,
     /// For its sockets, where no runtime is current.
     pub(crate) runtime: Mutex<Weak<Shared>>,
-    /// The thread in the seat. Replaced by each new holder before its first run.
-    pub(crate) holder: Mutex<Option<Arc<Holder>>>,
+    pub(crate) pair: Pair<Arc<Holder>>,
+    pub(crate) watch: Mutex<Watch>,
+    pub(crate) attention: Attention,
     /// Written by the holder, from the seat's count, which wraps.
     pub(crate) runs: AtomicU64,
-    /// Locked only by the holder, between runs, so never contended.
-    poller: Mutex<Poller>,
     waker: mio::Waker,
     /// Set before the timers close. Release, for the Acquire of a task that their closing woke.
     closed: AtomicBool,
 }
 
-struct Poller {
-    poll: mio::Poll,
+/// What a thread's poll has found, before it is queued.
+pub(super) struct Harvest {
     events: Events,
-    due: Vec<Waker>,
-    counted: Run,
+    pub(super) due: Vec<Waker>,
+}
+
+impl Harvest {
+    pub(super) fn new() -> Self {
+        Self { events: Events::with_capacity(EVENTS_PER_POLL), due: Vec::new() }
+    }
 }
 
 impl Worker {
@@ -74,18 +84,14 @@ impl Worker {
             queue: RunQueue::new(),
             sockets: Table::default(),
             timers: Arc::new(Timers::new(start)),
-            registry: poll.registry().try_clone()?,
             process: Process::current(),
             runtime: Mutex::default(),
-            holder: Mutex::new(None),
+            pair: Pair::new(),
+            watch: Mutex::new(Watch::new(start)),
+            attention: Attention::default(),
             runs: AtomicU64::new(0),
             waker: mio::Waker::new(poll.registry(), UNPARK)?,
-            poller: Mutex::new(Poller {
-                poll,
-                events: Events::with_capacity(EVENTS_PER_POLL),
-                due: Vec::new(),
-                counted: Run::default(),
-            }),
+            poller: Poller::new(poll)?,
             closed: AtomicBool::new(false),
         })
     }
@@ -99,10 +105,25 @@ impl Worker {
         }
     }
 
-    /// Interrupts the worker's poll if it is asleep, and says whether it was.
+    /// Says that there is a new job or timer. Interrupts the worker's poll if it is asleep, and says
+    /// whether it was.
     #[inline]
     pub(crate) fn unpark(&self) -> bool {
+        self.ask_for_attention();
         self.queue.take_asleep() && self.interrupt()
+    }
+
+    #[inline]
+    fn ask_for_attention(&self) {
+        if self.attention.ask() {
+            self.unpark_watchdog();
+        }
+    }
+
+    #[cold]
+    fn unpark_watchdog(&self) {
+        let runtime = self.runtime.lock().upgrade();
+        runtime.iter().for_each(|runtime| runtime.unpark_watchdog());
     }
 
     /// Makes the worker's present or next poll return.
@@ -121,47 +142,94 @@ impl Worker {
         let mut due = Vec::new();
         self.sockets.signal_all(&mut due);
         self.timers.close(&mut due);
+        self.pair.close();
         due.into_iter().for_each(|waker| unwind::contain(|| waker.wake()));
     }
 
-    /// Turns every event and due timer into a job. Sleeps first, if there is nothing to do.
-    pub(super) fn poll(&self, local: &WorkerContext) {
+    /// For the holder. Turns every event and due timer into a job. If there is nothing to do it sleeps
+    /// first, and may wake as the standby.
+    pub(super) fn poll(&self, local: &WorkerContext, harvest: &mut Harvest) {
         let shared = &*local.shared;
-        let Poller { poll, events, due, counted } = &mut *self.poller.lock();
-        let run = self.seat.look();
-        let runs = run.runs_since(std::mem::replace(counted, run));
-        self.runs.store(self.runs.load(Ordering::Relaxed) + u64::from(runs), Ordering::Relaxed);
-        let idle = self.queue.len() == 0;
+        let runs = self.seat.look().total(self.runs.load(Ordering::Relaxed));
+        self.runs.store(runs, Ordering::Relaxed);
+        if self.queue.len() == 0 && local.stole.take() {
+            let start = Instant::now();
+            while start.elapsed() < LINGER {
+                std::hint::spin_loop();
+            }
+        }
         let mut timeout = Some(Duration::ZERO);
-        if idle {
+        let is_idle = || {
             // Steal after saying so: a backlog that forms later then finds this worker asleep.
             shared.awake.worker_sleeps();
             let (before, after) = shared.workers.split_at(self.index);
             let siblings = after[1..].iter().chain(before).map(|sibling| &sibling.queue);
             if self.queue.prepare_to_sleep(siblings) && !shared.is_stopped() {
-                timeout = shared.sleep_time(self, due);
+                timeout = shared.sleep_time(self, &mut harvest.due);
             }
+            let sleeps = timeout != Some(Duration::ZERO);
+            if !sleeps {
+                local.stole.set(self.queue.len() > 0);
+                self.wake_up(shared);
+            }
+            sleeps
+        };
+        if self.queue.len() == 0 && self.pair.vacate_if(is_idle) {
+            return self.wait(local, harvest, timeout);
         }
-        if let Err(error) = poll.poll(events, timeout) {
+        self.fetch(shared, harvest, timeout);
+        self.deliver(local, harvest);
+    }
+
+    /// As [`poll`](Self::poll), for a thread that does not hold the worker, and may wake to do so.
+    #[inline]
+    pub(super) fn wait(
+        &self,
+        local: &WorkerContext,
+        harvest: &mut Harvest,
+        timeout: Option<Duration>,
+    ) {
+        local.role.set(Role::Standby);
+        self.fetch(&local.shared, harvest, timeout);
+        self.pair.arrive(local.side, |role| {
+            local.role.set(role);
+            if role == Role::Holder {
+                self.wake_up(&local.shared);
+            }
+            self.deliver(local, harvest);
+        })
+    }
+
+    #[inline]
+    fn wake_up(&self, shared: &Shared) {
+        self.queue.woke();
+        shared.worker_wakes();
+        shared.share_backlog(self);
+    }
+
+    #[inline]
+    fn fetch(&self, shared: &Shared, harvest: &mut Harvest, timeout: Option<Duration>) {
+        if let Err(error) = self.poller.wait(&mut harvest.events, timeout) {
             assert!(error.kind() == io::ErrorKind::Interrupted, "polling failed: {error}");
         }
         if let Some(clock) = &shared.clock {
-            clock.polled(self.index, due);
+            clock.polled(self.index, &mut harvest.due);
         }
-        if idle {
-            self.queue.woke();
-            shared.worker_wakes();
-            shared.share_backlog(self);
-        }
+    }
 
+    fn deliver(&self, local: &WorkerContext, Harvest { events, due }: &mut Harvest) {
         local.polling.set(true);
-        self.sockets.dispatch(events.iter().map(|event| (event.token().0, bits(event))), due);
-        self.timers.fire(|| shared.now(), due);
+        self.sockets.dispatch(events.iter(), due);
+        self.timers.fire(|| local.shared.now(), due);
         local.polling.set(false);
         self.queue_all(&mut local.woken.borrow_mut(), Job::Run);
         self.queue_all(due, Job::Wake);
-        if self.queue.len() >= EVENT_BACKLOG {
-            shared.unpark_sibling();
+        let queued = self.queue.len();
+        if queued > 1 {
+            self.ask_for_attention();
+        }
+        if queued >= EVENT_BACKLOG {
+            local.shared.unpark_sibling();
         }
     }
 
@@ -179,30 +247,9 @@ impl Worker {
 fn run_late(job: Job) {
     match job {
         Job::Run(runnable) => {
-            let runtime = Handle { shared: runnable.metadata().clone() };
+            let runtime = Handle { shared: runnable.metadata().shared.clone() };
             let _ = runtime.start_thread(move || _ = runnable.run());
         }
         Job::Wake(waker) => unwind::contain(|| waker.wake()),
     }
-}
-
-#[inline]
-fn bits(event: &Event) -> u8 {
-    if event.is_error() | event.is_priority() | event.is_read_closed() | event.is_write_closed() {
-        return irregular_bits(event);
-    }
-    (u8::from(event.is_readable()) * readiness::READABLE)
-        | (u8::from(event.is_writable()) * readiness::WRITABLE)
-}
-
-/// A hang-up or an error may come with neither direction set, and must wake both.
-#[inline(never)]
-fn irregular_bits(event: &Event) -> u8 {
-    let failed = event.is_write_closed() || event.is_error();
-    let flag = |is_set: bool, bit: u8| u8::from(is_set) * bit;
-    readiness::READABLE
-        | readiness::IRREGULAR
-        | flag(failed || event.is_writable(), readiness::WRITABLE)
-        | flag(failed, readiness::FAILED)
-        | flag(event.is_read_closed(), readiness::ENDED)
 }

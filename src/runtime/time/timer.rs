@@ -18,22 +18,23 @@ impl Timer {
     /// Sets a timer that fires up to `slack` after `deadline`. `None` if that time has passed.
     ///
     /// It goes on the nearest worker, or is [`standalone`] if no runtime is running here.
+    // Inlined, since copying the result through memory costs as much as setting the timer.
+    #[inline(always)]
     pub(crate) fn set(deadline: Instant, slack: Duration, waker: &Waker) -> Option<Self> {
-        let elsewhere = || standalone::insert(deadline, slack, waker);
-        let on_worker = context::with_runtime(|runtime| {
+        if let Some(runtime) = context::runtime() {
             let worker = context::worker_in(&runtime.shared);
-            let key = match worker.timers.insert(deadline, slack, waker) {
-                Inserted::TooLate if worker.timers.is_closed() => return elsewhere(),
+            match worker.timers.insert(deadline, slack, waker) {
+                Inserted::TooLate if worker.timers.is_closed() => {}
                 Inserted::TooLate => return None,
-                Inserted::Earliest(key) => {
-                    worker.unpark();
-                    key
+                ref inserted @ (Inserted::Earliest(key) | Inserted::Behind(key)) => {
+                    if matches!(inserted, Inserted::Earliest(_)) {
+                        worker.unpark();
+                    }
+                    return Some(Self { timers: worker.timers.clone(), key });
                 }
-                Inserted::Behind(key) => key,
-            };
-            Some((worker.timers.clone(), key))
-        });
-        on_worker.unwrap_or_else(elsewhere).map(|(timers, key)| Self { timers, key })
+            }
+        }
+        standalone::insert(deadline, slack, waker).map(|(timers, key)| Self { timers, key })
     }
 
     #[inline]

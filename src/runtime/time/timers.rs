@@ -38,8 +38,8 @@ type Bucket = [Slab<Waker>; 2];
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Key {
     tick: u64,
-    own: bool,
-    index: u32,
+    /// Its index, above a bit for its half of the bucket. With one field fewer, a key travels in registers.
+    place: usize,
 }
 
 pub(crate) enum Inserted {
@@ -51,13 +51,24 @@ pub(crate) enum Inserted {
 }
 
 impl Key {
-    fn insert(bucket: &mut Bucket, tick: u64, waker: &Waker) -> Self {
-        let own = context::is_own_waker(waker);
-        Self { tick, own, index: bucket[usize::from(own)].insert(waker.clone()) as u32 }
+    #[inline(always)]
+    fn insert(bucket: &mut Bucket, tick: u64, half: usize, waker: Waker) -> Self {
+        Self { tick, place: bucket[half].insert(waker) << 1 | half }
     }
 
+    #[inline]
+    fn half(self) -> usize {
+        self.place & 1
+    }
+
+    #[inline]
+    fn get(self, bucket: &Bucket) -> &Waker {
+        &bucket[self.half()][self.place >> 1]
+    }
+
+    #[inline]
     fn remove(self, bucket: &mut Bucket) -> Waker {
-        bucket[usize::from(self.own)].remove(self.index as usize)
+        bucket[self.half()].remove(self.place >> 1)
     }
 
     /// Removes the timer, unless it has fired, and its bucket if that is then empty.
@@ -79,6 +90,7 @@ impl Timers {
     }
 
     /// The last tick that is not after `time` and `extra_nanos`.
+    #[inline]
     fn tick(&self, time: Instant, extra_nanos: u64) -> u64 {
         let since = time.saturating_duration_since(self.origin);
         let whole = since.as_secs().saturating_mul(TICKS_PER_SECOND).min(CLOSED / 2);
@@ -86,11 +98,13 @@ impl Timers {
     }
 
     /// Rounded up and no further, so that a paused clock stops exactly on a whole millisecond.
+    #[inline]
     fn tick_for(&self, deadline: Instant) -> u64 {
         self.tick(deadline, TICK_NANOS - 1).max(1)
     }
 
     /// The timer may fire up to `slack` late, which lets far-off timers share a bucket.
+    #[inline(always)]
     pub(crate) fn insert(&self, deadline: Instant, slack: Duration, waker: &Waker) -> Inserted {
         let grid = (slack.as_secs().saturating_mul(TICKS_PER_SECOND)).clamp(1, CLOSED / 4);
         let tick = self.tick_for(deadline).next_multiple_of(grid);
@@ -98,8 +112,13 @@ impl Timers {
         if tick <= self.fired.load(Ordering::Relaxed) {
             return Inserted::TooLate;
         }
+        let add = |bucket: &mut Bucket| Key::insert(bucket, tick, half_for(waker), waker.clone());
+        // Timers of one duration come in order, so most join the last bucket.
+        if let Some(mut last) = buckets.last_entry().filter(|last| *last.key() == tick) {
+            return Inserted::Behind(add(last.get_mut()));
+        }
         let earliest = buckets.first_key_value().is_none_or(|(&first, _)| tick < first);
-        let key = Key::insert(buckets.entry(tick).or_default(), tick, waker);
+        let key = add(buckets.entry(tick).or_default());
         if earliest { Inserted::Earliest(key) } else { Inserted::Behind(key) }
     }
 
@@ -113,15 +132,17 @@ impl Timers {
     }
 
     pub(crate) fn waker(&self, key: Key) -> Option<Waker> {
-        Some(self.buckets.lock().get(&key.tick)?[usize::from(key.own)][key.index as usize].clone())
+        Some(key.get(self.buckets.lock().get(&key.tick)?).clone())
     }
 
     /// False if the timer has fired.
     pub(crate) fn update(&self, key: &mut Key, waker: &Waker) -> bool {
         let mut buckets = self.buckets.lock();
         let Some(bucket) = buckets.get_mut(&key.tick) else { return false };
-        let replaced = (!bucket[usize::from(key.own)][key.index as usize].will_wake(waker))
-            .then(|| std::mem::replace(key, Key::insert(bucket, key.tick, waker)).remove(bucket));
+        let replaced = (!key.get(bucket).will_wake(waker)).then(|| {
+            let new = Key::insert(bucket, key.tick, half_for(waker), waker.clone());
+            std::mem::replace(key, new).remove(bucket)
+        });
         drop((buckets, replaced));
         true
     }
@@ -135,11 +156,11 @@ impl Timers {
         }
         let mut buckets = self.buckets.lock();
         let Some(waker) = key.take(&mut buckets) else { return false };
-        let index = buckets.entry(tick).or_default()[usize::from(key.own)].insert(waker);
-        (key.tick, key.index) = (tick, index as u32);
+        *key = Key::insert(buckets.entry(tick).or_default(), tick, key.half(), waker);
         true
     }
 
+    #[inline]
     pub(crate) fn remove(&self, key: Key) {
         if !self.has_fired(key) && !self.process.is_inherited() {
             let waker = key.take(&mut self.buckets.lock());
@@ -153,6 +174,12 @@ impl Timers {
         let nanos = tick % TICKS_PER_SECOND * TICK_NANOS;
         let due = Duration::new(tick / TICKS_PER_SECOND, nanos as u32);
         Some(due.saturating_sub(now().saturating_duration_since(self.origin)))
+    }
+
+    /// Whether a timer is due by `time`. It takes no wait for the lock, and then says that one may be.
+    pub(crate) fn may_be_due(&self, time: Instant) -> bool {
+        let tick = self.tick(time, 0);
+        self.buckets.try_lock().is_none_or(|buckets| buckets.range(..=tick).next().is_some())
     }
 
     /// Wakes the tasks that are due, and collects the foreign wakers. `now` is called only if there is a timer.
@@ -176,6 +203,11 @@ impl Timers {
             wake(bucket.remove(), due);
         }
     }
+}
+
+#[inline]
+fn half_for(waker: &Waker) -> usize {
+    context::is_own_waker(waker).into()
 }
 
 #[inline]

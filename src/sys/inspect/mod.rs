@@ -110,6 +110,11 @@ impl Probe {
         let call = arguments.try_into().ok().map(|arguments| (number, arguments));
         Some((Registers { pc, sp, fp: None, lr: None }, call))
     }
+
+    /// Whether the thread sleeps in a system call other than the one that waits for another thread.
+    pub(crate) fn is_waiting_outside(&self) -> bool {
+        matches!(self.read(), Some((_, Some((number, _)))) if number != libc::SYS_futex)
+    }
 }
 
 impl Memory {

@@ -16,6 +16,10 @@ impl ThreadProbe {
         Self(File::open("/proc/thread-self/stat").ok())
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// `None` without `/proc`, or if there was no descriptor to spare.
     pub(crate) fn state(&self) -> Option<ThreadState> {
         // "pid (name) S 1 2 ...": a name has at most 15 bytes, which may include ')'.

@@ -1,0 +1,103 @@
+//! The *standby*: the thread of a worker's [pair](crate::runtime::scheduler::pair) that is not its holder.
+//!
+//! It sleeps until an event comes while the holder is not waiting for one, which is when a stall
+//! begins to matter. So it finds a stall at once, and costs nothing while nobody is held up. It runs no
+//! user code. On a worker that is merely busy its alarms are false; then it rests, and the watchdog's
+//! ticks take over.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::look::Seen;
+use super::policy::CONFIRMATION;
+use crate::runtime::scheduler::worker::Worker;
+use crate::runtime::shared::Shared;
+use crate::sys;
+
+/// Jobs are queued behind a run that may block yet, and no further event may come to say so.
+const LOOK_AGAIN: Duration = Duration::from_millis(1);
+const REST: Duration = Duration::from_millis(50);
+
+/// For a thread that has woken to find its worker held. Returns the longest that it may now wait.
+pub(crate) fn answer(shared: &Arc<Shared>, worker: &Arc<Worker>) -> Option<Duration> {
+    let look = || match worker.queue.len() {
+        0 => Seen::Nothing,
+        _ => worker.watch.lock().look(shared, worker),
+    };
+    let mut seen = look();
+    if matches!(seen, Seen::Suspect) {
+        sys::sharpen_sleeps();
+        std::thread::sleep(CONFIRMATION);
+        sys::set_timer_slack(None);
+        seen = look();
+    }
+
+    let (mut watch, now) = (worker.watch.lock(), Instant::now());
+    if matches!(seen, Seen::Stall { .. }) {
+        watch.alert.note_found_by_standby();
+    } else if !watch.alert.allows_false_alarm(shared.alert_tick, now) {
+        watch.is_standby_resting = true;
+        drop(watch);
+        shared.unpark_watchdog();
+        worker.pair.rest(now + REST);
+        worker.watch.lock().is_standby_resting = false;
+    }
+    (worker.queue.len() > 0).then_some(LOOK_AGAIN)
+}
+
+#[cfg(all(test, target_os = "linux", not(any(overspill_portable, overspill_loom))))]
+mod tests {
+    use std::io::{Read, Write};
+    use std::sync::{Barrier, mpsc};
+    use std::task::{Wake, Waker};
+
+    use super::*;
+    use crate::runtime::scheduler::worker::Job;
+
+    /// Meets the test once as it begins to block, and again to end.
+    struct Blocker(Arc<Barrier>);
+
+    impl Wake for Blocker {
+        fn wake(self: Arc<Self>) {
+            self.0.wait();
+            self.0.wait();
+        }
+    }
+
+    #[test]
+    fn an_event_gets_its_worker_rescued_with_no_help_from_the_watchdog() {
+        let runtime = crate::Runtime::builder().workers(2).build().unwrap();
+        let shared = &runtime.shared;
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        shared.next_socket.store(1, crate::sync::atomic::Ordering::Relaxed);
+        let mut stream = runtime.block_on(crate::net::TcpStream::connect(address)).unwrap();
+        let (mut client, _) = listener.accept().unwrap();
+        client.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+        let (waiting, waits) = mpsc::channel();
+        runtime.spawn(async move {
+            use futures_lite::{AsyncReadExt, AsyncWriteExt, future};
+            let told = async { (waiting.send(()), future::pending().await).1 };
+            future::or(stream.read(&mut [0]), told).await?;
+            stream.write_all(b"!").await
+        });
+        waits.recv().unwrap();
+
+        // The watchdog stops at the first worker, which blocks too, and so cannot steal.
+        let _stuck = shared.workers[0].watch.lock();
+        let barrier = Arc::new(Barrier::new(3));
+        for worker in &shared.workers {
+            worker.submit(Job::Wake(Waker::from(Arc::new(Blocker(barrier.clone())))));
+        }
+        // One may have stolen the other's, which must then be woken to steal back.
+        while shared.workers.iter().any(|worker| worker.queue.len() > 0) {
+            shared.unpark_sibling();
+            std::thread::yield_now();
+        }
+        barrier.wait();
+        client.write_all(b"?").unwrap();
+        let answered = client.read(&mut [0]);
+        barrier.wait();
+        assert_eq!(answered.unwrap(), 1);
+    }
+}

@@ -1,0 +1,63 @@
+//! Tells a wait for one of the crate's own locks from a wait in the user's code.
+
+use std::cell::{Cell, OnceCell};
+use std::ffi::c_long;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::sys::sleep_count;
+
+thread_local! {
+    static CURRENT: OnceCell<Contention> = const { OnceCell::new() };
+    /// Inside [`noting_sleep`], the count that the thread's sleeps would have reached by our locks alone.
+    static EXCUSED: Cell<Option<c_long>> = const { Cell::new(None) };
+}
+
+/// Whether one thread is waiting for a [`Mutex`](super::Mutex). Relaxed: it is only a hint.
+#[derive(Clone, Default)]
+pub(crate) struct Contention(Arc<AtomicBool>);
+
+impl Contention {
+    pub(crate) fn current() -> Self {
+        CURRENT.with(|current| current.get_or_init(Self::default).clone())
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    #[cold]
+    pub(super) fn during<R>(wait: impl FnOnce() -> R) -> R {
+        let set = |on| CURRENT.try_with(|it| it.get().map(|flag| flag.0.store(on, Relaxed)));
+        let _ = set(true);
+        let counts = EXCUSED.get().and_then(|excused| Some((excused, sleep_count()?)));
+        let result = wait();
+        EXCUSED.set(counts.and_then(|(excused, before)| Some(excused + sleep_count()? - before)));
+        let _ = set(false);
+        result
+    }
+}
+
+/// Runs `code`, and says whether it may have slept, other than for one of the crate's locks.
+pub(crate) fn noting_sleep<R>(code: impl FnOnce() -> R) -> (R, bool) {
+    EXCUSED.set(sleep_count());
+    let result = code();
+    (result, EXCUSED.take().is_none_or(|excused| sleep_count() != Some(excused)))
+}
+
+#[cfg(all(test, target_os = "linux", not(any(overspill_portable, overspill_loom))))]
+mod tests {
+    use std::thread;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn only_a_sleep_outside_our_locks_is_noted() {
+        let sleep = || thread::sleep(Duration::from_millis(1));
+        // Once before, since a page fault in new code is a sleep too.
+        noting_sleep(|| Contention::during(sleep));
+        assert!(!noting_sleep(|| Contention::during(sleep)).1);
+        assert!(noting_sleep(|| (Contention::during(sleep), sleep(), Contention::during(|| ()))).1);
+    }
+}
