@@ -18,39 +18,56 @@ pub trait Rt: 'static {
     fn yield_now() -> impl Future<Output = ()> + Send;
 }
 
-macro_rules! impl_rt {
-    ($krate:ident, |$workers:ident| $build:expr) => {
-        impl Rt for $krate::runtime::Runtime {
-            fn start($workers: usize) -> Self {
-                $build.unwrap()
-            }
+// Not a macro, whose spawns would all count as one line, and so share a bulkhead.
+impl Rt for overspill::runtime::Runtime {
+    fn start(workers: usize) -> Self {
+        Self::builder().workers(workers).build().unwrap()
+    }
 
-            fn run(&self, future: impl Future<Output = ()> + Send + 'static) {
-                self.block_on(self.spawn(future)).unwrap();
-            }
+    fn run(&self, future: impl Future<Output = ()> + Send + 'static) {
+        self.block_on(self.spawn(future)).unwrap();
+    }
 
-            fn spawn(
-                future: impl Future<Output = ()> + Send + 'static,
-            ) -> impl Future<Output = ()> + Send {
-                let task = $krate::spawn(future);
-                async { task.await.unwrap() }
-            }
+    fn spawn(future: impl Future<Output = ()> + Send + 'static) -> impl Future<Output = ()> + Send {
+        let task = overspill::spawn(future);
+        async { task.await.unwrap() }
+    }
 
-            fn sleep(duration: Duration) -> impl Future<Output = ()> + Send {
-                $krate::time::sleep(duration)
-            }
+    fn sleep(duration: Duration) -> impl Future<Output = ()> + Send {
+        overspill::time::sleep(duration)
+    }
 
-            fn yield_now() -> impl Future<Output = ()> + Send {
-                $krate::task::yield_now()
-            }
-        }
-    };
+    fn yield_now() -> impl Future<Output = ()> + Send {
+        overspill::task::yield_now()
+    }
 }
 
-impl_rt!(overspill, |workers| Self::builder().workers(workers).build());
-impl_rt!(tokio, |workers| {
-    tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()
-});
+impl Rt for tokio::runtime::Runtime {
+    fn start(workers: usize) -> Self {
+        tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(workers)
+            .enable_all()
+            .build()
+            .unwrap()
+    }
+
+    fn run(&self, future: impl Future<Output = ()> + Send + 'static) {
+        self.block_on(self.spawn(future)).unwrap();
+    }
+
+    fn spawn(future: impl Future<Output = ()> + Send + 'static) -> impl Future<Output = ()> + Send {
+        let task = tokio::spawn(future);
+        async { task.await.unwrap() }
+    }
+
+    fn sleep(duration: Duration) -> impl Future<Output = ()> + Send {
+        tokio::time::sleep(duration)
+    }
+
+    fn yield_now() -> impl Future<Output = ()> + Send {
+        tokio::task::yield_now()
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Workload {

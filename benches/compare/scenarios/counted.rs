@@ -88,7 +88,9 @@ impl Subject<'_> {
     fn instructions(&self) -> io::Result<f64> {
         // Callgrind can abort on the signal that samples a slow run's stack. A server leaves a
         // blocked signal alone, and a request's own instructions are the same either way.
-        let callgrind = "env --block-signal valgrind -q --tool=callgrind";
+        // Nor is the report of such a run counted, which loads symbols.
+        let callgrind = "env --block-signal valgrind -q --tool=callgrind \
+            --toggle-collect=*Delivery::run --collect-atstart=yes";
         self.per_request(callgrind, "--callgrind-out-file=", |line| {
             line.strip_prefix("totals: ")?.parse().ok()
         })
