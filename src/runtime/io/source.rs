@@ -89,12 +89,7 @@ impl Source<()> {
         self.clear(direction, seen);
         if seen.is_irregular() {
             // Registering again repeats the event, if it still holds.
-            let Entry { fd, readiness, worker } = &self.entry;
-            let _ = worker.poller.registry().reregister(
-                &mut SourceFd(fd),
-                Token(worker.sockets.token(readiness)),
-                interest,
-            );
+            let _ = self.entry.reregister(interest);
         }
     }
 }
@@ -109,12 +104,7 @@ impl<T> Source<T> {
     /// Changes its interest to that of [`for_writing`](Self::for_writing).
     #[cfg(feature = "tls")]
     pub(crate) fn ignore_input(&self) -> io::Result<()> {
-        let Entry { fd, readiness, worker } = &self.entry;
-        worker.poller.registry().reregister(
-            &mut SourceFd(fd),
-            Token(worker.sockets.token(readiness)),
-            Interest::WRITABLE,
-        )
+        self.entry.reregister(Interest::WRITABLE)
     }
 
     /// For a Unix stream, on which a read stops short after a message that carries a descriptor.
@@ -268,6 +258,11 @@ impl Entry {
         // No entry is made to be dropped: if the descriptor was there already, it must stay.
         registered.inspect_err(|_| worker.sockets.remove(&readiness))?;
         Ok(Self { fd, readiness, worker })
+    }
+
+    fn reregister(&self, interest: Interest) -> io::Result<()> {
+        let token = Token(self.worker.sockets.token(&self.readiness));
+        self.worker.poller.registry().reregister(&mut SourceFd(&self.fd), token, interest)
     }
 }
 
