@@ -8,9 +8,7 @@ use std::path::{Path, PathBuf};
 
 use overspill::files::{Entry, Metadata};
 
-use crate::batch::{
-    Batch, OPEN_FOLDER, Outcome, WORTH_COMPARING, folder_mode, is_executable, join,
-};
+use crate::batch::{Batch, Outcome, WORTH_COMPARING, folder_mode, is_executable, join};
 
 /// A stored file, and where it goes.
 struct Download {
@@ -61,7 +59,7 @@ async fn is_there_already(batch: &Batch, name: &str, path: &Path) -> io::Result<
         stored => stored?,
     };
     Ok(stored.size() == local.len()
-        && stored.mode().map(is_executable) == Some(is_executable(local.mode()))
+        && is_executable(stored.mode()) == is_executable(local.mode())
         && batch.client.holds(name, path).await.unwrap_or(false))
 }
 
@@ -74,9 +72,6 @@ async fn get_folder(batch: &Batch, name: String, path: PathBuf) -> io::Result<()
             batch.each(level, enter).await?.into_iter().unzip();
         downloads.extend(files.into_iter().flatten());
         level = directories.into_iter().flatten().collect();
-    }
-    if downloads.iter().any(|it| it.entry.mode().is_none()) {
-        batch.say("warning: the server is too old to compare files: all are fetched");
     }
     batch.bar.set_length(downloads.iter().fold(0, |sum, it| sum.saturating_add(it.entry.size())));
     batch.summarise(&batch.each(downloads, get_file).await?)
@@ -110,7 +105,7 @@ async fn enter(batch: Batch, directory: Directory) -> io::Result<(Vec<Download>,
 
 /// Makes a folder like `stored`, and its parents, unless they are there.
 fn make_folder(path: &Path, stored: &Metadata) -> io::Result<()> {
-    let mode = stored.mode().map_or(OPEN_FOLDER, folder_mode);
+    let mode = folder_mode(stored.mode());
     let parents = path.parent().map_or(Ok(()), fs::create_dir_all);
     let made = parents.and_then(|()| DirBuilder::new().recursive(true).mode(mode).create(path));
     made.map_err(|error| unwritable(path, error))
@@ -121,8 +116,7 @@ async fn get_file(batch: Batch, Download { name, path, entry }: Download) -> io:
     if old.as_ref().is_some_and(|old| !old.is_file()) {
         return Err(unwritable(&path, "a link, a folder or a special file is in the file's place"));
     }
-    let may_be_same =
-        entry.mode().is_some() && old.as_ref().is_some_and(|it| it.len() == entry.size());
+    let may_be_same = old.as_ref().is_some_and(|it| it.len() == entry.size());
     let outcome = if may_be_same && batch.client.holds(&name, &path).await.unwrap_or(false) {
         batch.bar.inc(entry.size());
         Outcome::AlreadyThere
@@ -132,10 +126,10 @@ async fn get_file(batch: Batch, Download { name, path, entry }: Download) -> io:
         Outcome::Copied
     };
     // A file that was there has kept its permissions.
-    if let Some((old, stored)) = old.map(|old| old.mode()).zip(entry.mode())
-        && is_executable(old) != is_executable(stored)
+    if let Some(old) = old.map(|old| old.mode())
+        && is_executable(old) != is_executable(entry.mode())
     {
-        let mode = old & 0o666 | stored & (old & 0o444) >> 2;
+        let mode = old & 0o666 | entry.mode() & (old & 0o444) >> 2;
         let set = fs::set_permissions(&path, Permissions::from_mode(mode));
         set.map_err(|error| unwritable(&path, error))?;
     }

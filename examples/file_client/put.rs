@@ -21,7 +21,7 @@ struct Upload {
     size: u64,
     mode: u32,
     /// The size and the mode of what has that name in the store.
-    stored: Option<(u64, Option<u32>)>,
+    stored: Option<(u64, u32)>,
 }
 
 /// A local directory's name in the store, and the files that are directly in it.
@@ -64,7 +64,7 @@ async fn put_file(batch: Batch, upload: Upload) -> io::Result<Outcome> {
     let Upload { path, name, size, mode, stored } = upload;
     let suits =
         |stored: u32| is_executable(stored) == is_executable(mode) && stored & !mode & 0o044 == 0;
-    if stored.is_some_and(|stored| stored.0 == size && stored.1.is_some_and(suits))
+    if stored.is_some_and(|stored| stored.0 == size && suits(stored.1))
         && unless_refused(batch.client.holds(&name, &path).await)? == Some(true)
     {
         batch.bar.inc(size);
@@ -78,12 +78,7 @@ async fn put_folder(batch: Batch, path: PathBuf, top: Directory, follow: bool) -
     let name = &top.name;
     // A wrong token or name is one error, and not one for each file.
     let is_new = match batch.client.stat(name).await {
-        Ok(found) if found.is_dir() => {
-            if found.mode().is_none() {
-                batch.say("warning: the server is too old to compare files: all are sent");
-            }
-            false
-        }
+        Ok(found) if found.is_dir() => false,
         Ok(_) => {
             return Err(io::Error::other(format!("{name:?} is a file, and {path:?} a folder")));
         }
@@ -162,13 +157,7 @@ async fn look_up(batch: Batch, mut directory: Directory) -> io::Result<Directory
 }
 
 async fn make_directory(batch: Batch, (name, mode): (String, u32)) -> io::Result<()> {
-    match batch.client.create_dir_all_with_mode(&name, mode).await {
-        Err(error) if error.kind() == ErrorKind::Unsupported => {
-            batch.say(format_args!("warning: {error}"));
-            Ok(())
-        }
-        made => made,
-    }
+    batch.client.create_dir_all_with_mode(&name, mode).await
 }
 
 /// For a question that only saves work. If a refusal matters, the upload will meet it too.

@@ -279,3 +279,9 @@ fn beyond_loopback_it_refuses_to_serve_without_a_token() {
     let error = store.service.serve(&store.runtime, Server::builder().bind("0.0.0.0:0").unwrap());
     assert!(error.unwrap_err().to_string().contains("needs a token"));
 }
+
+#[test]
+fn the_answer_to_a_ping_states_the_revision() {
+    let store = Store::new();
+    assert_eq!(store.raw().send(&request("PING", "")).expect("OK")["revision"], 1);
+}

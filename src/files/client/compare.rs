@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::source::Source;
-use super::{Client, Feature, failed};
+use super::{Client, failed};
 use crate::error::context;
 use crate::files::wire::{Operation, Request, digest};
 
@@ -36,12 +36,8 @@ pub(super) enum Remote {
 impl Client {
     /// Whether the file `name` is there, with the same bytes as a local file. Both sides read their
     /// file, and only hashes travel.
-    ///
-    /// # Errors
-    /// `Unsupported` if the server is too old to say.
     pub async fn holds(&self, name: &str, path: impl AsRef<Path>) -> io::Result<bool> {
         let compare = async {
-            self.require(Feature::Compare).await?;
             let path = path.as_ref().to_owned();
             let Source { file, len, .. } = self.io_pool()?.run(move || Source::open(&path)).await?;
             let prefix = self.common_prefix(name, Remote::WholeFile, file, len).await?;
@@ -67,7 +63,10 @@ impl Client {
             let request = self.request(Operation::Digest, name);
             let request = Request { offset, length: Some(length), key, part, ..request };
             let theirs = match self.exchange(&request).await {
-                Ok((response, conn)) => (conn.release(), response).1,
+                Ok((response, conn)) => {
+                    conn.release();
+                    response
+                }
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
                 Err(error) => return Err(error),
             };

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::compare::{Prefix, Remote, SHORTEST_RESUMED};
 use super::sink::{Sink, Start};
-use super::{Client, Dialler, Feature, Progress, failed};
+use super::{Client, Dialler, Progress, failed};
 use crate::client::Lease;
 use crate::error::context;
 use crate::files::disk::DropOnPool;
@@ -160,10 +160,6 @@ impl<'a> Download<'a> {
                 "it has been replaced",
             ));
         }
-        // Every server that keeps checksums gives a mode.
-        if response.mode.is_none() {
-            self.client.warn_once(Feature::Checksums);
-        }
         let is_whole =
             self.request.offset == 0 && request.length.is_none_or(|length| response.size < length);
         let crc32 = response.crc32.filter(|_| is_whole).map(|uploaded| (uploaded, prefix.crc32));
@@ -184,18 +180,11 @@ impl<'a> Download<'a> {
         }
         let body = self.begin(Prefix::default()).await?;
         let keeps = resumes && body.total >= SHORTEST_RESUMED;
-        let is_old = body.response.mode.is_none();
-        if keeps && is_old {
-            self.client.warn_once(Feature::Resume);
-        }
-        Ok((body, if keeps && !is_old { Start::Part } else { Start::Temporary }))
+        Ok((body, if keeps { Start::Part } else { Start::Temporary }))
     }
 
     /// `None` if `part` is of no use.
     async fn begin_after(&mut self, part: &Temporary) -> io::Result<Option<Body>> {
-        if !self.client.supports(Feature::Resume).await? {
-            return Ok(None);
-        }
         let (name, file) = (&self.request.name, part.file().try_clone()?);
         let len = file.metadata()?.len();
         let Some(prefix) = self.client.common_prefix(name, Remote::File, file.into(), len).await?
@@ -242,7 +231,9 @@ impl Body {
         let (start, len) = (buffer.len(), (self.total - self.done).min(CHUNK as u64));
         buffer.resize(start + len as usize, 0);
         self.conn.read_exact(&mut buffer[start..]).await?;
-        self.crc32.iter_mut().for_each(|(_, hasher)| hasher.update(&buffer[start..]));
+        if let Some((_, hasher)) = &mut self.crc32 {
+            hasher.update(&buffer[start..]);
+        }
         self.done += len;
         Ok(())
     }

@@ -3,7 +3,6 @@
 mod compare;
 mod connection;
 mod download;
-mod revision;
 mod sink;
 mod source;
 mod upload;
@@ -15,7 +14,6 @@ use std::{io, vec};
 
 use self::connection::{Connection, Dialler};
 pub use self::download::Download;
-use self::revision::{Feature, Revision};
 pub use self::upload::Upload;
 pub use self::usage::Usage;
 use super::Token;
@@ -29,8 +27,7 @@ use crate::pool::IoPool;
 /// No request is ever sent twice. A refusal is an error of the matching kind: `NotFound`,
 /// `AlreadyExists`, `PermissionDenied`, `InvalidInput`, `FileTooLarge`, `StorageFull`,
 /// `ResourceBusy`, or `InvalidData` for a checksum. A failure to connect never has the kind
-/// `NotFound`. What a server is too old for is `Unsupported`; or, if the request can do without,
-/// one warning to `tracing`.
+/// `NotFound`.
 ///
 /// ```
 /// use std::io::ErrorKind;
@@ -61,7 +58,6 @@ struct Inner {
     server: String,
     token: Token,
     encoding: Encoding,
-    revision: Revision,
 }
 
 /// Options for a [`Client`].
@@ -81,7 +77,7 @@ pub struct Metadata {
     directory: bool,
     modified_unix_ms: i64,
     version: u64,
-    mode: Option<u32>,
+    mode: u32,
 }
 
 /// One name in a [`Listing`].
@@ -163,7 +159,6 @@ impl ClientBuilder {
             server: server.to_string(),
             token,
             encoding,
-            revision: Revision::default(),
         })))
     }
 }
@@ -203,7 +198,6 @@ impl Client {
     /// Moves a file or a directory, atomically, and creates the directories that `to` lacks. A file
     /// replaces a file. Anything else that has the name `to` is `AlreadyExists`.
     pub async fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.require(Feature::Rename).await.map_err(|error| failed("move", from, error))?;
         self.ask(Request { to: to.to_owned(), ..self.request(Operation::Move, from) })
             .await
             .map(drop)
@@ -217,7 +211,6 @@ impl Client {
     /// As [`create_dir_all`](Self::create_dir_all). If the directory itself is new, it gets these
     /// permission bits, under the server's umask, and all of its owner's.
     pub async fn create_dir_all_with_mode(&self, name: &str, mode: u32) -> io::Result<()> {
-        self.require(Feature::CreateDir).await.map_err(|error| failed("create", name, error))?;
         let request = Request { mode: Some(mode), ..self.request(Operation::MakeDirectory, name) };
         self.ask(request).await.map(drop)
     }
@@ -249,7 +242,10 @@ impl Client {
         let response = Connection::response(&mut conn).await?;
         // Only NOT_FOUND leaves the connection fit for reuse: after another refusal, the server may close.
         match response.into_result() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => (conn.release(), Err(error)).1,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                conn.release();
+                Err(error)
+            }
             result => result.map(|response| (response, conn)),
         }
     }
@@ -301,8 +297,8 @@ impl Listing {
 
 impl Metadata {
     fn of(response: &Response) -> Self {
-        let &Response { size, directory, modified_unix_ms, version, mode, .. } = response;
-        Self { size, directory, modified_unix_ms, version, mode }
+        let &Response { size, directory, modified_unix_ms, version, .. } = response;
+        Self { size, directory, modified_unix_ms, version, mode: response.mode() }
     }
 
     /// A file's length.
@@ -325,8 +321,8 @@ impl Metadata {
         self.version
     }
 
-    /// The permission bits, unless the server is too old to say.
-    pub fn mode(&self) -> Option<u32> {
+    /// The permission bits.
+    pub fn mode(&self) -> u32 {
         self.mode
     }
 }
@@ -352,9 +348,9 @@ impl Entry {
         time(self.0.modified_unix_ms)
     }
 
-    /// The permission bits, unless the server is too old to say.
-    pub fn mode(&self) -> Option<u32> {
-        self.0.mode
+    /// The permission bits.
+    pub fn mode(&self) -> u32 {
+        self.0.mode()
     }
 }
 

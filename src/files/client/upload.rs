@@ -5,7 +5,7 @@ use std::{fmt, io};
 use super::compare::{Remote, SHORTEST_RESUMED};
 use super::connection::Sent;
 use super::source::Source;
-use super::{Client, Feature, Progress, failed};
+use super::{Client, Progress, failed};
 use crate::error::context;
 use crate::files::CHUNK;
 use crate::files::wire::{Request, mode};
@@ -102,7 +102,7 @@ impl<'a> Upload<'a> {
         };
         let (source, contents) = pool.run(open).await?;
         let mode = mode::of_copy(source.mode);
-        if mode != mode::DEFAULT && self.client.supports(Feature::Permissions).await? {
+        if mode != mode::DEFAULT {
             self.request.mode = Some(mode);
         }
         if let Some(contents) = contents {
@@ -112,10 +112,7 @@ impl<'a> Upload<'a> {
         let mut body =
             Body::File(File::from_std(source.file.try_clone()?, &pool), path, Vec::new());
         self.request.crc32 = Some(body.crc32(source.len).await?);
-        if self.resume
-            && source.len >= SHORTEST_RESUMED
-            && self.client.supports(Feature::Resume).await?
-        {
+        if self.resume && source.len >= SHORTEST_RESUMED {
             self.request.part = true;
             self.find_part(&source).await?;
         }

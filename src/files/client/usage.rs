@@ -1,7 +1,6 @@
 use std::io;
 
-use super::{Client, Feature};
-use crate::error::context;
+use super::Client;
 use crate::files::wire::{self, Operation};
 
 /// How full a store is, and how well it serves as a cache. From [`Client::usage`].
@@ -29,9 +28,6 @@ pub struct Usage {
 impl Client {
     /// Asks for the store's use, hits, misses and evictions.
     pub async fn usage(&self) -> io::Result<Usage> {
-        self.require(Feature::Usage)
-            .await
-            .map_err(|error| context("cannot get the usage", error))?;
         let response = self.ask(self.request(Operation::Usage, "")).await?;
         let wire::Usage {
             stored_bytes,

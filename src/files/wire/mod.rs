@@ -17,7 +17,7 @@ mod generated {
 
 pub(super) use generated::{Entry, Operation, Request, Response, Status, Usage};
 
-/// The additions to the protocol that this code knows.
+/// The revision of the protocol, which the server states in its answer to PING.
 pub(super) const REVISION: u32 = 1;
 pub(super) const LONGEST_REQUEST: usize = 16 << 10;
 pub(super) const LONGEST_RESPONSE: usize = 1 << 20;
