@@ -2,6 +2,7 @@
 //! the count of connections, with their limit and the stages of a shutdown.
 
 mod acceptor;
+mod header;
 mod options;
 mod per_address;
 mod proxy;

@@ -79,8 +79,8 @@ macro_rules! builder_methods {
             self
         }
 
-        /// The most connections at once from one IP address; a client past it is disconnected before
-        /// any [hook](Self::on_accept) is asked. There is no limit by default.
+        /// The most connections at once from one IPv4 address, or from one IPv6 /64. A client past it
+        /// is disconnected before any [hook](Self::on_accept) is asked. There is no limit by default.
         pub fn max_connections_per_address(mut self, limit: usize) -> Self {
             self.accepting.per_address = Some(limit);
             self

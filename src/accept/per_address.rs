@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use super::screening::Hook;
@@ -18,8 +18,7 @@ struct Place(Counts, IpAddr);
 pub(super) fn hook(limit: usize) -> Hook {
     let counts = Counts::default();
     Hook::new(move |client: SocketAddr| {
-        // A listener on `[::]` sees IPv4 clients in IPv6 form.
-        let ip = client.ip().to_canonical();
+        let ip = counted_as(client.ip());
         let mut all = counts.lock();
         let open = all.entry(ip).or_default();
         if *open >= limit {
@@ -28,6 +27,15 @@ pub(super) fn hook(limit: usize) -> Hook {
         *open += 1;
         Ok(Place(counts.clone(), ip))
     })
+}
+
+/// An IPv6 client can choose any address in its /64, so those count as one.
+fn counted_as(ip: IpAddr) -> IpAddr {
+    // A listener on `[::]` sees IPv4 clients in IPv6 form.
+    match ip.to_canonical() {
+        IpAddr::V4(ip) => ip.into(),
+        IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() & (u128::MAX << 64)).into(),
+    }
 }
 
 impl Drop for Place {

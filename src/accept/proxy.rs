@@ -5,18 +5,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use ipnet::IpNet;
-use proxy_header::{Error, ParseConfig, ProxiedAddress, ProxyHeader};
 use rustix::net::RecvFlags;
 use socket2::Socket;
 
+use super::header::{self, Addresses};
 use crate::error::{context, require};
 use crate::runtime::{Direction, Handle, Source};
 use crate::{socket, time};
-
-/// Addresses take 107 bytes at most. The rest is room for version 2's extensions.
-const LONGEST_HEADER: usize = 4096;
-/// The part of a version 2 header that ends with the length of the rest.
-const FIXED_PART: usize = 16;
 
 /// Which balancers may say who their clients are, in version 1 or 2 of HAProxy's PROXY protocol.
 ///
@@ -79,10 +74,10 @@ impl ProxyProtocol {
         &self,
         socket: &Socket,
         nonblocking: bool,
-    ) -> io::Result<Option<ProxiedAddress>> {
+    ) -> io::Result<Option<Addresses>> {
         socket.set_nonblocking(true)?;
-        let (source, mut header) = (Source::new(socket, &Handle::current())?, Vec::new());
-        let reading = source.call(Direction::Read, |socket| read_rest(socket, &mut header));
+        let (source, mut received) = (Source::new(socket, &Handle::current())?, Vec::new());
+        let reading = source.call(Direction::Read, |socket| read_rest(socket, &mut received));
         let read =
             time::timeout(self.timeout, reading).await.unwrap_or_else(|late| Err(late.into()));
         socket.set_nonblocking(nonblocking)?;
@@ -98,38 +93,24 @@ fn network(text: &str) -> io::Result<IpNet> {
     })
 }
 
-/// Adds to `header` until it is whole, or the socket has no more.
+/// Adds to `received` until that is a whole header, or the socket has no more.
 ///
 /// It peeks first, since only parsing shows where the header ends and the client's own bytes begin.
-fn read_rest(socket: &Socket, header: &mut Vec<u8>) -> io::Result<Option<ProxiedAddress>> {
-    let invalid = |why: &str| Err(io::Error::new(ErrorKind::InvalidData, why));
-    let mut arrived = [0; LONGEST_HEADER];
+fn read_rest(socket: &Socket, received: &mut Vec<u8>) -> io::Result<Option<Addresses>> {
+    let mut arrived = [0; header::LONGEST];
     loop {
-        let had = header.len();
+        let had = received.len();
         let peeked = socket::recv(socket, &mut arrived[had..], RecvFlags::PEEK)?;
         if peeked == 0 {
             return Err(io::Error::new(ErrorKind::UnexpectedEof, "it closed the connection"));
         }
-        header.extend(&arrived[had..had + peeked]);
-        let parsing = ParseConfig { include_tlvs: false, ..ParseConfig::default() };
-        let (whole, len) = match ProxyHeader::parse(header, parsing) {
-            Ok((parsed, len)) => (Some(parsed.proxied_address().cloned()), len),
-            Err(Error::BufferTooShort) => match announced_len(header) {
-                Some(len) if len > LONGEST_HEADER => return invalid("it is longer than 4 KiB"),
-                Some(len) if len <= header.len() => return invalid("its addresses are cut short"),
-                _ => (None, header.len()),
-            },
-            Err(_) => return invalid("it sent something else; is its `send-proxy-v2` on?"),
-        };
-        io::Read::read_exact(&mut &*socket, &mut arrived[had..len])?;
-        if let Some(addresses) = whole {
-            return Ok(addresses);
+        received.extend(&arrived[had..had + peeked]);
+        let parsed =
+            header::parse(received).map_err(|why| io::Error::new(ErrorKind::InvalidData, why))?;
+        let end = parsed.as_ref().map_or(received.len(), |header| header.len);
+        io::Read::read_exact(&mut &*socket, &mut arrived[had..end])?;
+        if let Some(header) = parsed {
+            return Ok(header.addresses);
         }
     }
-}
-
-/// The length of a version 2 header, once it has come so far as to say.
-fn announced_len(header: &[u8]) -> Option<usize> {
-    let &[b'\r', .., high, low] = header.first_chunk::<FIXED_PART>()? else { return None };
-    Some(FIXED_PART + usize::from(u16::from_be_bytes([high, low])))
 }

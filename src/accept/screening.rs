@@ -5,8 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::{fmt, io, mem};
 
-use proxy_header::ProxiedAddress;
-
+use super::header::Addresses;
 use super::{Client, Options, ProxyProtocol, per_address};
 use crate::unwind;
 
@@ -68,7 +67,7 @@ impl Screening {
 
     fn believe<T>(
         &self,
-        header: io::Result<Option<ProxiedAddress>>,
+        header: io::Result<Option<Addresses>>,
         client: &mut Client<T>,
     ) -> io::Result<()> {
         if let Some(addresses) = header.map_err(|error| client.blame(error))? {

@@ -13,6 +13,8 @@ use crate::support::*;
 
 on_every_server!(
     a_balancers_header_names_the_peer_however_it_is_split,
+    a_local_header_is_accepted_whatever_family_it_names,
+    a_version_1_header_outside_the_grammar_is_refused,
     a_header_is_believed_only_from_a_named_address,
     a_bad_long_or_slow_header_is_refused,
     silent_balancers_hold_up_neither_others_nor_a_shutdown,
@@ -20,6 +22,7 @@ on_every_server!(
     a_blocked_hook_holds_nobody_else_up,
     one_address_gets_its_limit_and_no_more,
     behind_a_balancer_the_limit_and_the_hook_see_the_client,
+    ipv6_clients_are_counted_by_their_64_bit_prefix,
 );
 
 const V1: &[u8] = b"PROXY TCP4 192.0.2.7 198.51.100.1 40000 443\r\n";
@@ -54,10 +57,14 @@ fn a_balancers_header_names_the_peer_however_it_is_split(kind: Kind) {
     for (header, client) in [
         (V1.to_vec(), addr("192.0.2.7:40000")),
         (b"PROXY TCP6 2001:db8::7 ::1 40000 443\r\n".to_vec(), addr("[2001:db8::7]:40000")),
+        (b"PROXY TCP4 192.0.2.7 198.51.100.1 0 65535\r\n".to_vec(), addr("192.0.2.7:0")),
         (b"PROXY UNKNOWN\r\n".to_vec(), None),
+        (format!("PROXY UNKNOWN {}\r\n", "x".repeat(91)).into_bytes(), None),
         (v2(1, 0x11, &[&v4, &ports]), addr("192.0.2.7:40000")),
         (v2(1, 0x11, &[&v4, &ports, &padding]), addr("192.0.2.7:40000")),
         (v2(1, 0x21, &[&v6, &v6, &ports]), addr("[2001:db8::7]:40000")),
+        (v2(1, 0x31, &[&[0; 216]]), None),
+        (v2(1, 0, &[]), None),
         (v2(0, 0, &[]), None),
         (v2(0, 0x11, &[&v4, &ports]), None),
     ] {
@@ -72,6 +79,41 @@ fn a_balancers_header_names_the_peer_however_it_is_split(kind: Kind) {
         }
     }
     assert_eq!(server.stats().refused, 0);
+}
+
+fn a_local_header_is_accepted_whatever_family_it_names(kind: Kind) {
+    let runtime = runtime(2);
+    let server = start!(kind, &runtime, .proxy_protocol(loopback()));
+    for family in [0x11, 0x21, 0x31, 0xff] {
+        for rest in [&[][..], &[0; 3]] {
+            let stream = sending(&server, &v2(0, family, &[rest]));
+            assert_eq!(ask(&stream), stream.local_addr().ok(), "{family:#x} {rest:?}");
+        }
+    }
+}
+
+fn a_version_1_header_outside_the_grammar_is_refused(kind: Kind) {
+    let runtime = runtime(2);
+    let server = start!(kind, &runtime, .proxy_protocol(loopback()));
+    let too_long = format!("PROXY UNKNOWN {}", "x".repeat(92));
+    let lines = [
+        "PROXY TCP4 192.0.2.7 192.0.2.1 +1 02",
+        "PROXY TCP4 192.0.2.7 192.0.2.1 +1 2",
+        "PROXY TCP4 192.0.2.7 192.0.2.1 1 02",
+        "PROXY TCP4 192.0.2.7 192.0.2.1 1 65536",
+        "PROXY TCP4 192.0.2.7 192.0.2.1 1 2 ",
+        "PROXY TCP4 192.0.2.7  192.0.2.1 1 2",
+        "PROXY TCP4 192.0.2.07 192.0.2.1 1 2",
+        "PROXY TCP4 2001:db8::7 ::1 1 2",
+        "PROXY TCP6 192.0.2.7 192.0.2.1 1 2",
+        "PROXY_TCP4 192.0.2.7 192.0.2.1 1 2",
+        "PROXY UNKNOWNS",
+        &too_long,
+    ];
+    for line in lines {
+        assert_eq!(ask(&sending(&server, format!("{line}\r\n").as_bytes())), None, "{line}");
+    }
+    assert_eq!(server.stats().refused, lines.len() as u64);
 }
 
 fn a_header_is_believed_only_from_a_named_address(kind: Kind) {
@@ -95,8 +137,17 @@ fn a_bad_long_or_slow_header_is_refused(kind: Kind) {
     let patient = start!(kind, &runtime, .proxy_protocol(loopback().timeout(2 * PATIENCE)));
     let endless = [b"PROXY UNKNOWN ", &[b'x'; 200][..]].concat();
     let huge = &v2(1, 0x11, &[&[0; 4081]])[..16];
-    let bad: [&[u8]; 6] =
-        [ASK, b"\x16\x03\x01", b"PROXY TCP4 a b 1 2\r\n", &endless, huge, &v2(1, 0x11, &[&[0; 3]])];
+    let bad: [&[u8]; 9] = [
+        ASK,
+        b"\x16\x03\x01",
+        b"PROXY TCP4 a b 1 2\r\n",
+        &endless,
+        huge,
+        &v2(1, 0x11, &[&[0; 3]]),
+        &v2(1, 0x31, &[&[0; 215]]),
+        &v2(1, 0x41, &[&[0; 36]]),
+        &v2(2, 0x11, &[&[0; 12]]),
+    ];
     for header in bad {
         assert_eq!(answer(sending(&patient, header)), None);
     }
@@ -184,6 +235,23 @@ fn behind_a_balancer_the_limit_and_the_hook_see_the_client(kind: Kind) {
     ] {
         open.push(sending(&server, format!("PROXY {line} 443\r\n").as_bytes()));
         assert_eq!(ask(open.last().unwrap()).is_some(), is_served, "{line}");
+    }
+}
+
+fn ipv6_clients_are_counted_by_their_64_bit_prefix(kind: Kind) {
+    let runtime = runtime(2);
+    let server = start!(kind, &runtime, .proxy_protocol(loopback()).max_connections_per_address(1));
+    let mut open = Vec::new();
+    for (client, is_served) in [
+        ("2001:db8:0:2::1", true),
+        ("2001:db8:0:2:8000::2", false),
+        ("2001:db8:0:3::1", true),
+        // These share a prefix too, but they are IPv4 clients.
+        ("::ffff:192.0.2.7", true),
+        ("::ffff:192.0.2.8", true),
+    ] {
+        open.push(sending(&server, format!("PROXY TCP6 {client} ::1 1 443\r\n").as_bytes()));
+        assert_eq!(ask(open.last().unwrap()).is_some(), is_served, "{client}");
     }
 }
 
