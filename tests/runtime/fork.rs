@@ -100,3 +100,32 @@ fn a_child_can_have_timers_and_a_runtime_of_its_own_even_if_forked_in_a_task() {
         finish(runtime.spawn(async move { fork_with((), own) })).unwrap();
     });
 }
+
+/// The files in `/proc/<process>` that this process has open.
+#[cfg(all(target_os = "linux", not(overspill_portable)))]
+fn open_files_of(process: u32) -> Vec<std::path::PathBuf> {
+    let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+    let targets = descriptors.filter_map(|descriptor| std::fs::read_link(descriptor.path()).ok());
+    targets.filter(|target| target.starts_with(format!("/proc/{process}"))).collect()
+}
+
+#[test]
+#[cfg(all(target_os = "linux", not(overspill_portable)))]
+fn a_child_holds_no_descriptor_of_its_parents_memory_or_threads() {
+    alone(|| {
+        let (runtime, parent) =
+            (Runtime::builder().workers(2).build().unwrap(), std::process::id());
+        let holds = |name| open_files_of(parent).iter().any(|path| path.ends_with(name));
+        eventually("the parent has them", || ["mem", "stat", "syscall"].into_iter().all(holds));
+
+        let runtime = fork_with(runtime, |runtime| {
+            assert!(open_files_of(parent).is_empty());
+            // These take the numbers that were freed, which the runtime must not close again.
+            let files = Vec::from_iter((0..32).map(|_| std::fs::File::open("/dev/null").unwrap()));
+            drop(runtime);
+            assert!(files.iter().all(|file| file.metadata().is_ok()));
+        });
+        assert!(["mem", "stat", "syscall"].into_iter().all(holds));
+        finish(runtime.spawn(sleep(MS))).unwrap();
+    });
+}

@@ -4,16 +4,14 @@
 mod image;
 mod timer;
 
-use std::fs::File;
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
-use std::os::unix::fs::FileExt;
 
 pub(crate) use image::Image;
 use socket2::SockAddr;
 pub(crate) use timer::Pending;
 
-use super::ThreadId;
+use super::{ProcFile, ThreadId};
 
 /// The most of a stack that is copied, from its innermost frame.
 const LONGEST_COPY: u64 = 256 << 10;
@@ -50,11 +48,11 @@ pub(crate) type Syscall = (libc::c_long, [u64; 6]);
 
 /// A thread's `syscall` file. A process that has dropped root can read it, but no longer open it.
 #[derive(Debug)]
-pub(crate) struct Probe(File);
+pub(crate) struct Probe(ProcFile);
 
 /// This process's memory, read through the kernel so that a stale address is only an error.
 #[derive(Debug)]
-pub(crate) struct Memory(Option<File>);
+pub(crate) struct Memory(Option<ProcFile>);
 
 impl Thread {
     pub(crate) fn current() -> Self {
@@ -74,7 +72,7 @@ impl Thread {
     }
 
     pub(crate) fn probe(&self) -> Option<Probe> {
-        File::open(format!("/proc/self/task/{}/syscall", self.id.raw())).ok().map(Probe)
+        ProcFile::open(format!("/proc/self/task/{}/syscall", self.id.raw())).ok().map(Probe)
     }
 
     /// How many bytes to copy from `sp`. None of them if a coroutine has switched to another stack.
@@ -119,7 +117,7 @@ impl Probe {
 
 impl Memory {
     pub(crate) fn open() -> Self {
-        Self(File::open("/proc/self/mem").ok())
+        Self(ProcFile::open("/proc/self/mem").ok())
     }
 
     /// Stops short where nothing is mapped.

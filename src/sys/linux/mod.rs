@@ -1,6 +1,7 @@
 //! Linux's calls on sockets and files.
 
 mod page_cache;
+mod proc_file;
 mod threads;
 
 use std::ffi::OsStr;
@@ -18,6 +19,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use socket2::{SockAddr, Socket};
 
 pub(crate) use self::page_cache::*;
+pub(crate) use self::proc_file::ProcFile;
 pub(crate) use self::threads::*;
 
 /// Includes urgent data, because a read stops short at an urgent byte with input still queued.

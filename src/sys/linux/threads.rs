@@ -1,19 +1,18 @@
 //! What Linux tells of a thread, and how many it has room for.
 
-use std::fs::File;
 use std::mem::MaybeUninit;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
+use super::ProcFile;
 use crate::sys::ThreadState;
 
 /// Lets any thread read the state of the thread that made it.
-pub(crate) struct ThreadProbe(Option<File>);
+pub(crate) struct ThreadProbe(Option<ProcFile>);
 
 impl ThreadProbe {
     pub(crate) fn current() -> Self {
-        Self(File::open("/proc/thread-self/stat").ok())
+        Self(ProcFile::open("/proc/thread-self/stat").ok())
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -54,7 +53,7 @@ impl ThreadId {
 
     /// A probe for one look or a few.
     pub(crate) fn probe(self) -> ThreadProbe {
-        ThreadProbe(File::open(format!("/proc/self/task/{}/stat", self.raw())).ok())
+        ThreadProbe(ProcFile::open(format!("/proc/self/task/{}/stat", self.raw())).ok())
     }
 
     /// The CPU time that the thread has used.
