@@ -84,7 +84,8 @@ impl Builder {
         self
     }
 
-    /// Where it dials, and closes idle connections. The default is the current runtime.
+    /// Where it dials, and closes idle connections, until that runtime shuts down. The default is the
+    /// current runtime.
     pub fn runtime(mut self, runtime: &Handle) -> Self {
         self.runtime = Some(runtime.clone());
         self

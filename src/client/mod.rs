@@ -37,7 +37,7 @@ pub use builder::Builder;
 #[cfg(feature = "tls")]
 pub use connector::Tls;
 pub use connector::{Connector, Tcp, Unix};
-#[cfg(feature = "http")]
-pub(crate) use pool::too_many_wait;
 pub use pool::{Lease, Pool};
+#[cfg(feature = "http")]
+pub(crate) use pool::{RuntimeGone, too_many_wait};
 pub use state::Stats;

@@ -4,8 +4,9 @@ use std::borrow::Borrow;
 use std::future::poll_fn;
 use std::hash::Hash;
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
+use std::time::Duration;
 use std::{fmt, io, mem};
 
 use super::shards::Shards;
@@ -25,6 +26,9 @@ const REAPS: u32 = 8;
 /// A caller takes an idle connection from its thread's shard or, failing that, from any other. If
 /// there is none it waits in line for a dial or for a returned connection, whichever comes first.
 /// The pool never sends a request, so it never sends one twice.
+///
+/// It dials on the runtime that it was built with. Once that has shut down, it closes the connections
+/// made there, and moves to the runtime of the next caller that needs a dial. So it can live in a static.
 ///
 /// In a forked child it lends nothing, and leaves its parent's connections alone.
 ///
@@ -54,7 +58,8 @@ struct Shared<C: Connector> {
     shards: Shards<C::Key, Lease<C>>,
     state: Mutex<State<C::Key, Lease<C>>>,
     options: Builder,
-    runtime: Handle,
+    /// Read it through [`Shared::runtime`].
+    runtime: Mutex<Handle>,
     process: Process,
 }
 
@@ -76,7 +81,13 @@ struct Open<C: Connector> {
 struct Permit<C: Connector> {
     key: C::Key,
     pool: Arc<Shared<C>>,
+    /// Where the connection was dialled. Its socket works only while this runs.
+    runtime: Handle,
 }
+
+/// The error of a dial whose runtime has shut down. A caller on another runtime tries again there.
+#[derive(Debug)]
+pub(crate) struct RuntimeGone;
 
 impl Pool {
     /// Options for a pool, whatever its connector.
@@ -94,7 +105,7 @@ impl<C: Connector> Pool<C> {
             shards,
             state,
             options,
-            runtime,
+            runtime: Mutex::new(runtime),
             process,
         }))))
     }
@@ -179,8 +190,8 @@ impl<C: Connector> Pool<C> {
         self.0.0.options.limits
     }
 
-    pub(crate) fn runtime(&self) -> &Handle {
-        &self.0.0.runtime
+    pub(crate) fn runtime(&self) -> Handle {
+        self.0.0.runtime()
     }
 
     /// Whether any connection to `key` is lent, idle or being dialled.
@@ -194,7 +205,35 @@ pub(crate) fn too_many_wait() -> io::Error {
     io::Error::new(io::ErrorKind::WouldBlock, full)
 }
 
+impl RuntimeGone {
+    /// Whether `error` is this one, and the caller has a runtime on which to dial instead.
+    pub(crate) fn can_retry(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|cause| cause.is::<Self>()) && Handle::is_running_here()
+    }
+}
+
+impl fmt::Display for RuntimeGone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the runtime has shut down")
+    }
+}
+
+impl std::error::Error for RuntimeGone {}
+
 impl<C: Connector> Shared<C> {
+    /// Where dials and the reaper run. If that has shut down, the caller's runtime takes its place.
+    fn runtime(&self) -> Handle {
+        let runtime = self.runtime.lock().clone();
+        if !runtime.is_closed() {
+            return runtime;
+        }
+        let successor = runtime.or_current();
+        if !successor.is_closed() {
+            *self.runtime.lock() = successor.clone();
+        }
+        successor
+    }
+
     /// This thread's shard.
     #[inline]
     fn home(&self) -> usize {
@@ -203,7 +242,8 @@ impl<C: Connector> Shared<C> {
 
     #[inline]
     fn is_usable(&self, lease: &mut Lease<C>) -> bool {
-        let alive = !lease.0.reused || self.connector.is_alive(lease);
+        let alive = !lease.0.permit.runtime.is_closed()
+            && (!lease.0.reused || self.connector.is_alive(lease));
         if !alive {
             self.state.lock().counts.dead += 1;
         }
@@ -214,41 +254,59 @@ impl<C: Connector> Shared<C> {
     fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut State<C::Key, Lease<C>>) -> R) -> R {
         let mut state = self.state.lock();
         let result = change(&mut state);
-        while self.runtime.is_closed()
+        // Each failure may begin the next waiter's dial. Left to `Dial`'s destructor, that would recurse.
+        while !state.deferred.dial.is_empty()
+            && self.runtime().is_closed()
             && let Some((key, _)) = state.deferred.dial.pop()
         {
-            state.dial_failed(
-                &self.shards,
-                &key,
-                Ticket::next(),
-                io::Error::other("the runtime has shut down"),
-            );
+            state.dial_failed(&self.shards, &key, Ticket::next(), io::Error::other(RuntimeGone));
         }
         let deferred = mem::take(&mut state.deferred);
         drop(state);
         for (key, began) in deferred.dial {
-            self.runtime.spawn(Dial { pool: self.clone(), key, began, outcome: None }.run());
+            let runtime = self.runtime();
+            let dial =
+                Dial { pool: self.clone(), runtime: runtime.clone(), key, began, outcome: None };
+            runtime.spawn(dial.run());
         }
         if deferred.start_reaping {
-            self.runtime.spawn(Self::reap(self));
+            let reaper = Reaper { pool: Arc::downgrade(self) };
+            self.runtime().spawn(reaper.run(self.options.idle_timeout));
         }
         deferred.wake.into_iter().for_each(Waker::wake);
         deferred.close.into_iter().for_each(|mut idle| self.connector.before_close(&mut idle));
         result
     }
+}
 
-    /// Holds the pool weakly, so that a dropped pool is freed at once.
-    fn reap(self: &Arc<Self>) -> impl Future<Output = ()> + use<C> {
-        let (pool, timeout) = (Arc::downgrade(self), self.options.idle_timeout);
-        async move {
-            loop {
-                time::sleep(timeout / REAPS).await;
-                let cutoff = time::now().checked_sub(timeout - timeout / REAPS);
-                let reap = |pool: Arc<Self>| pool.update(|state| state.reap(&pool.shards, cutoff));
-                if !pool.upgrade().is_some_and(reap) {
-                    return;
-                }
+/// Closes connections that have been idle too long. It runs while any connection is idle.
+struct Reaper<C: Connector> {
+    /// Weak, so that a dropped pool is freed at once. Empty once the reaper has finished.
+    pool: Weak<Shared<C>>,
+}
+
+impl<C: Connector> Reaper<C> {
+    async fn run(mut self, timeout: Duration) {
+        loop {
+            time::sleep(timeout / REAPS).await;
+            let Some(pool) = self.pool.upgrade() else { return };
+            let cutoff = time::now().checked_sub(timeout - timeout / REAPS);
+            let any_left = pool.update(|state| state.reap(&pool.shards, cutoff));
+            if !any_left {
+                self.pool = Weak::new();
+                return;
             }
+        }
+    }
+}
+
+/// An unfinished reaper is dropped when its runtime shuts down, which ends the idle connections' use too.
+impl<C: Connector> Drop for Reaper<C> {
+    fn drop(&mut self) {
+        if let Some(pool) = self.pool.upgrade()
+            && !pool.process.is_inherited()
+        {
+            pool.update(|state| state.reap_all(&pool.shards));
         }
     }
 }
@@ -275,7 +333,10 @@ impl<C: Connector> Waiter<'_, C> {
                         pool.update(|it| it.collect(&pool.shards, key, ticket, Some(waker)));
                     let Some(served) = served else { return Poll::Pending };
                     *queued = false;
-                    served?
+                    match served {
+                        Err(error) if RuntimeGone::can_retry(&error) => continue,
+                        served => served?,
+                    }
                 }
                 None => match pool.update(|it| it.enter(&pool.shards, key, *ticket, waker)) {
                     Entered::Found(mut lease) => {
@@ -314,6 +375,7 @@ impl<C: Connector> Drop for Waiter<'_, C> {
 /// If it is dropped unfinished, it counts as failed.
 struct Dial<C: Connector> {
     pool: Arc<Shared<C>>,
+    runtime: Handle,
     key: C::Key,
     /// Later than the ticket of every caller that waited when the dial began.
     began: Ticket,
@@ -337,11 +399,15 @@ impl<C: Connector> Dial<C> {
 impl<C: Connector> Drop for Dial<C> {
     fn drop(&mut self) {
         let (pool, key) = (&self.pool, &self.key);
-        let cut_short =
-            || Err(io::Error::other("the connector panicked, or the runtime shut down"));
-        match self.outcome.take().unwrap_or_else(cut_short) {
+        let outcome = match self.outcome.take() {
+            None | Some(Err(_)) if self.runtime.is_closed() => Err(io::Error::other(RuntimeGone)),
+            None => Err(io::Error::other("the connector panicked")),
+            Some(outcome) => outcome,
+        };
+        match outcome {
             Ok(conn) => {
-                let permit = Arc::new(Permit { key: key.clone(), pool: pool.clone() });
+                let runtime = self.runtime.clone();
+                let permit = Arc::new(Permit { key: key.clone(), pool: pool.clone(), runtime });
                 let lease = Lease(Box::new(Open { conn, permit, reused: false }));
                 pool.update(|state| {
                     state.dialled(key);
@@ -364,7 +430,7 @@ impl<C: Connector> Lease<C> {
         }
         self.0.reused = true;
         let permit = self.0.permit.clone();
-        let (Permit { key, pool }, now) = (&*permit, time::now());
+        let (Permit { key, pool, .. }, now) = (&*permit, time::now());
         let stored = pool.shards.lock(pool.home()).put(key, self, now);
         if let Err(lease) = stored {
             pool.update(|state| {
@@ -380,11 +446,11 @@ impl<C: Connector> Lease<C> {
         self.0.reused
     }
 
-    /// Its pool's runtime. `None` in a forked child.
+    /// The runtime that drives the connection. `None` in a forked child.
     #[cfg(feature = "http")]
     pub(crate) fn runtime(&self) -> Option<Handle> {
-        let pool = &self.0.permit.pool;
-        (!pool.process.is_inherited()).then(|| pool.runtime.clone())
+        let Permit { pool, runtime, .. } = &*self.0.permit;
+        (!pool.process.is_inherited()).then(|| runtime.clone())
     }
 }
 

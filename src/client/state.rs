@@ -214,6 +214,12 @@ impl<K: Hash + Eq + Clone, T> State<K, T> {
         self.reaping
     }
 
+    /// Closes the idle connections, so that the next return starts another reaper.
+    pub(super) fn reap_all(&mut self, shards: &Shards<K, T>) {
+        self.evict(shards, |_| true);
+        self.reaping = false;
+    }
+
     /// Closes the idle connections, and all that come back.
     pub(super) fn close(&mut self, shards: &Shards<K, T>) {
         self.closed = true;

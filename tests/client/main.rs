@@ -4,6 +4,7 @@
 mod common;
 
 mod limits;
+mod runtimes;
 mod sockets;
 mod support;
 mod waiting;

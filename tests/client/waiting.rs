@@ -82,10 +82,3 @@ fn each_wait_has_its_limit() {
         Ok(())
     });
 }
-
-#[test]
-fn a_pool_that_outlives_its_runtime_gives_errors() {
-    let pool = Pool::builder().runtime(&runtime(1)).build(Fake::default()).unwrap();
-    let error = runtime(1).block_on(pool.get(&1)).unwrap_err();
-    assert!(error.to_string().contains("shut down"), "{error}");
-}

@@ -198,3 +198,16 @@ fn a_server_that_stops_halfway_leaves_the_local_file_as_it_was() {
         assert_eq!(fs::read(&local).unwrap(), b"old");
     }
 }
+
+#[test]
+fn a_client_works_on_each_runtime_in_turn() {
+    let (store, mut client) = (Store::new(), None);
+    for contents in ["first", "second", "third"] {
+        runtime(1).block_on(async {
+            let build = || Client::builder().build(store.server.local_addr()).unwrap();
+            let client = client.get_or_insert_with(build);
+            client.upload("f").bytes(contents).await.unwrap();
+            assert_eq!(client.download("f").bytes().await.unwrap(), contents.as_bytes());
+        });
+    }
+}

@@ -184,3 +184,41 @@ fn a_connection_that_idles_out_or_is_given_up_ends_with_close_notify() {
         assert!(protocol != "h2" || seen.ends_with(&frame(GOAWAY, 0, 0, &[0; 8])));
     }
 }
+
+#[test]
+fn a_client_works_on_each_runtime_in_turn() {
+    let site = Site::new(hello(), |it| it);
+    for http2 in [false, true] {
+        let mut client = None;
+        for _ in 0..3 {
+            let answer = runtime(1).block_on(async {
+                let build = || Client::builder().http2_only(http2).build().unwrap();
+                text(client.get_or_insert_with(build), &site.url("/")).await
+            });
+            assert_eq!(answer.unwrap(), "hello");
+        }
+    }
+}
+
+#[test]
+fn a_request_that_waits_for_a_connection_outlives_the_clients_first_runtime() {
+    let site = Site::new(hello(), |it| it);
+    for http2 in [false, true] {
+        // Its only worker is held until the shutdown has begun, so it dials nothing.
+        let first = overspill::Runtime::builder().workers(1).spill_over(false).build().unwrap();
+        let (gate, handle) = (Gate::default(), first.handle().clone());
+        let held = gate.clone();
+        first.spawn(async move { held.wait() });
+        eventually("the worker is held", || gate.arrived() == 1);
+
+        let options = Client::builder().http2_only(http2).pool(Pool::builder().runtime(&first));
+        let (client, url) = (options.build().unwrap(), site.url("/"));
+        let mut request = Box::pin(text(&client, &url));
+        assert!(site.runtime.block_on(futures_lite::future::poll_once(&mut request)).is_none());
+        let stopping = thread::spawn(|| drop(first));
+        eventually("it refuses tasks", || handle.spawn(async {}).is_finished());
+        gate.open();
+        stopping.join().unwrap();
+        assert_eq!(site.runtime.block_on(request).unwrap(), "hello");
+    }
+}

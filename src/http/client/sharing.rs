@@ -14,7 +14,7 @@ use std::{fmt, io};
 
 use super::dial::{Dialler, Origin, Sender};
 use super::http2::Connection;
-use crate::client::{Lease, Pool, Stats};
+use crate::client::{Lease, Pool, RuntimeGone, Stats};
 use crate::http::body::{Carrier, End};
 use crate::runtime::budget;
 use crate::sync::Mutex;
@@ -157,8 +157,12 @@ impl Destination {
         if let Some(lease) = self.fetched.take().or_else(|| all.pool.take_idle(*origin)) {
             return Poll::Ready(Ok(self.adopt(lease)));
         }
-        let failed_at = self.failure.as_ref().map(|failure| failure.0);
-        let has_failed = ticket.is_some() && *ticket < failed_at;
+        let has_failed = match (ticket, &self.failure) {
+            (Some(ticket), Some((failed_at, error))) => {
+                ticket < failed_at && !RuntimeGone::can_retry(error)
+            }
+            _ => false,
+        };
         // With no other connection to be had, the request queues on one that is full.
         if (has_failed || self.busy.len() >= all.pool.limits().open_each)
             && let Some(busy) = self.busy.iter_mut().min_by_key(|it| it.streams)
@@ -250,7 +254,7 @@ impl Fetch {
 
 impl Drop for Fetch {
     fn drop(&mut self) {
-        let cut_short = || Err(io::Error::other("the runtime has shut down"));
+        let cut_short = || Err(io::Error::other(RuntimeGone));
         let outcome = self.outcome.take().unwrap_or_else(cut_short);
         let waiters = self.all.update(&self.origin, |destination, _| {
             destination.fetching = false;
