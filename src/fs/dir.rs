@@ -11,7 +11,7 @@ use super::confined::{
     open_parent, regular,
 };
 use super::lease::despite_leases;
-use super::{DirEntry, File, Replacement, current_pool, failed, listing, read, run_on_pool};
+use super::{DirEntry, File, Home, Replacement, current_pool, failed, listing, read, run_on_pool};
 use crate::pool::IoPool;
 use crate::runtime::budget;
 use crate::sys;
@@ -43,19 +43,23 @@ const CREATE: OFlags = OFlags::RDWR.union(OFlags::CREATE).union(OFlags::TRUNC);
 #[derive(Clone, Debug)]
 pub struct Dir {
     root: Arc<OwnedFd>,
-    pool: IoPool,
+    home: Home,
 }
 
 impl Dir {
-    /// Opens a directory, on the runtime's pool.
+    /// Opens a directory, on the runtime's pool. Once that runtime has shut down, it uses each caller's.
     pub async fn open(path: impl AsRef<Path>) -> io::Result<Self> {
-        Self::open_on(path, &current_pool()?).await
+        Self::open_at_home(path.as_ref(), Home::Runtime(current_pool()?)).await
     }
 
     /// Opens a directory whose operations, and whose files', run on `pool`.
     pub async fn open_on(path: impl AsRef<Path>, pool: &IoPool) -> io::Result<Self> {
-        let root = run_on_pool(pool, "open", path.as_ref(), open_anywhere);
-        Ok(Self { root: Arc::new(root.await?), pool: pool.clone() })
+        Self::open_at_home(path.as_ref(), Home::Chosen(pool.clone())).await
+    }
+
+    async fn open_at_home(path: &Path, home: Home) -> io::Result<Self> {
+        let root = run_on_pool(&home.pool(), "open", path, open_anywhere).await?;
+        Ok(Self { root: Arc::new(root), home })
     }
 
     /// Reads a whole file.
@@ -85,7 +89,7 @@ impl Dir {
         contents: impl AsRef<[u8]>,
     ) -> io::Result<()> {
         let contents = contents.as_ref().to_vec();
-        self.run(&self.pool, "write", name.as_ref(), move |root, name| {
+        self.run(self.home.pool(), "write", name.as_ref(), move |root, name| {
             let (parent, name) = open_parent(root, name)?;
             Replacement::new(parent, name)?.commit_with(&contents)
         })
@@ -100,18 +104,18 @@ impl Dir {
             Some(file) => file,
             None => self.with_file("open", name, OFlags::RDONLY, Ok).await?,
         };
-        Ok(File::from_std(file, &self.pool))
+        Ok(File::new(file, self.home.clone()))
     }
 
     /// Creates or truncates a file, for writing and reading.
     pub async fn create_file(&self, name: impl AsRef<Path>) -> io::Result<File> {
         let file = self.with_file("create", name.as_ref(), CREATE, Ok);
-        Ok(File::from_std(file.await?, &self.pool))
+        Ok(File::new(file.await?, self.home.clone()))
     }
 
     /// The metadata of a file or directory. This is an [urgent](IoPool::urgent) job.
     pub async fn metadata(&self, name: impl AsRef<Path>) -> io::Result<Metadata> {
-        self.run(&self.pool.urgent(), "inspect", name.as_ref(), |root, name| {
+        self.run(self.home.pool().urgent(), "inspect", name.as_ref(), |root, name| {
             fs::File::from(open(root, name, sys::OPEN_TO_INSPECT)?).metadata()
         })
         .await
@@ -120,7 +124,7 @@ impl Dir {
     /// Renames a file or directory, replacing what is at `to`.
     pub async fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<()> {
         let to = confine(to.as_ref()).map_err(|error| failed("rename to", to.as_ref(), error))?;
-        self.run(&self.pool, "rename", from.as_ref(), move |root, from| {
+        self.run(self.home.pool(), "rename", from.as_ref(), move |root, from| {
             let ((old_parent, old), (new_parent, new)) =
                 (open_parent(root, from)?, open_parent(root, &to)?);
             Ok(at::renameat(old_parent, old, new_parent, new)?)
@@ -140,7 +144,7 @@ impl Dir {
 
     /// Creates a directory, and any of its parents that are missing.
     pub async fn create_dir_all(&self, name: impl AsRef<Path>) -> io::Result<()> {
-        self.run(&self.pool, "create", name.as_ref(), |root, name| {
+        self.run(self.home.pool(), "create", name.as_ref(), |root, name| {
             open_or_make(root, name, &mut 0).map(drop)
         })
         .await
@@ -148,7 +152,7 @@ impl Dir {
 
     /// A directory's entries, in byte order of their names, without temporary files.
     pub async fn read_dir(&self, name: impl AsRef<Path>) -> io::Result<Vec<DirEntry>> {
-        self.run(&self.pool, "list", name.as_ref(), |root, name| {
+        self.run(self.home.pool(), "list", name.as_ref(), |root, name| {
             let mut entries = listing::list(open(root, name, DIRECTORY)?)?;
             entries.retain(|entry| !is_temporary(entry.file_name()));
             Ok(entries)
@@ -157,7 +161,7 @@ impl Dir {
     }
 
     async fn remove(&self, name: &Path, flags: AtFlags) -> io::Result<()> {
-        self.run(&self.pool, "remove", name, move |root, name| {
+        self.run(self.home.pool(), "remove", name, move |root, name| {
             let (parent, name) = open_parent(root, name)?;
             Ok(at::unlinkat(parent, name, flags)?)
         })
@@ -178,19 +182,21 @@ impl Dir {
     ) -> io::Result<T> {
         despite_leases(move || {
             let job = job.clone();
-            self.run(&self.pool, verb, name, move |root, name| job(open_file(root, name, flags)?))
+            self.run(self.home.pool(), verb, name, move |root, name| {
+                job(open_file(root, name, flags)?)
+            })
         })
         .await
     }
 
     async fn run<T: Send + 'static>(
         &self,
-        pool: &IoPool,
+        pool: IoPool,
         verb: &str,
         name: &Path,
         job: impl FnOnce(BorrowedFd<'_>, &Path) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let root = self.root.clone();
-        run_on_pool(pool, verb, name, move |name| job(root.as_fd(), &confine(name)?)).await
+        run_on_pool(&pool, verb, name, move |name| job(root.as_fd(), &confine(name)?)).await
     }
 }

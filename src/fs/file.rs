@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::read::MOST_CACHED;
-use super::{current_pool, run_on_pool};
+use super::{Home, current_pool, run_on_pool};
 use crate::pool::IoPool;
 use crate::runtime::budget;
 use crate::sys;
@@ -35,11 +35,12 @@ const LONGEST_READ: usize = 2 << 20;
 #[derive(Clone, Debug)]
 pub struct File {
     file: Arc<fs::File>,
-    pool: IoPool,
+    home: Home,
 }
 
 impl File {
-    /// Opens a file for reading.
+    /// Opens a file for reading, on the runtime's pool. Once that runtime has shut down, it uses each
+    /// caller's.
     pub async fn open(path: impl AsRef<Path>) -> io::Result<Self> {
         Self::open_with(path, OpenOptions::new().read(true)).await
     }
@@ -55,12 +56,16 @@ impl File {
         let (pool, options) = (current_pool()?, options.clone());
         let file =
             run_on_pool(&pool, "open", path.as_ref(), move |path| options.open(path)).await?;
-        Ok(Self::from_std(file, &pool))
+        Ok(Self::new(file, Home::Runtime(pool)))
     }
 
     /// Uses a file that is already open, on `pool`.
     pub fn from_std(file: fs::File, pool: &IoPool) -> Self {
-        Self { file: Arc::new(file), pool: pool.clone() }
+        Self::new(file, Home::Chosen(pool.clone()))
+    }
+
+    pub(super) fn new(file: fs::File, home: Home) -> Self {
+        Self { file: Arc::new(file), home }
     }
 
     /// Reads from `offset`, and returns how many bytes it read. 0 means the end of the file.
@@ -113,7 +118,7 @@ impl File {
     /// The file's metadata. This is an [urgent](IoPool::urgent) job.
     pub async fn metadata(&self) -> io::Result<Metadata> {
         let file = self.file.clone();
-        self.pool.urgent().run(move || file.metadata()).await
+        self.home.pool().urgent().run(move || file.metadata()).await
     }
 
     async fn run<T: Send + 'static>(
@@ -121,7 +126,7 @@ impl File {
         job: impl FnOnce(&fs::File) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let file = self.file.clone();
-        self.pool.run(move || job(&file)).await
+        self.home.pool().run(move || job(&file)).await
     }
 }
 

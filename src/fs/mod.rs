@@ -43,6 +43,26 @@ fn current_pool() -> io::Result<IoPool> {
     Handle::try_current()?.io_pool()
 }
 
+/// The pool on which an open [`File`] or [`Dir`] does its work.
+#[derive(Clone, Debug)]
+enum Home {
+    /// The caller named it.
+    Chosen(IoPool),
+    /// That of the runtime that opened the file, which the file may outlive.
+    Runtime(IoPool),
+}
+
+impl Home {
+    fn pool(&self) -> IoPool {
+        match self {
+            Self::Runtime(pool) if pool.is_closed() => {
+                current_pool().unwrap_or_else(|_| pool.clone())
+            }
+            Self::Runtime(pool) | Self::Chosen(pool) => pool.clone(),
+        }
+    }
+}
+
 /// Quoted, since a path may come from a client and end up in a log.
 fn failed(verb: &str, path: &Path, error: io::Error) -> io::Error {
     context(format_args!("cannot {verb} {path:?}"), error)

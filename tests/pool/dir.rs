@@ -103,3 +103,21 @@ fn a_link_that_stays_inside_is_followed() {
         Ok(())
     });
 }
+
+#[test]
+fn a_directory_and_its_files_outlive_the_runtime_that_opened_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let (dir, inside, plain) = crate::common::runtime(1).block_on(async {
+        let dir = Dir::open(folder.path()).await.unwrap();
+        let inside = dir.create_file("inside").await.unwrap();
+        (dir, inside, overspill::fs::File::create(folder.path().join("plain")).await.unwrap())
+    });
+    crate::common::runtime(1).block_on(async {
+        dir.write("new", "x").await.unwrap();
+        inside.write_all_at("x", 0).await.unwrap();
+        plain.write_all_at("x", 0).await.unwrap();
+        for name in ["new", "inside", "plain"] {
+            assert_eq!(dir.metadata(name).await.unwrap().len(), 1, "{name}");
+        }
+    });
+}
