@@ -78,7 +78,9 @@ impl Count {
 
     #[inline]
     pub(super) fn take(&self) -> u32 {
-        (self.0.load(Ordering::Relaxed), self.0.store(0, Ordering::Relaxed)).0
+        let bytes = self.0.load(Ordering::Relaxed);
+        self.0.store(0, Ordering::Relaxed);
+        bytes
     }
 }
 
@@ -95,7 +97,11 @@ impl Flag {
 
     #[inline]
     pub(super) fn take(&self) -> bool {
-        self.get() && (self.set(false), true).1
+        let was_set = self.get();
+        if was_set {
+            self.set(false);
+        }
+        was_set
     }
 }
 

@@ -21,7 +21,7 @@ use super::route::Routed;
 use super::send_file::FileQueue;
 use super::settings::Settings;
 use super::streams::{self, Http2};
-use super::supervisor::{End, Protocol, Supervisor};
+use super::supervisor::{End, Protocol, Supervisor, Version};
 use crate::accept::{Client, Pass, Permit};
 use crate::http::rt::{Io, Timer};
 use crate::http::{Body, BoxError};
@@ -130,37 +130,39 @@ async fn open<S: App>(
         let stream = supervisor.within_limits(tls.accept(socket)).await?;
         let stream = stream.inspect_err(|error| activity.server.refuse(error)).ok()?;
         let info = stream.info();
-        supervisor.http1 = info.alpn_protocol() != Some(b"h2");
+        let version =
+            if info.alpn_protocol() == Some(b"h2") { Version::Http2 } else { Version::Http1 };
         let endpoints = endpoints.map(|it| Endpoints { tls: Some(Box::new(info)), ..it });
         let (stream, kept) = super::secured::Lent::new(stream);
         supervisor.tls = Some(kept);
         let (service, executor) = *parts;
-        return Some(protocol(supervisor, stream, service, endpoints, executor, owner));
+        return Some(protocol(supervisor, version, stream, service, endpoints, executor, owner));
     }
-    supervisor.http1 = !supervisor
-        .within_limits(activity.socket.call(Direction::Read, begins_http2))
-        .await?
-        .ok()?;
+    let first_bytes = activity.socket.call(Direction::Read, peek_version);
+    let version = supervisor.within_limits(first_bytes).await?.ok()?;
     let (service, executor) = *parts;
     activity.spoke.set(true);
-    socket.files =
-        (activity.server.settings.sends_files && supervisor.http1).then(FileQueue::default);
+    if activity.server.settings.sends_files && version == Version::Http1 {
+        socket.files = Some(FileQueue::default());
+    }
     let endpoints = endpoints.map(|it| Endpoints { files: socket.files.clone(), ..it });
-    Some(protocol(supervisor, socket, service, endpoints, executor, owner))
+    Some(protocol(supervisor, version, socket, service, endpoints, executor, owner))
 }
 
 fn protocol<S: App>(
     supervisor: &mut Supervisor,
+    version: Version,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     service: Routed<S>,
     endpoints: Option<Endpoints>,
     executor: StreamExecutor,
     owner: Waker,
 ) -> Pin<Box<dyn Protocol>> {
+    supervisor.begin(version);
     supervisor.peer = endpoints.map(|endpoints| Peer::new(endpoints, owner.clone()));
     let (peer, activity) = (supervisor.peer.clone(), supervisor.activity.clone());
     let adapter = Adapter { service, peer, activity };
-    if supervisor.http1 {
+    if version == Version::Http1 {
         let mut options = http1::Builder::new();
         // The supervisor enforces this timeout, with no timer operation for each request.
         options.header_read_timeout(None).max_header_size(LONGEST_HEAD);
@@ -182,11 +184,12 @@ fn protocol<S: App>(
 }
 
 /// HTTP/2 without TLS opens with the method `PRI`, which HTTP/1 reserves for that.
-fn begins_http2(socket: &Socket) -> io::Result<bool> {
+fn peek_version(socket: &Socket) -> io::Result<Version> {
     let mut first = [0; 3];
     match socket::recv(socket, &mut first, RecvFlags::PEEK)? {
         len @ 1..3 if b"PRI".starts_with(&first[..len]) => Err(io::ErrorKind::WouldBlock.into()),
-        _ => Ok(&first == b"PRI"),
+        _ if &first == b"PRI" => Ok(Version::Http2),
+        _ => Ok(Version::Http1),
     }
 }
 

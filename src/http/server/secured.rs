@@ -71,7 +71,10 @@ impl AsyncRead for Lent {
         buf: &mut [u8],
     ) -> Poll<io::Result<usize>> {
         let read = self.with(|stream| stream.poll_read(cx, buf));
-        read.map_ok(|len| (self.activity.spoke.set(true), len).1)
+        if let Poll::Ready(Ok(_)) = read {
+            self.activity.spoke.set(true);
+        }
+        read
     }
 }
 
@@ -112,7 +115,9 @@ impl Drop for Lent {
     fn drop(&mut self) {
         self.share();
         let mut kept = self.kept.0.lock();
-        kept.iter().for_each(|stream| stream.get_ref().release());
+        if let Some(stream) = &*kept {
+            stream.get_ref().release();
+        }
         if std::thread::panicking() {
             // What it was sending may be cut short, and must not look complete.
             *kept = None;

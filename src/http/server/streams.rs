@@ -152,7 +152,11 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executo
         if Flow::with(|flow| std::mem::take(&mut flow.opens_tunnel)) == Some(true) {
             let tunnel = Tunnel::new(self.0.clone());
             let future = Box::pin(future);
-            return self.0.tasks.spawn(async move { (future.await, drop(tunnel)).0 });
+            self.0.tasks.spawn(async move {
+                future.await;
+                drop(tunnel);
+            });
+            return;
         }
         self.0.tasks.spawn(Stream {
             hyper: Some(future),
@@ -257,7 +261,10 @@ impl<B: Body> Body for Paced<B> {
             None => this.body.as_mut().poll_frame(cx),
         };
         let offered = frame.is_ready();
-        Flow::with(|flow| (flow.offered, flow.advanced) = (offered, offered));
+        Flow::with(|flow| {
+            flow.offered = offered;
+            flow.advanced = offered;
+        });
         let cut = |mut data: B::Data| {
             let len = match data.remaining() {
                 whole @ ..=FRAME => whole,
@@ -299,6 +306,8 @@ impl Buf for Chunk {
     #[inline]
     fn advance(&mut self, len: usize) {
         self.bytes.advance(len);
-        self.sent.iter().for_each(|sent| sent.set(true));
+        if let Some(sent) = &self.sent {
+            sent.set(true);
+        }
     }
 }

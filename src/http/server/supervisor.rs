@@ -1,6 +1,8 @@
 //! Keeps each phase of a connection within its timeout, and tells the client of the close in each layer
 //! that has a way to.
 
+mod phase;
+
 use std::future::poll_fn;
 use std::net::Shutdown;
 use std::pin::{Pin, pin};
@@ -9,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use self::phase::{Http1, Http2, Phase, Requests, Tunnels};
 use super::activity::Activity;
 use super::peer::Peer;
 use crate::accept::Stage;
@@ -38,20 +41,19 @@ pub(super) struct Supervisor {
     /// `None` on a plain connection, and once `close_notify` has been sent or must not be.
     #[cfg(feature = "tls")]
     pub(super) tls: Option<super::secured::Kept>,
-    pub(super) http1: bool,
-    /// There has been no request yet, or in HTTP/1 bytes have come that have not yet made one.
-    in_head: bool,
     /// Through which the application may change the idle timeout.
     pub(super) peer: Option<Peer>,
-    /// hyper has been told of the shutdown.
-    winding_down: bool,
-    /// An HTTP/2 client has been sent a GOAWAY, and has only the [farewell](Self::farewell) left.
-    dismissed: bool,
-    /// An HTTP/2 tunnel was open at the last check.
-    tunnelling: bool,
+    /// As of the last check.
+    phase: Phase,
     client: Client,
-    /// As of the last check, a close might cut a response short without the client's noticing.
-    must_reset: bool,
+    told_of_shutdown: bool,
+}
+
+/// The HTTP that a client speaks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Version {
+    Http1,
+    Http2,
 }
 
 /// Whether an HTTP/1 client is still there, while its request is in flight.
@@ -76,25 +78,28 @@ pub(super) enum End {
 
 impl Supervisor {
     pub(super) fn new(activity: Arc<Activity>) -> Self {
-        let (deadline, linger) = Default::default();
         Self {
             activity,
-            deadline,
-            linger,
-            http1: true,
+            deadline: Deadline::default(),
+            linger: Linger::default(),
             #[cfg(feature = "tls")]
             tls: None,
-            in_head: true,
             peer: None,
-            winding_down: false,
-            dismissed: false,
-            tunnelling: false,
+            phase: Phase::Opening,
             client: Client::Present,
-            must_reset: false,
+            told_of_shutdown: false,
         }
     }
 
-    /// Call between phases. A wait of the same kind would otherwise go on, under the old limit.
+    /// Ends the opening. Its header timeout runs on until the first request.
+    pub(super) fn begin(&mut self, version: Version) {
+        self.phase = match version {
+            Version::Http1 => Phase::Http1(Http1::Head),
+            Version::Http2 => Phase::Http2(Http2::Preface),
+        };
+    }
+
+    /// Call once hyper has gone. A wait of the same kind would otherwise go on, under the old limit.
     pub(super) fn reset_deadline(&mut self) {
         self.deadline = Deadline::default();
     }
@@ -121,18 +126,20 @@ impl Supervisor {
             // that failed. In HTTP/1 `close_notify` could make that one look complete.
             if let Poll::Ready(_served) = protocol.as_mut().poll(cx) {
                 #[cfg(feature = "tls")]
-                self.tls.take_if(|_| self.http1 && _served.is_err());
-                self.must_reset = false;
+                if _served.is_err() && !self.phase.is_http2() {
+                    self.tls = None;
+                }
+                self.phase = Phase::Released;
                 return Poll::Ready(End::Finished);
             }
             match self.check(cx) {
                 Ok(()) if self.must_wind_down() => {}
                 Ok(()) => return Poll::Pending,
-                Err(_) if !self.http1 && !self.dismissed && !self.must_reset => {
-                    self.dismissed = true;
+                Err(end) => {
+                    let Some(dismissed) = self.phase.dismissed() else { return Poll::Ready(end) };
+                    self.phase = dismissed;
                     self.deadline.reset();
                 }
-                Err(end) => return Poll::Ready(end),
             }
             protocol.as_mut().wind_down();
         }
@@ -142,11 +149,11 @@ impl Supervisor {
     /// tells the client which requests were taken.
     #[inline]
     fn must_wind_down(&mut self) -> bool {
-        if self.winding_down || self.activity.server.stage() == Stage::Serving {
+        if self.told_of_shutdown || self.activity.server.stage() == Stage::Serving {
             return false;
         }
-        self.winding_down = !self.http1 || !self.activity.server.is_lenient();
-        self.winding_down
+        self.told_of_shutdown = self.phase.is_http2() || !self.activity.server.is_lenient();
+        self.told_of_shutdown
     }
 
     /// Works out what the connection is waiting for, and applies that wait's timeout.
@@ -159,9 +166,11 @@ impl Supervisor {
         }
         let mut expired =
             deadline.check(activity.socket.get(), wait, limit, cx.waker()) == Check::Expired;
-        if expired && wait == Wait::Idle && self.must_reset && activity.unanswered.get() {
+        let in_flight = self.phase == Phase::Http1(Http1::InFlight);
+        if expired && wait == Wait::Idle && in_flight && activity.unanswered.get() {
             // Until the response begins, there is a way to ask whether the client has gone.
-            (self.client, expired) = (Client::Doubted, false);
+            self.client = Client::Doubted;
+            expired = false;
             deadline.reset();
         }
         let asks =
@@ -170,46 +179,49 @@ impl Supervisor {
         if !expired && !is_cut {
             return Ok(());
         }
-        self.must_reset |= wait == Wait::Write;
-        Err(if is_cut || self.must_reset { End::Cut } else { End::Expired })
+        if wait == Wait::Write {
+            self.phase = Phase::Stuck;
+        }
+        Err(if is_cut || self.phase.must_reset() { End::Cut } else { End::Expired })
     }
 
-    /// The present wait, its limit, and whether there has been progress since the last call.
+    /// Brings the phase up to date. Gives the present wait, its limit, and whether there has been
+    /// progress since the last call.
     #[inline]
     fn observe(&mut self, cx: &mut Context<'_>) -> (Wait, Duration, bool) {
         let idle_timeout = self.idle_timeout(self.activity.server.settings.idle_timeout);
         let Self { activity, deadline, .. } = self;
-        let (settings, requested) = (&activity.server.settings, activity.requested.take());
-        let busy = activity.in_flight.load(Relaxed) > 0;
-        self.must_reset = busy && self.http1;
+        let settings = &activity.server.settings;
+        let (read, wrote) = (activity.read.take(), activity.wrote.take());
+        let begun = activity.requested.take();
+        let in_flight = activity.in_flight.load(Relaxed) > 0;
+        let new_input = read > 0 && activity.read_last.get();
+        self.phase = self.phase.after(Requests { in_flight, begun, new_input });
         // A head is complete, so the next one must get a timeout of its own.
-        if requested && deadline.is_in(Wait::Head) {
+        if begun && deadline.is_in(Wait::Head) {
             deadline.reset();
         }
-        let (read, wrote) = (activity.read.take(), activity.wrote.take());
-        // The next head may begin in the very poll that sent a response.
-        let begun = self.http1 && read > 0 && activity.read_last.get();
-        self.in_head = !busy && (begun || self.in_head && !requested);
+
         if activity.write_blocked.get() {
             return (Wait::Write, settings.write_timeout, wrote > 0);
         }
-        if self.in_head && !self.dismissed {
+        if self.phase.awaits_head() {
             return (Wait::Head, settings.header_timeout, false);
         }
-        if !self.http1 {
+        if self.phase.is_http2() {
             // Answering pings is not progress. An answer is as long as its ping, so only a difference
             // counts; and input counts only where it may be a tunnel's.
             let carried = wrote > read || read > wrote && activity.tunnelled.get();
-            return idle(self.http2_idle_timeout(idle_timeout), busy || requested || carried);
+            return idle(self.http2_idle_timeout(idle_timeout), in_flight || begun || carried);
         }
-        if busy && idle_timeout.is_some() && !deadline.is_waiting(Wait::Idle) {
+        if in_flight && idle_timeout.is_some() && !deadline.is_waiting(Wait::Idle) {
             // hyper does not read while it responds, so it would never see a quiet stream's client go.
             if self.client == Client::Present && activity.socket.watch_hangup(cx) != Hangup::None {
                 self.client = Client::HungUp;
             }
         }
-        let active = busy && (self.client == Client::Present || read > 0);
-        idle(idle_timeout, requested || wrote > 0 || active)
+        let active = in_flight && (self.client == Client::Present || read > 0);
+        idle(idle_timeout, begun || wrote > 0 || active)
     }
 
     /// The connection's own idle timeout, or else `servers`. A change starts the time afresh.
@@ -222,15 +234,22 @@ impl Supervisor {
         peer.idle_timeout(servers)
     }
 
+    /// The idle timeout in HTTP/2. It starts afresh when the first tunnel opens or the last one closes.
     fn http2_idle_timeout(&mut self, usual: Option<Duration>) -> Option<Duration> {
-        let tunnelling = self.activity.tunnels.load(Relaxed) > 0;
-        if std::mem::replace(&mut self.tunnelling, tunnelling) != tunnelling {
+        let any_open = self.activity.tunnels.load(Relaxed) > 0;
+        let now = if any_open { Tunnels::Open } else { Tunnels::None };
+        if let Phase::Http2(Http2::Open(tunnels) | Http2::Dismissed(tunnels)) = &mut self.phase
+            && *tunnels != now
+        {
+            *tunnels = now;
             self.deadline.reset();
         }
-        match (self.dismissed, tunnelling) {
-            (true, _) => Some(self.farewell()),
-            (false, true) => self.idle_timeout(self.activity.server.settings.upgraded_idle_timeout),
-            (false, false) => usual,
+        match self.phase {
+            Phase::Http2(Http2::Dismissed(_)) => Some(self.farewell()),
+            Phase::Http2(Http2::Open(Tunnels::Open)) => {
+                self.idle_timeout(self.activity.server.settings.upgraded_idle_timeout)
+            }
+            _ => usual,
         }
     }
 
@@ -266,9 +285,10 @@ impl Supervisor {
 
     /// Ends the output, and is ready when the socket can be closed without destroying any of it.
     pub(super) fn poll_close(&mut self, cx: &mut Context<'_>, end: End) -> Poll<()> {
+        let was_in_head = self.phase == Phase::Http1(Http1::Head);
+        self.phase = Phase::Closing;
         // A client that has sent nothing might take a 408 for the answer to a request that crosses it.
-        let in_head = std::mem::take(&mut self.in_head) && self.activity.spoke.get();
-        if in_head && self.http1 && end == End::Expired {
+        if was_in_head && end == End::Expired && self.activity.spoke.get() {
             self.send_last(cx, REQUEST_TIMEOUT);
         }
         let timeout = if end == End::Expired { self.farewell() } else { CLOSE_TIMEOUT };
@@ -289,7 +309,8 @@ impl Supervisor {
     fn send_last(&self, _cx: &mut Context<'_>, bytes: &[u8]) {
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
-            return drop(tls.with(|stream| futures_io::AsyncWrite::poll_write(stream, _cx, bytes)));
+            let _ = tls.with(|stream| futures_io::AsyncWrite::poll_write(stream, _cx, bytes));
+            return;
         }
         let sent = socket::send(self.activity.socket.get(), bytes);
         self.activity.server.count_sent(sent.unwrap_or(0));
@@ -315,7 +336,7 @@ fn idle(limit: Option<Duration>, moved: bool) -> (Wait, Duration, bool) {
 /// A handler that is stuck, or an upgraded connection's owner, may still hold the socket open.
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        if self.must_reset {
+        if self.phase.must_reset() {
             // Reset, so that the client cannot mistake a truncated response for a complete one.
             let _ = self.activity.socket.get().set_linger(Some(Duration::ZERO));
         } else if !self.activity.write_blocked.get() {
