@@ -3,6 +3,8 @@
 //! One thread drives both, and turns to `/` after every few of the crowd's answers. As two processes
 //! on the load's one core, they would add their waits for it to the server's latency.
 
+mod saturate;
+
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::time::{Duration, Instant};
@@ -11,6 +13,7 @@ use mio::net::TcpStream;
 use mio::{Events, Poll};
 use serde_json::json;
 
+pub use self::saturate::{Saturate, Saturated};
 use crate::load::dial;
 use crate::process::{self, Core, Process};
 use crate::smoke;
@@ -70,7 +73,8 @@ impl HttpLoad {
     }
 }
 
-/// The child's side: `PORT CONNECTIONS`. Each line of its input is a number of requests, or a probe.
+/// The child's side: `PORT CONNECTIONS`. Each line of its input is a number of requests, an order to
+/// saturate the server, or a probe.
 pub fn obey(args: &[String]) -> io::Result<()> {
     let [port, connections] = [0, 1].map(|index| args[index].parse::<u16>().unwrap());
     let mut cheap = Group::connect(port, connections.into())?;
@@ -80,6 +84,8 @@ pub fn obey(args: &[String]) -> io::Result<()> {
         if let Ok(requests) = line.parse() {
             cheap.flat_out(requests)?;
             println!();
+        } else if let Some(order) = line.strip_prefix(saturate::ORDER) {
+            saturate::obey(&mut cheap, order)?;
         } else {
             let (rate, path, crowd, [settle, seconds, patience]) = serde_json::from_str(&line)?;
             let Probed { median, p99, served, refused } =
@@ -198,15 +204,27 @@ struct Answer {
 impl Group {
     /// Returns once every connection has had one answer from `/`.
     fn connect(port: u16, count: usize) -> io::Result<Self> {
+        let mut group = Self::unopened(port, count)?;
+        group.flat_out(count as u64).map(|()| group)
+    }
+
+    /// Each connection is dialled for its first request.
+    fn unopened(port: u16, count: usize) -> io::Result<Self> {
         let unopened = |_| Connection { stream: None, due: None, received: Vec::new() };
-        let mut group = Self {
+        Ok(Self {
             port,
             poll: Poll::new()?,
             events: Events::with_capacity(BATCH),
             connections: (0..count).map(unopened).collect(),
             free: (0..count).collect(),
-        };
-        group.flat_out(count as u64).map(|()| group)
+        })
+    }
+
+    /// Closes the connections that have no request out.
+    fn close_free(&mut self) {
+        for &index in &self.free {
+            self.connections[index].stream = None;
+        }
     }
 
     fn flat_out(&mut self, mut requests: u64) -> io::Result<()> {
@@ -240,7 +258,11 @@ impl Group {
 
     /// Some of the answers that have come. It does not wait.
     fn answers(&mut self) -> io::Result<Vec<Answer>> {
-        self.poll.poll(&mut self.events, Some(Duration::ZERO))?;
+        self.answers_within(Duration::ZERO)
+    }
+
+    fn answers_within(&mut self, wait: Duration) -> io::Result<Vec<Answer>> {
+        self.poll.poll(&mut self.events, Some(wait))?;
         let mut answers = Vec::new();
         for index in self.events.iter().map(|event| event.token().0) {
             if let Some(answer) = self.connections[index].receive() {

@@ -10,6 +10,8 @@ mod files;
 #[cfg(feature = "http")]
 mod guarded;
 #[cfg(feature = "http")]
+mod healthy;
+#[cfg(feature = "http")]
 mod http;
 mod pools;
 mod protocols;
@@ -58,6 +60,8 @@ pub fn all() -> Vec<Scenario> {
         http::scenarios(),
         #[cfg(feature = "http")]
         routes::scenarios(),
+        #[cfg(feature = "http")]
+        healthy::scenarios(),
         #[cfg(feature = "http")]
         guarded::scenarios(),
     ]

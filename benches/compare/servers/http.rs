@@ -12,6 +12,7 @@ use std::{io, thread};
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Path, Request, State};
+use axum::middleware::{Next, from_fn};
 use axum::routing::get;
 use axum::serve::ListenerExt;
 use futures_util::{SinkExt, StreamExt};
@@ -19,6 +20,7 @@ use hyper::Uri;
 use hyper_util::client::legacy;
 use overspill::client::Pool;
 use overspill::http::{Client, RouteLabelLayer};
+use tokio::sync::Semaphore;
 
 use super::runtimes::{self, Running};
 use crate::tasks::compute;
@@ -36,6 +38,11 @@ pub const TOKIO_GATEWAY: &str = "hyper-util client on tokio";
 pub const UPSTREAM: &str = "upstream";
 pub const TOKIO_TUNGSTENITE: &str = "tokio-tungstenite";
 
+/// The setting with which an axum server has an async pool in middleware.
+pub const POOLED: &str = "pooled";
+/// How long each request holds one of that pool's permits.
+pub const POOL_TIME: Duration = Duration::from_millis(2);
+
 /// A gateway's `upstream` is a port.
 pub fn serve(
     name: &str,
@@ -44,11 +51,6 @@ pub fn serve(
     upstream: u32,
 ) -> io::Result<Running> {
     let upstream: Uri = format!("http://127.0.0.1:{upstream}/").parse().unwrap();
-    let example = || {
-        io::Result::Ok(
-            app::router(app::reverser()?).route("/ws", get(ws::upgrade)).merge(trouble()),
-        )
-    };
     let ours = overspill::Runtime::builder().workers(workers);
     if let Some((_, cap)) = CAPS.iter().find(|it| it.0 == name) {
         return on_overspill(listener, ours.max_temporary_threads(*cap), example);
@@ -75,6 +77,36 @@ pub fn serve(
     }
 }
 
+pub fn serve_pooled(name: &str, listener: TcpListener, workers: usize) -> io::Result<Running> {
+    match name {
+        AXUM => {
+            let ours = overspill::Runtime::builder().workers(workers);
+            on_overspill(listener, ours, || pooled(overspill::time::sleep))
+        }
+        GUARDED_ROUTES => on_guarded_tokio(listener, workers, || {
+            Ok(pooled(tokio::time::sleep)?.layer(RouteLabelLayer::new()))
+        }),
+        TOKIO_AXUM => on_tokio(listener, workers, || pooled(tokio::time::sleep)),
+        _ => Err(io::Error::other(format!("{name} has no pool"))),
+    }
+}
+
+fn example() -> io::Result<Router> {
+    Ok(app::router(app::reverser()?).route("/ws", get(ws::upgrade)).merge(trouble()))
+}
+
+/// Before any handler, a request borrows one of 10 connections, as a look-up of its session would.
+fn pooled<S: Future + Send + 'static>(sleep: fn(Duration) -> S) -> io::Result<Router> {
+    static POOL: Semaphore = Semaphore::const_new(10);
+    let look_up = move |request: Request, next: Next| async move {
+        let permit = POOL.acquire().await.unwrap();
+        sleep(POOL_TIME).await;
+        drop(permit);
+        next.run(request).await
+    };
+    Ok(example()?.layer(from_fn(look_up)))
+}
+
 /// Routes that hold their thread, with no limit and no word to the runtime.
 fn trouble() -> Router {
     Router::new()
@@ -83,7 +115,7 @@ fn trouble() -> Router {
         .route("/compute/{steps}", get(async |Path(steps)| compute(1, steps).to_string()))
 }
 
-fn on_overspill(
+pub(super) fn on_overspill(
     listener: TcpListener,
     options: overspill::runtime::Builder,
     app: impl FnOnce() -> io::Result<Router>,

@@ -3,6 +3,8 @@
 pub mod broadcast;
 mod files;
 #[cfg(feature = "http")]
+pub mod healthy;
+#[cfg(feature = "http")]
 pub mod http;
 mod loops;
 mod protocols;
@@ -75,6 +77,8 @@ pub const EARLIER_HANDLER: &str = "overspill handler, earlier build";
 pub const EARLIER_ASYNC: &str = "overspill async, earlier build";
 #[cfg(feature = "http")]
 pub const EARLIER_AXUM: &str = "axum on overspill, earlier build";
+#[cfg(feature = "http")]
+pub const EARLIER_GUARDED_ROUTES: &str = "axum on guarded tokio, with the layer, earlier build";
 /// A name that ends in this is the server before the comma, run by the program given to `--earlier`.
 const EARLIER: &str = ", earlier build";
 static EARLIER_BUILD: OnceLock<PathBuf> = OnceLock::new();
@@ -192,6 +196,10 @@ pub fn serve(args: &[String]) -> io::Result<()> {
         TLS_ASYNC => tls::futures(listener, &args[3]),
         #[cfg(feature = "tls")]
         TOKIO_RUSTLS => tls::tokio(listener, &args[3]),
+        #[cfg(feature = "http")]
+        name if args[3] == healthy::HEALTHY => healthy::serve(name, listener, workers),
+        #[cfg(feature = "http")]
+        name if args[3] == http::POOLED => http::serve_pooled(name, listener, workers),
         #[cfg(feature = "http")]
         name => http::serve(name, listener, workers, number),
         #[cfg(not(feature = "http"))]
