@@ -51,6 +51,8 @@ pub enum Step {
     SpawnBlocking(Vec<Call>),
     /// Spawns a task, and awaits it.
     Spawn(Vec<Step>),
+    /// `overspill::bulkhead`, with this name.
+    Bulkhead(&'static str, Vec<Step>),
     /// A timeout that is too long to fire.
     LongTimeout(Vec<Step>),
     /// A timeout that always fires, since an endless wait follows the steps inside it.

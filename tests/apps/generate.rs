@@ -21,6 +21,8 @@ use crate::app::{App, Call, Kind, MOST_PARTS, Part, Step};
 use crate::way::LOW_CAP;
 
 const MOST_DEAD_PARTS: usize = 2;
+/// Dead parts do not share a bulkhead, or the first would keep the second from its hang.
+const DEAD_BULKHEADS: [&str; MOST_DEAD_PARTS] = ["first dead", "second dead"];
 /// The victims of a dead part that is not the app's crowd. All of them together are fewer than 8.
 pub const FEW_VICTIMS: usize = 3;
 /// A crowd that hangs in its first poll. It may exceed the cap, since most of it can wait unbegun.
@@ -30,7 +32,9 @@ const CROWD_BEGUN: RangeInclusive<usize> = LOW_CAP / 2 - 20..=LOW_CAP / 2 - 2 * 
 
 pub fn app(seed: u64) -> App {
     let mut generator = Generator { rng: Rng::with_seed(seed) };
-    generator.app()
+    let mut app = generator.app();
+    generator.add_bulkheads(&mut app);
+    app
 }
 
 /// What a step may do where it stands.
@@ -109,6 +113,18 @@ impl Generator {
             warms_up: self.rng.bool(),
             has_stacks: self.one_in(4),
             work_at_exit,
+        }
+    }
+
+    /// Puts the last steps of some parts in a named bulkhead. The healthy parts share theirs.
+    fn add_bulkheads(&mut self, app: &mut App) {
+        let mut dead_names = DEAD_BULKHEADS.into_iter();
+        for part in &mut app.parts {
+            if self.one_in(3) {
+                let name = if part.is_healthy() { "healthy" } else { dead_names.next().unwrap() };
+                let inside = part.steps.split_off(self.rng.usize(..part.steps.len()));
+                part.steps.push(Step::Bulkhead(name, inside));
+            }
         }
     }
 

@@ -120,6 +120,7 @@ impl<'a> Run<'a> {
                 let task = async move { answer(world, part, Start::here(), steps).await };
                 self.answer += &way.spawn(part, Box::pin(task)).await;
             }
+            &Step::Bulkhead(name, ref steps) => overspill::bulkhead(name, self.steps(steps)).await,
             Step::LongTimeout(steps) => {
                 let fired = way.times_out(LONG_TIMEOUT, self.steps(steps)).await;
                 self.note("LongTimeout fired", fired);
