@@ -65,7 +65,7 @@ mod wait;
 
 pub use error::Refused;
 pub use runtime::{Handle, Runtime, block_on};
-pub use task::{JoinError, JoinHandle, block_in_place, spawn, spawn_blocking};
+pub use task::{JoinError, JoinHandle, block_in_place, bulkhead, spawn, spawn_blocking};
 
 /// Runs an `async fn` on a new [`Runtime`], which shuts down when the function returns.
 ///

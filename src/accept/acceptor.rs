@@ -1,21 +1,26 @@
 //! The accept loop. When descriptors run out it keeps trying, and clients wait in the backlog.
 
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
 use super::screening::Screening;
 use super::{Options, Pass, Permit, ServerState, Stage};
 use crate::error::context;
-use crate::runtime::{Bulkhead, Handle, Source};
+use crate::runtime::{Bulkhead, Handle, Source, budget};
 use crate::sync::Mutex;
 use crate::{socket, sys, task, time};
 
 /// The pause after an `accept` error that has no known remedy, or while the server is crowded.
 const ERROR_PAUSE: Duration = Duration::from_millis(100);
+/// How long the loop accepts before it yields. A saturated worker gives it one run for each of its
+/// connections' runs, so the usual budget of calls would leave a burst of clients in the backlog.
+const LONGEST_RUN: Duration = Duration::from_millis(2);
 /// The most clients that are taken from the backlog at shutdown: Linux's usual length for it.
 const LAST_CLIENTS: usize = 4096;
 
@@ -84,10 +89,25 @@ impl<T: Send + Sync + 'static> Acceptor<T> {
     /// Accepts until it is dropped.
     pub(crate) async fn run(self) {
         task::set_label("accept loop");
+        let mut accepting = pin!(self.accept_all());
+        poll_fn(|cx| {
+            let start = Instant::now();
+            loop {
+                let poll = accepting.as_mut().poll(cx);
+                if !budget::is_spent() || start.elapsed() >= LONGEST_RUN {
+                    return poll;
+                }
+                budget::renew();
+            }
+        })
+        .await;
+    }
+
+    async fn accept_all(&self) {
         let server = &self.server;
         loop {
             // Connections that nobody reads would pile up until no other server could accept either.
-            while self.runtime.is_crowded(&self.site) {
+            while self.site.crowded_since().is_some() {
                 let why =
                     io::Error::other("blocked handlers hold this server's share of descriptors");
                 server.warn("clients must wait", &why);

@@ -29,7 +29,7 @@ pub use body::Body;
 pub use client::{Client, ClientBuilder};
 #[cfg(feature = "files")]
 pub(crate) use server::FileQueue;
-pub use server::{Listener, Peer, RouteLabel, RouteLabelLayer, Serve, serve};
+pub use server::{Listener, Peer, RouteLabel, RouteLabelFuture, RouteLabelLayer, Serve, serve};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

@@ -3,29 +3,30 @@
 use std::borrow::Cow;
 #[cfg(feature = "tokio")]
 use std::panic::Location;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use super::bulkhead::admission::Admission;
 use super::bulkhead::share::Capacity;
 use super::bulkhead::table::{Settings, Table};
 #[cfg(feature = "tokio")]
 use super::guard::{self, Guard};
 use super::io::poller;
 use super::report::{self, Reporter, Stall, Strict};
-use super::rescue::probes::Holder;
-use super::scheduler::awake::Awake;
+use super::rescue::Rescue;
+use super::rescue::awake::Awake;
+use super::rescue::watchdog::{self, Watched};
 use super::scheduler::holder;
 use super::scheduler::pair::Role;
 use super::scheduler::registry::Registry;
+use super::scheduler::watch::Workers;
 use super::scheduler::worker::Worker;
 use super::shared::Shared;
 use super::threads::{self, Threads};
 use super::time::paused;
-use super::{BulkheadLimits, Handle, Runtime, rescue::watchdog};
+use super::{BulkheadLimits, Handle, Runtime};
 use crate::error::{context, require};
-use crate::pool::{IoPool, ThreadOptions};
+use crate::pool::{IoPool, OsThread, ThreadOptions};
 use crate::sync::atomic::AtomicBool;
 use crate::sys;
 
@@ -33,6 +34,10 @@ use crate::sys;
 const MOST_WORKERS: usize = 4096;
 /// If the system allows fewer threads for each worker, rescues need them more than standbys do.
 const AMPLE_THREADS: usize = 16;
+/// By default, the closures that `spawn_blocking` runs at once. The fewest leaves one call its 512 beside
+/// the reserve.
+const FEWEST_CLOSURES: usize = 684;
+const MOST_CLOSURES: usize = 4096;
 
 /// Options for a [`Runtime`].
 #[derive(Clone)]
@@ -40,12 +45,11 @@ const AMPLE_THREADS: usize = 16;
 pub struct Builder {
     workers: usize,
     spill_over: bool,
-    /// Unset, it is on.
-    standby: Option<bool>,
+    standby: bool,
     start_paused: bool,
     watchdog_tick: Duration,
     max_temporary_threads: usize,
-    max_blocking_threads: usize,
+    max_blocking_threads: Option<usize>,
     keep_alive: Duration,
     threads: ThreadOptions,
     io_pool: Option<IoPool>,
@@ -62,11 +66,11 @@ impl Builder {
         Self {
             workers: sys::cpu_count(),
             spill_over: true,
-            standby: None,
+            standby: true,
             start_paused: false,
             watchdog_tick: Duration::from_micros(100),
-            max_temporary_threads: 2048,
-            max_blocking_threads: 512,
+            max_temporary_threads: 10_000,
+            max_blocking_threads: None,
             keep_alive: Duration::from_secs(2),
             threads: ThreadOptions::new(),
             io_pool: None,
@@ -95,10 +99,10 @@ impl Builder {
     /// Whether each worker has a second thread, which notices a stall as soon as a socket is kept
     /// waiting. The two take turns, so tasks can change threads even with one worker.
     ///
-    /// On by default, unless [`around_thread`](Self::around_thread) is set. There is none off Linux, with a
+    /// On by default. There is none off Linux, with a
     /// paused clock, or if the system allows few threads. A first stall then takes up to 10 ms to notice.
     pub fn standby(mut self, on: bool) -> Self {
-        self.standby = Some(on);
+        self.standby = on;
         self
     }
 
@@ -109,7 +113,7 @@ impl Builder {
         self
     }
 
-    /// The most threads that spill-over adds to the workers'. The default is 2,048.
+    /// The most threads that spill-over adds to the workers'. The default is 10,000.
     ///
     /// [Bulkheads](super#bulkheads) share them. The cap is lowered to fit the process's limits on
     /// memory, threads and descriptors: [`Stats`](super::Stats::max_temporary_threads) has the outcome.
@@ -131,9 +135,12 @@ impl Builder {
         self
     }
 
-    /// The most `spawn_blocking` closures that run at once; others queue. The default is 512.
+    /// The most `spawn_blocking` closures that run at once; others queue.
+    ///
+    /// By default each call in the source may run 512, and all of them together 4,096. A limit that is
+    /// set here is for all calls together, and any one of them may use it up.
     pub fn max_blocking_threads(mut self, cap: usize) -> Self {
-        self.max_blocking_threads = cap;
+        self.max_blocking_threads = Some(cap);
         self
     }
 
@@ -151,9 +158,6 @@ impl Builder {
 
     /// Wraps the body of every thread that runs user code, to set up a thread-local context.
     ///
-    /// A hook may count on one thread for each worker at the start, so it turns the default of
-    /// [`standby`](Self::standby) off. Turn that on if yours does not.
-    ///
     /// ```
     /// let runtime = overspill::Runtime::builder()
     ///     .around_thread(|body| {
@@ -168,7 +172,6 @@ impl Builder {
         hook: impl Fn(&mut dyn FnMut()) + Send + Sync + 'static,
     ) -> Self {
         self.threads.hook = Some(Arc::new(hook));
-        self.standby.get_or_insert(false);
         self
     }
 
@@ -263,13 +266,20 @@ impl Builder {
 
     #[cfg(feature = "tokio")]
     pub(crate) fn build_guarding(mut self, mut options: guard::Options) -> io::Result<Runtime> {
-        options.spares *= usize::from(self.spill_over);
+        if !self.spill_over {
+            options.spares = 0;
+        }
         let tokio = guard::enter_on(&mut self.threads);
-        let (size, location) = (options.size(), options.location);
+        let size = options.fit(if self.spill_over { self.max_temporary_threads } else { 0 });
+        if self.spill_over {
+            self.max_temporary_threads = size.most_away().max(1).min(self.max_temporary_threads);
+        }
+        let location = options.location;
         self.build_with(
             |shared| shared.guard = Some(Guard::new(size, location, tokio, &shared.bulkheads)),
             |runtime| {
-                guard::start(&runtime.handle.shared, options).map(|it| runtime.tokio = Some(it))
+                runtime.tokio = Some(guard::start(&runtime.handle, options)?);
+                Ok(())
             },
         )
     }
@@ -284,7 +294,7 @@ impl Builder {
         let ticks = Duration::from_micros(20)..=Duration::from_millis(10);
         require(ticks.contains(&self.watchdog_tick), "watchdog_tick", "from 20 µs to 10 ms")?;
         require(self.max_temporary_threads > 0, "max_temporary_threads", "at least 1")?;
-        require(self.max_blocking_threads > 0, "max_blocking_threads", "at least 1")?;
+        require(self.max_blocking_threads != Some(0), "max_blocking_threads", "at least 1")?;
         let is_valid = |limits: &BulkheadLimits| limits.max_threads != Some(0);
         let Settings { by_name, otherwise } = &self.bulkheads;
         require(
@@ -299,7 +309,7 @@ impl Builder {
     fn roles(&self, allowed: usize) -> &'static [Role] {
         // A paused clock counts the threads that sleep.
         let is_possible = poller::IS_SHARED && self.spill_over && !self.start_paused;
-        if is_possible && self.standby != Some(false) && allowed / self.workers >= AMPLE_THREADS {
+        if is_possible && self.standby && allowed / self.workers >= AMPLE_THREADS {
             &[Role::Holder, Role::Standby]
         } else {
             &[Role::Holder]
@@ -308,10 +318,9 @@ impl Builder {
 
     /// The caps on temporary and on blocking threads, scaled down so that they add up to `allowed`.
     fn thread_caps(&self, allowed: usize) -> [usize; 2] {
-        let blocking = self.max_blocking_threads.min(allowed / 2).max(1);
-        let temporary = self.max_temporary_threads.min(allowed.saturating_sub(blocking));
-        // A blocked thread nearly always keeps a socket or a file open.
-        [temporary.min(sys::descriptor_limit()).max(1), blocking]
+        let by_default = (allowed / 4).clamp(FEWEST_CLOSURES, MOST_CLOSURES);
+        let blocking = self.max_blocking_threads.unwrap_or(by_default).min(allowed / 5 * 3).max(1);
+        [self.max_temporary_threads.min(allowed.saturating_sub(blocking)).max(1), blocking]
     }
 
     fn start(
@@ -323,7 +332,12 @@ impl Builder {
         let roles = self.roles(allowed);
         let fixed = self.workers * roles.len();
         let [temporary, blocking] = self.thread_caps(allowed.saturating_sub(fixed));
-        let capacity = Capacity { threads: temporary, cores: sys::cpu_count().max(self.workers) };
+        let cores = sys::cpu_count();
+        let bulkheads = Table::new(
+            self.bulkheads,
+            Capacity { threads: temporary, cores: cores.max(self.workers) },
+            Capacity { threads: blocking, cores: usize::MAX },
+        );
         let reporting = threads::pool("overspill-stall", 1, &self.threads, self.keep_alive);
         let start = Instant::now();
         let workers = (0..self.workers).map(|index| Worker::new(index, start).map(Arc::new));
@@ -333,22 +347,23 @@ impl Builder {
             workers,
             tasks: Registry::new(self.workers),
             awake: Awake::new(self.workers),
-            watchdog: OnceLock::new(),
-            alert_tick: self.watchdog_tick,
             has_standbys: roles.contains(&Role::Standby),
-            bulkheads: Table::new(self.bulkheads, capacity),
-            admission: Admission::new(capacity),
-            away: Default::default(),
-            recent_holders: Default::default(),
+            rescue: Rescue::new(
+                Reporter::new(reporting, self.reports),
+                bulkheads.temporary.clone(),
+                temporary,
+                self.watchdog_tick,
+            ),
+            bulkheads,
             threads: Threads::new(
                 [fixed.saturating_add(temporary), blocking],
                 &self.threads,
                 self.keep_alive,
                 self.io_pool,
+                self.max_blocking_threads.is_none(),
             ),
-            reporter: Reporter::new(reporting, self.reports),
             strict: self.strict.then(Strict::start).transpose()?,
-            counters: Default::default(),
+            worker_panics: Default::default(),
             next_socket: Default::default(),
             stopped: AtomicBool::new(false),
             retrying: AtomicBool::new(false),
@@ -372,28 +387,45 @@ impl Builder {
         begin(&mut runtime)?;
 
         if self.spill_over {
-            let watched = shared.clone();
-            let thread =
-                ThreadOptions::new().spawn("overspill-watch", move || watchdog::run(&watched))?;
-            shared.watchdog.get_or_init(|| thread.thread().clone());
-            shared.reporter.set_clock(thread.thread().clone());
-            runtime.watchdog = Some(thread);
+            runtime.watchdog = Some(start_watchdog(&shared, cores)?);
         }
         for &role in roles {
             let (seated, all_seated) = crossbeam_channel::bounded::<()>(0);
             for worker in &shared.workers {
                 let (runtime, worker, seated) = (shared.clone(), worker.clone(), seated.clone());
-                let job = move || {
-                    let describe = |shared: &Shared| Arc::new(Holder::current(shared));
-                    holder::serve(runtime, worker, role, describe, || drop(seated));
-                };
+                let job = move || holder::serve(runtime, worker, role, || drop(seated));
                 shared.threads.spares.start(|| Box::new(job))?;
             }
             drop(seated);
             let _ = all_seated.recv();
         }
+        if self.spill_over {
+            // Now, since the program may drop root or use up its descriptors before the first look.
+            for worker in &shared.workers {
+                worker.watch.lock().follow_threads(worker);
+            }
+        }
         Ok(runtime)
     }
+}
+
+fn start_watchdog(shared: &Arc<Shared>, cores: usize) -> io::Result<OsThread> {
+    #[cfg_attr(not(feature = "tokio"), expect(unused_mut))]
+    let (mut watched, mut workers): (Vec<Box<dyn Watched + Send>>, _) =
+        (vec![Box::new(Workers::new(shared.clone()))], shared.workers.len());
+    #[cfg(feature = "tokio")]
+    if let Some(guard) = &shared.guard {
+        watched.push(Box::new(guard::Workers::new(shared.clone(), guard.clone())));
+        workers = workers.max(guard.size.workers);
+    }
+    let runtime = shared.clone();
+    let thread = ThreadOptions::new().spawn("overspill-watch", move || {
+        let wake = |wakers| runtime.wake_on_workers(wakers);
+        watchdog::run(&runtime.rescue, watched, cores.min(workers), wake);
+    })?;
+    shared.bulkheads.temporary.watchdog.get_or_init(|| thread.thread().clone());
+    shared.rescue.reporter.set_clock(thread.thread().clone());
+    Ok(thread)
 }
 
 impl fmt::Debug for Builder {

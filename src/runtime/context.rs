@@ -76,7 +76,6 @@ pub(super) fn note_scoped_label() {
     SCOPED_LABEL.set(true);
 }
 
-#[cfg(feature = "http")]
 #[inline]
 pub(super) fn take_scoped_label() -> bool {
     SCOPED_LABEL.take()

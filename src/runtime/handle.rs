@@ -9,13 +9,15 @@ use std::sync::Arc;
 use std::task::Context;
 use std::{fmt, io};
 
-use super::bulkhead::table::{LABELS, Source};
+use super::bulkhead::table::{LABELS, NameSource};
 use super::bulkhead::{Bulkhead, BulkheadId, Kind};
-use super::rescue::thread::WatchedThread;
-use super::scheduler::registry::{Move, Origin};
-use super::scheduler::task::{self, Standing, Start};
+use super::rescue::thread::ThreadRecord;
+use super::scheduler::registry::Origin;
+use super::scheduler::task::{self, Standing};
 use super::shared::Shared;
-use super::{BulkheadStats, Culprit, NO_RUNTIME, Stats, WorkerStats, budget, context, stats};
+use super::{
+    BulkheadStats, Culprit, NO_RUNTIME, Stats, WorkerStats, budget, closures, context, stats,
+};
 use crate::join::{self, JoinHandle, Promise};
 use crate::pool::IoPool;
 use crate::wait;
@@ -77,12 +79,22 @@ impl Handle {
         F::Output: Send + 'static,
     {
         let location = Location::caller();
-        let named = Some(bulkhead).filter(|name| !name.is_empty()).and_then(|name| {
-            self.shared.bulkheads.named((LABELS, name), Kind::Named, Source::Fixed, location)
-        });
-        let code = Origin::Code(location);
-        let pinned = named.as_ref().map(|named| Origin::Pinned(named, &code));
-        self.start(pinned.unwrap_or(Origin::Code(location)).into(), future)
+        match self.named(bulkhead, location) {
+            Some(named) => self.start(Origin::Pinned(&named, location), future),
+            None => self.start(Origin::Code(location), future),
+        }
+    }
+
+    /// The bulkhead with a name that the program spells out, if there is room for it.
+    pub(crate) fn named(
+        &self,
+        name: &str,
+        location: &'static Location<'static>,
+    ) -> Option<Arc<Bulkhead>> {
+        if name.is_empty() {
+            return None;
+        }
+        self.shared.bulkheads.named((LABELS, name), Kind::Named, NameSource::Fixed, location)
     }
 
     pub(crate) fn spawn_from<F>(
@@ -94,23 +106,26 @@ impl Handle {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        self.start(Origin::Code(location).into(), future)
+        self.start(Origin::Code(location), future)
     }
 
     #[inline]
-    pub(super) fn start<F>(&self, start: Start<'_>, future: F) -> JoinHandle<F::Output>
+    fn start<F>(&self, origin: Origin<'_>, future: F) -> JoinHandle<F::Output>
     where
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
         let (promise, handle) = join::promise();
-        match task::spawn(&self.shared, start, future, promise, |_, _| Standing::Unknown) {
+        match task::spawn(&self.shared, origin, future, promise, |_, _| Standing::Unknown) {
             Some(task) => handle.of_task(task),
             None => handle,
         }
     }
 
     /// Runs a closure on the pool for blocking work, apart from the workers.
+    ///
+    /// Each call in the source has a share of the pool, so closures that hang hold up no other call's.
+    #[track_caller]
     pub fn spawn_blocking<F, T>(&self, work: F) -> JoinHandle<T>
     where
         F: FnOnce() -> T + Send + 'static,
@@ -118,13 +133,7 @@ impl Handle {
     {
         let (promise, handle) = join::promise();
         if !self.shared.tasks.is_closed() {
-            let (runtime, hold) = (self.clone(), self.shared.hold_clock());
-            let job = move || {
-                runtime.within(|| promise.run(work));
-                drop(hold);
-            };
-            // If the OS refuses a thread, the runtime asks again.
-            let _ = self.shared.threads.blocking.submit(Box::new(job));
+            closures::spawn(self, Location::caller(), move || promise.run(work));
         }
         handle
     }
@@ -182,16 +191,17 @@ impl Handle {
 
     /// What has blocked so far, by its place in the code and its label. Up to 256 labels are kept apart.
     pub fn culprits(&self) -> Vec<Culprit> {
-        self.shared.reporter.culprits()
+        self.shared.rescue.reporter.culprits()
     }
 
-    /// Every thread that is blocked or computing in a task right now, grouped by stack, as text.
+    /// Every thread that is blocked or computing in a task or in `spawn_blocking` right now, grouped by
+    /// stack, as text.
     ///
     /// It blocks while it loads symbols, and for up to 250 ms while it waits for samples. The threads
-    /// of `spawn_blocking`, and of connections that have their own, are not listed.
+    /// of connections that have their own are not listed.
     pub fn blocked_threads(&self) -> String {
         super::give_worker_away();
-        self.shared.reporter.describe_blocked(self.shared.away.incidents(&self.shared))
+        self.shared.rescue.reporter.describe_blocked(self.shared.rescue.incidents())
     }
 
     pub(crate) fn within<R>(&self, code: impl FnOnce() -> R) -> R {
@@ -235,21 +245,21 @@ impl Handle {
         let Some(task) = context::current_task(&self.shared) else { return };
         let label = Some(label).filter(|label| !label.is_empty());
         let changed = tasks.set_label(task, label.clone());
-        if WatchedThread::with(|it| it.is_some_and(|it| it.scope() != BulkheadId::default())) {
+        let thread = ThreadRecord::current();
+        if thread.is_away() {
+            self.shared.rescue.rename(&thread, self.shared.describe(task, &thread).task);
+        }
+        if thread.scope() != BulkheadId::NONE {
             // A request stays in its route's bulkhead, and its connection in its server's.
             return context::note_scoped_label();
         }
-        if changed && let Some((home, _)) = tasks.origin(task) {
+        if changed && let Some(home) = tasks.home(task) {
             let named = label.and_then(|label| {
-                bulkheads.named((LABELS, &label), Kind::Named, Source::Label, home.location)
+                bulkheads.named((LABELS, &label), Kind::Named, NameSource::Label, home.location)
             });
-            self.move_task(task, Move::Label(named));
-        }
-    }
-
-    pub(super) fn move_task(&self, task: u32, to: Move) {
-        if self.shared.tasks.begin_move(task, to) {
-            context::move_after_run();
+            if tasks.begin_move(task, named) {
+                context::move_after_run();
+            }
         }
     }
 
@@ -259,7 +269,7 @@ impl Handle {
 
     /// Logs a warning without waiting for the log.
     pub(crate) fn warn(&self, message: String) {
-        self.shared.reporter.warn(message);
+        self.shared.rescue.reporter.warn(message);
     }
 
     /// Makes the bulkhead of a server's connections.
@@ -283,7 +293,21 @@ impl Handle {
         self.spawn_connection_with(server, peer, future, |_, _| Standing::Unknown);
     }
 
-    /// Likewise, for a connection that can tell how it stands while it waits for a thread.
+    /// Starts the task of an HTTP/2 stream.
+    #[cfg(feature = "http")]
+    pub(crate) fn spawn_stream<F>(
+        &self,
+        server: &Arc<Bulkhead>,
+        peer: Option<SocketAddr>,
+        future: F,
+    ) where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let origin = Origin::Stream(server, peer);
+        task::spawn(&self.shared, origin, future, Promise::detached(), |_, _| Standing::Unknown);
+    }
+
+    /// As [`spawn_connection`](Self::spawn_connection), for a connection that can tell how it stands while it waits for a thread.
     pub(crate) fn spawn_connection_with<F>(
         &self,
         server: &Arc<Bulkhead>,
@@ -293,17 +317,22 @@ impl Handle {
     ) where
         F: Future<Output = ()> + Send + 'static,
     {
-        let start = Origin::Connection(server, peer).into();
-        task::spawn(&self.shared, start, future, Promise::detached(), standing);
+        let origin = Origin::Connection(server, peer);
+        task::spawn(&self.shared, origin, future, Promise::detached(), standing);
     }
 
     pub(crate) fn wake_connections(&self, server: &Arc<Bulkhead>) {
         self.shared.tasks.wake(|home| Arc::ptr_eq(home, server));
     }
 
-    /// Whether a bulkhead's blocked and waiting work holds its share of the process's descriptors.
-    pub(crate) fn is_crowded(&self, bulkhead: &Bulkhead) -> bool {
-        self.shared.admission.is_crowded(bulkhead)
+    /// Makes the bulkhead of those of a server's requests that have no route.
+    #[cfg(feature = "http")]
+    pub(crate) fn new_unrouted(
+        &self,
+        handler: &'static str,
+        location: &'static Location<'static>,
+    ) -> Arc<Bulkhead> {
+        self.shared.bulkheads.server(Kind::Requests, handler, location)
     }
 
     /// Gives `body` a thread of its own now, or fails.

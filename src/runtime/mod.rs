@@ -19,18 +19,21 @@
 //!
 //! All work belongs to a *bulkhead*: its HTTP route, else its task's [label](crate::task::set_label),
 //! else its server or the line that spawned it. Each may hold only a share of the temporary threads,
-//! and past that its work waits without one. So whatever one bulkhead does, the others keep answering.
+//! and past that its new work waits to begin. So whatever one bulkhead does, the others keep answering.
 //!
-//! That needs no option. [`Builder::bulkhead`] changes one's limits, [`Handle::spawn_in`] puts a task
-//! in a named one, and [`Handle::bulkheads`] shows them.
+//! That needs no option. [`Builder::bulkhead`] changes one's limits, [`bulkhead`](crate::bulkhead) puts
+//! any future in a named one, and [`Handle::bulkheads`] shows them.
 
+mod activity;
 mod builder;
 mod bulkhead;
+mod closures;
 mod context;
 #[cfg(feature = "tokio")]
 pub(crate) mod guard;
 mod handle;
 mod io;
+pub(crate) mod isolation;
 #[cfg(all(test, overspill_loom))]
 mod models;
 mod report;
@@ -41,6 +44,7 @@ mod shutdown;
 mod stats;
 mod threads;
 mod time;
+pub(crate) mod tuning;
 
 use std::ops::Deref;
 use std::time::Duration;
@@ -54,28 +58,23 @@ pub use shutdown::ShutdownError;
 pub use stats::{Stats, WorkerStats};
 
 pub(crate) use bulkhead::Bulkhead;
+pub(crate) use bulkhead::admission::Applicant;
+#[cfg(feature = "http")]
+pub(crate) use bulkhead::table::NameSource;
 pub(crate) use io::readiness::{Direction, Hangup, Stamp};
 pub(crate) use io::source::Source;
-pub(crate) use rescue::spill::give_worker_away;
+pub(crate) use scheduler::spill::give_worker_away;
 pub(crate) use scheduler::{budget, task::Standing};
 pub(crate) use time::timer::Timer;
-#[cfg(feature = "http")]
-pub(crate) use {
-    bulkhead::{BulkheadId, table::Source as NameSource},
-    rescue::isolate,
-};
 
 pub(crate) const NO_RUNTIME: &str =
     "no overspill runtime is running on this thread: call this inside `block_on` or a task";
 
-/// How long dropping a runtime waits for blocked tasks and closures.
-const DROP_TIMEOUT: Duration = Duration::from_secs(5);
-
 /// A set of workers, and the threads that they spill over to.
 ///
 /// It derefs to a [`Handle`], which has `spawn`, `block_on` and `stats`. Dropping it is a
-/// [`shutdown`](Self::shutdown) with a timeout of 5 s. In a forked child, which has none of its
-/// threads, both do nothing.
+/// [`shutdown`](Self::shutdown) with no timeout, as with tokio; a long wait says on standard error
+/// what it is for. In a forked child, which has none of its threads, both do nothing.
 ///
 /// ```
 /// let runtime = overspill::Runtime::builder().workers(2).build()?;
@@ -115,7 +114,7 @@ impl Runtime {
     /// # Errors
     /// If something is still blocked after `timeout`; the error says what.
     pub fn shutdown(mut self, timeout: Duration) -> Result<(), ShutdownError> {
-        if self.is_inherited() { Ok(()) } else { shutdown::run(&mut self, timeout) }
+        if self.is_inherited() { Ok(()) } else { shutdown::run(&mut self, Some(timeout)) }
     }
 }
 
@@ -123,10 +122,6 @@ impl Runtime {
 impl Runtime {
     pub(crate) fn guarded(&self) -> &guard::Guarded {
         self.tokio.as_ref().expect("it was built to guard one")
-    }
-
-    pub(crate) fn set_patient(&mut self, is_patient: bool) {
-        self.tokio.iter_mut().for_each(|tokio| tokio.is_patient = is_patient);
     }
 }
 
@@ -148,10 +143,13 @@ impl Drop for Runtime {
             return;
         }
         if !self.handle.shared.is_stopped() {
-            // Not logged: whatever is stuck may be holding the log.
-            let _ = shutdown::run(self, DROP_TIMEOUT);
+            // A strict test that has failed may have a run that hangs for good.
+            let has_failed = self.handle.shared.strict.as_ref().is_some_and(|it| it.has_failed());
+            let _ = shutdown::run(self, has_failed.then_some(tuning::STANDSTILL));
         }
-        self.handle.shared.strict.iter().for_each(|strict| strict.check(true));
+        if let Some(strict) = &self.handle.shared.strict {
+            strict.check(true);
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use loom::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use loom::thread;
 
 use super::io::readiness::{Direction, IRREGULAR, READABLE, Readiness, Table};
-use super::scheduler::awake::Awake;
+use super::rescue::awake::Awake;
 use super::scheduler::queue::RunQueue;
 use super::time::timers::{Inserted, Timers};
 use crate::sync::{Token, model};

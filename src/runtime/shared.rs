@@ -1,25 +1,22 @@
 //! What all of a runtime's threads share.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use super::Handle;
-use super::bulkhead::Bulkhead;
-use super::bulkhead::admission::Admission;
 use super::bulkhead::table::Table;
-use super::report::{Reporter, Strict, TaskInfo};
-use super::rescue::away::AwayRuns;
-use super::rescue::probes::RecentHolders;
-use super::rescue::thread::WatchedThread;
-use super::scheduler::awake::Awake;
+use super::report::Strict;
+use super::rescue::Rescue;
+use super::rescue::awake::Awake;
+use super::rescue::away::Work;
+use super::rescue::thread::ThreadRecord;
 use super::scheduler::registry::Registry;
-use super::scheduler::worker::Worker;
-use super::stats::Counters;
+use super::scheduler::worker::{Job, Worker};
 use super::threads::Threads;
 use crate::clock::Clock;
 use crate::sync::Padded;
-use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use crate::sync::thread::Thread;
+use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 /// Queued tasks that are worth a sibling's waking up. A lone one is usually next in line: the task
 /// that woke it is about to wait for it.
@@ -39,46 +36,26 @@ pub(crate) struct Shared {
     pub(super) stopped: AtomicBool,
     /// Set only if the clock is paused.
     pub(super) clock: Option<Arc<Clock>>,
-
-    // Rescue.
-    /// Unset with spill-over off.
-    pub(super) watchdog: OnceLock<Thread>,
-    /// The time between looks just after a stall.
-    pub(super) alert_tick: Duration,
     pub(super) has_standbys: bool,
-    pub(super) bulkheads: Table,
-    pub(super) admission: Arc<Admission>,
-    pub(super) away: AwayRuns,
-    pub(super) recent_holders: RecentHolders,
     pub(super) threads: Threads,
-    #[cfg(feature = "tokio")]
-    pub(super) guard: Option<super::guard::Guard>,
     /// A task is asking the OS again for a thread.
     pub(super) retrying: AtomicBool,
+    pub(super) worker_panics: AtomicU64,
 
-    // Reports.
-    pub(super) reporter: Arc<Reporter>,
+    // The parts that know nothing of the scheduler.
+    pub(super) bulkheads: Table,
+    pub(super) rescue: Rescue,
     pub(super) strict: Option<Arc<Strict>>,
-    pub(super) counters: Counters,
+    #[cfg(feature = "tokio")]
+    pub(super) guard: Option<Arc<super::guard::Guard>>,
 }
 
 impl Shared {
-    pub(super) fn spills_over(&self) -> bool {
-        self.watchdog.get().is_some()
-    }
-
-    /// Names the run of `task` that `thread` is in, and gives the bulkhead to charge it to.
-    pub(super) fn describe(
-        &self,
-        task: u32,
-        thread: &WatchedThread,
-    ) -> Option<(TaskInfo, Arc<Bulkhead>)> {
-        let scope = self.bulkheads.get(thread.scope());
-        #[cfg(feature = "tokio")]
-        if let Some(guard) = self.guard.as_ref().filter(|_| task == super::guard::TOKIO_TASK) {
-            return Some(guard.describe(scope));
-        }
-        self.tasks.describe(task, scope)
+    /// Says whose the run of `task` is that `thread` is in.
+    pub(super) fn describe(&self, task: u32, thread: &ThreadRecord) -> Work {
+        let work =
+            self.tasks.describe(task, self.bulkheads.get(thread.scope())).unwrap_or_default();
+        Work { socket_of: thread.route().or(work.socket_of), ..work }
     }
 
     #[inline]
@@ -93,13 +70,7 @@ impl Shared {
     #[inline]
     pub(super) fn worker_wakes(&self) {
         if self.awake.worker_wakes() {
-            self.unpark_watchdog();
-        }
-    }
-
-    pub(super) fn unpark_watchdog(&self) {
-        if let Some(watchdog) = self.watchdog.get() {
-            watchdog.unpark();
+            self.rescue.unpark_watchdog();
         }
     }
 
@@ -118,10 +89,11 @@ impl Shared {
         }
     }
 
-    /// Has a task do what may call wakers. Those may be anyone's code, which the watchdog must not run.
-    pub(super) fn defer(self: &Arc<Self>, job: impl FnOnce(&Self) + Send + 'static) {
-        let shared = self.clone();
-        Handle { shared: self.clone() }.spawn(async move { job(&shared) });
+    /// Has the workers call wakers. Those may be anyone's code, which the watchdog must not run.
+    pub(super) fn wake_on_workers(&self, wakers: Vec<Waker>) {
+        for waker in wakers {
+            super::context::worker_in(self).submit(Job::Wake(waker));
+        }
     }
 
     /// Has a task ask again for a thread that the OS refused. Another refusal comes back here.

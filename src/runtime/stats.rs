@@ -3,18 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::BulkheadStats;
+use super::bulkhead::Counts;
 use super::scheduler::worker::Worker;
 use super::shared::Shared;
-use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-#[derive(Default)]
-pub(crate) struct Counters {
-    pub(super) stalls: AtomicU64,
-    pub(super) rescues: AtomicU64,
-    pub(super) rescues_refused: AtomicU64,
-    pub(super) diverted_runs: AtomicU64,
-    pub(super) worker_panics: AtomicU64,
-}
+use crate::sync::atomic::Ordering::Relaxed;
 
 /// A snapshot of a runtime, from [`Handle::stats`](super::Handle::stats).
 #[derive(Clone, Debug)]
@@ -37,7 +29,7 @@ pub struct Stats {
     /// Runs that could not be given a temporary thread at the first try: their bulkhead held its
     /// share, or there was none to be had.
     pub rescues_refused: u64,
-    /// Runs that began on a temporary thread, as their bulkhead blocks or computes by habit.
+    /// Runs that were parted from their worker before they began, as their bulkhead blocks or computes by habit.
     pub diverted_runs: u64,
     /// Stall reports that were dropped because the hook, the log or standard error could not keep up.
     pub reports_dropped: u64,
@@ -47,21 +39,21 @@ pub struct Stats {
 
 impl Stats {
     pub(super) fn of(shared: &Shared) -> Self {
-        let (counters, workers) = (&shared.counters, shared.workers.len());
+        let (counters, workers) = (&shared.rescue.counters, shared.workers.len());
         Self {
             workers,
             tasks: shared.tasks.len(),
             temporary_threads: (shared.threads.spares.threads())
                 .saturating_sub(workers * (1 + usize::from(shared.has_standbys))),
-            max_temporary_threads: shared.admission.capacity.threads,
+            max_temporary_threads: shared.rescue.cap(),
             blocking_threads: shared.threads.blocking.threads(),
             stalls: counters.stalls.load(Relaxed),
             rescues: counters.rescues.load(Relaxed),
             rescues_refused: counters.rescues_refused.load(Relaxed)
-                + shared.admission.delayed.load(Relaxed),
+                + shared.bulkheads.temporary.delayed.load(Relaxed),
             diverted_runs: counters.diverted_runs.load(Relaxed),
-            reports_dropped: shared.reporter.dropped(),
-            worker_panics: counters.worker_panics.load(Relaxed),
+            reports_dropped: shared.rescue.reporter.dropped(),
+            worker_panics: shared.worker_panics.load(Relaxed),
         }
     }
 }
@@ -70,13 +62,13 @@ impl Stats {
 pub(super) fn bulkheads(shared: &Shared) -> Vec<BulkheadStats> {
     let mut all = BTreeMap::new();
     for bulkhead in shared.bulkheads.list() {
-        let [charged, waited, refused] =
-            [&bulkhead.charged, &bulkhead.waited, &bulkhead.refused].map(|it| it.load(Relaxed));
+        let Counts { charged, waited, refused } = &bulkhead.counts;
+        let [charged, waited, refused] = [charged, waited, refused].map(|it| it.load(Relaxed));
         if charged + waited + refused == 0 {
             continue;
         }
         let (name, location) = (bulkhead.name.to_string(), bulkhead.location);
-        let (threads, waiting) = shared.admission.load(&bulkhead);
+        let (threads, waiting) = bulkhead.load();
         let empty = BulkheadStats { name, location, threads: 0, waiting: 0, waited: 0, refused: 0 };
         let sum = all.entry((bulkhead.name.clone(), location)).or_insert(empty);
         sum.threads += threads;

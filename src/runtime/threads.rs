@@ -14,6 +14,9 @@ pub(crate) struct Threads {
     pub(crate) blocking: Arc<ThreadPool>,
     /// For connections that have a thread each; their servers limit them.
     pub(crate) dedicated: Arc<ThreadPool>,
+    /// Whether `blocking` is shared out by call site. It is not under a limit that the user has set,
+    /// all of which one site must be able to use.
+    pub(crate) shares_blocking: bool,
     io: Mutex<Io>,
 }
 
@@ -41,11 +44,13 @@ impl Threads {
         options: &ThreadOptions,
         keep_alive: Duration,
         io: Option<IoPool>,
+        shares_blocking: bool,
     ) -> Self {
         Self {
             spares: pool("overspill-work", spares, options, keep_alive),
             blocking: pool("overspill-block", blocking, options, keep_alive),
             dedicated: pool("overspill-conn", usize::MAX, options, keep_alive),
+            shares_blocking,
             io: Mutex::new(io.map_or_else(|| Io::Unstarted(options.clone()), Io::Lent)),
         }
     }

@@ -42,7 +42,7 @@ impl<H: Handler, T: Transport> Driver<H, T> {
             self.connection.fail(CloseReason::Io(error));
             return Standing::Unwanted;
         }
-        if self.connection.is_paused() { Standing::Paused } else { Standing::BetweenMessages }
+        if self.connection.is_paused() { Standing::Unknown } else { Standing::BetweenMessages }
     }
 }
 

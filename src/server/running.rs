@@ -163,7 +163,7 @@ impl<A: Clone> Server<A> {
             }
             let open = server.open();
             server.set_stage(Stage::Cut);
-            site.cut();
+            site.is_cut.store(true, std::sync::atomic::Ordering::Relaxed);
             runtime.wake_connections(&site);
             let _ = time::timeout(CUT_GRACE, server.drained()).await;
             Err(cut(open))

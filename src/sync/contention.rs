@@ -9,7 +9,7 @@ use crate::sys::sleep_count;
 
 thread_local! {
     static CURRENT: OnceCell<Contention> = const { OnceCell::new() };
-    /// Inside [`noting_sleep`], the count that the thread's sleeps would have reached by our locks alone.
+    /// After [`start_noting_sleep`], the count that the thread's sleeps would have reached by our locks alone.
     static EXCUSED: Cell<Option<c_long>> = const { Cell::new(None) };
 }
 
@@ -30,19 +30,27 @@ impl Contention {
     pub(super) fn during<R>(wait: impl FnOnce() -> R) -> R {
         let set = |on| CURRENT.try_with(|it| it.get().map(|flag| flag.0.store(on, Relaxed)));
         let _ = set(true);
-        let counts = EXCUSED.get().and_then(|excused| Some((excused, sleep_count()?)));
-        let result = wait();
-        EXCUSED.set(counts.and_then(|(excused, before)| Some(excused + sleep_count()? - before)));
+        let result = excusing_sleep(wait);
         let _ = set(false);
         result
     }
 }
 
-/// Runs `code`, and says whether it may have slept, other than for one of the crate's locks.
-pub(crate) fn noting_sleep<R>(code: impl FnOnce() -> R) -> (R, bool) {
+pub(crate) fn start_noting_sleep() {
     EXCUSED.set(sleep_count());
+}
+
+/// Whether this thread may have slept since [`start_noting_sleep`], other than with an excuse.
+pub(crate) fn stop_noting_sleep() -> bool {
+    EXCUSED.take().is_none_or(|excused| sleep_count() != Some(excused))
+}
+
+/// Runs the runtime's own `code`, whose sleeps are not noted.
+pub(crate) fn excusing_sleep<R>(code: impl FnOnce() -> R) -> R {
+    let counts = EXCUSED.take().and_then(|excused| Some((excused, sleep_count()?)));
     let result = code();
-    (result, EXCUSED.take().is_none_or(|excused| sleep_count() != Some(excused)))
+    EXCUSED.set(counts.and_then(|(excused, before)| Some(excused + sleep_count()? - before)));
+    result
 }
 
 #[cfg(all(test, target_os = "linux", not(any(overspill_portable, overspill_loom))))]
@@ -55,9 +63,18 @@ mod tests {
     #[test]
     fn only_a_sleep_outside_our_locks_is_noted() {
         let sleep = || thread::sleep(Duration::from_millis(1));
+        let slept = |code: &dyn Fn()| {
+            start_noting_sleep();
+            code();
+            stop_noting_sleep()
+        };
         // Once before, since a page fault in new code is a sleep too.
-        noting_sleep(|| Contention::during(sleep));
-        assert!(!noting_sleep(|| Contention::during(sleep)).1);
-        assert!(noting_sleep(|| (Contention::during(sleep), sleep(), Contention::during(|| ()))).1);
+        slept(&|| Contention::during(sleep));
+        assert!(!slept(&|| Contention::during(sleep)));
+        assert!(slept(&|| {
+            Contention::during(sleep);
+            sleep();
+            Contention::during(|| ());
+        }));
     }
 }

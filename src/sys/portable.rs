@@ -26,10 +26,6 @@ pub(crate) const MORE_FOLLOWS: SendFlags = SendFlags::empty();
 pub(crate) struct ThreadProbe;
 
 impl ThreadProbe {
-    pub(crate) fn current() -> Self {
-        Self
-    }
-
     pub(crate) fn is_open(&self) -> bool {
         false
     }

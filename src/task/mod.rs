@@ -12,6 +12,7 @@
 //! # std::io::Result::Ok(())
 //! ```
 
+mod bulkhead;
 mod join_set;
 mod pool;
 
@@ -20,6 +21,7 @@ use std::future::poll_fn;
 use std::panic::Location;
 use std::task::Poll;
 
+pub use self::bulkhead::{InBulkhead, bulkhead};
 pub use self::join_set::JoinSet;
 pub use self::pool::{TaskPool, TaskPoolBuilder};
 pub use crate::join::{AbortHandle, JoinError, JoinHandle};
@@ -52,11 +54,16 @@ where
     Handle::current().spawn_blocking(work)
 }
 
-/// Runs blocking code here, after offering this thread's worker to another thread.
+/// Runs blocking code here, after offering this thread's worker to another thread. That may be a
+/// worker of a guarded tokio.
 ///
 /// Blocking without it is survivable too; this skips the wait for the watchdog, and the report.
 /// Either way, futures that are joined or selected *within this task* wait until the code returns.
 pub fn block_in_place<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(feature = "tokio")]
+    if runtime::guard::prepare_to_block() {
+        return tokio::task::block_in_place(work);
+    }
     runtime::give_worker_away();
     runtime::budget::apart(work)
 }

@@ -1,5 +1,6 @@
 //! A limit on how many futures run at once.
 
+use std::borrow::Cow;
 use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -28,6 +29,8 @@ use crate::time;
 pub struct TaskPool {
     gate: Arc<Gate>,
     runtime: Handle,
+    /// The user has chosen that runtime. Otherwise the pool outlives it, on its submitters' runtimes.
+    is_bound: bool,
 }
 
 /// Options for a [`TaskPool`].
@@ -52,7 +55,7 @@ impl TaskPoolBuilder {
         self
     }
 
-    /// Where the tasks run. The default is the current runtime.
+    /// Where the tasks run. The default is the current runtime, and after its shutdown the submitter's.
     pub fn runtime(mut self, runtime: &Handle) -> Self {
         self.runtime = Some(runtime.clone());
         self
@@ -64,8 +67,13 @@ impl TaskPoolBuilder {
     /// If `capacity` is 0, or there is no runtime.
     pub fn build(self) -> io::Result<TaskPool> {
         require(self.capacity > 0, "capacity", "at least 1")?;
+        let is_bound = self.runtime.is_some();
         let runtime = self.runtime.map_or_else(Handle::try_current, Ok)?;
-        Ok(TaskPool { gate: Arc::new(Gate::new(self.capacity, self.max_waiting)), runtime })
+        Ok(TaskPool {
+            gate: Arc::new(Gate::new(self.capacity, self.max_waiting)),
+            runtime,
+            is_bound,
+        })
     }
 }
 
@@ -164,7 +172,15 @@ impl TaskPool {
 
     /// Whether the pool, or its runtime, has been shut down.
     pub fn is_closed(&self) -> bool {
-        self.gate.is_closed() || self.runtime.is_closed()
+        self.gate.is_closed() || self.runtime().is_closed()
+    }
+
+    #[inline]
+    fn runtime(&self) -> Cow<'_, Handle> {
+        if self.is_bound || !self.runtime.is_closed() {
+            return Cow::Borrowed(&self.runtime);
+        }
+        Cow::Owned(self.runtime.or_current())
     }
 
     /// A loop of submits yields, so that tasks start, and end, before the pool fills with new ones.
@@ -184,8 +200,8 @@ impl TaskPool {
         F::Output: Send + 'static,
     {
         match entered.map(|()| Permit(self.gate.clone())) {
-            Ok(_) if self.runtime.is_closed() => Err(Refused::closed(future)),
-            Ok(permit) => Ok(self.runtime.spawn_from(location, Pooled { future, permit })),
+            Ok(_) if self.runtime().is_closed() => Err(Refused::closed(future)),
+            Ok(permit) => Ok(self.runtime().spawn_from(location, Pooled { future, permit })),
             Err(refusal) => Err(refusal.of(future)),
         }
     }

@@ -38,14 +38,13 @@ impl Builder {
 
     /// For a runtime that runs its tasks inside `block_on`.
     ///
-    /// Nothing can stand in for that thread. Its stalls are reported, and a route that blocks by habit
-    /// is moved to temporary threads.
+    /// Nothing can stand in for that thread, so its stalls are only reported.
     pub fn new_current_thread() -> Self {
         Self::new(tokio::runtime::Builder::new_current_thread(), false)
     }
 
-    fn new(mut tokio: tokio::runtime::Builder, is_multi_thread: bool) -> Self {
-        tokio.enable_all();
+    fn new(tokio: tokio::runtime::Builder, is_multi_thread: bool) -> Self {
+        let tokio = Options::with_defaults(tokio);
         let (hooks, ours) = (Hooks::default(), crate::Runtime::builder().workers(1));
         Self { tokio, is_multi_thread, workers: None, spares: DEFAULT_SPARES, hooks, ours }
     }
@@ -67,6 +66,10 @@ impl Builder {
 
     /// Sets tokio's other options. The number of workers and the four thread hooks are overwritten:
     /// set those with this builder's own methods.
+    ///
+    /// Two defaults differ from tokio's. `max_blocking_threads` has room for the temporary threads
+    /// beside tokio's 512, and `thread_keep_alive` is 1.5 s. If you set the first, it is kept, and
+    /// bulkheads may use half of it.
     pub fn configure(mut self, set: impl FnOnce(&mut tokio::runtime::Builder)) -> Self {
         set(&mut self.tokio);
         self
@@ -117,9 +120,7 @@ impl Builder {
         require(workers != Some(0), "worker_threads", "at least 1")?;
         require(spares <= 4096, "spares", "at most 4096")?;
         let options = Options { tokio, workers, spares, hooks, location: Location::caller() };
-        let mut runtime = ours.build_guarding(options)?;
-        runtime.set_patient(true);
-        Ok(Runtime(runtime))
+        ours.build_guarding(options).map(Runtime)
     }
 }
 

@@ -18,7 +18,7 @@
 //! With `http::RouteLabelLayer` on an axum router, each route is a
 //! [bulkhead](crate::runtime#bulkheads) too. `docs/from-tokio.md` in the repository has the limits.
 //!
-//! A small overspill runtime stands behind tokio, with the watchdog and the temporary threads. It is
+//! A small overspill runtime stands behind tokio, with the watchdog and the bulkheads. It is
 //! [current](crate::Handle::current) on tokio's threads, for its counters and its metrics.
 
 mod builder;
@@ -43,8 +43,8 @@ use crate::runtime::ShutdownError;
 
 /// A tokio runtime whose workers are watched, and replaced while they stall.
 ///
-/// Dropping it waits for `spawn_blocking` closures, as dropping tokio's does. But if a worker is
-/// stalled, it waits for 5 s at most.
+/// Dropping it waits for `spawn_blocking` closures and stalled workers, as dropping tokio's does. A long
+/// wait says on standard error what it is for.
 ///
 /// ```
 /// let runtime = overspill::tokio::Runtime::new()?;
@@ -81,8 +81,7 @@ impl Runtime {
     ///
     /// # Errors
     /// If a worker, a closure or a request is still blocked then.
-    pub fn shutdown(mut self, timeout: Duration) -> Result<(), ShutdownError> {
-        self.0.set_patient(false);
+    pub fn shutdown(self, timeout: Duration) -> Result<(), ShutdownError> {
         self.0.shutdown(timeout)
     }
 }

@@ -28,6 +28,13 @@ pub(crate) fn after(start: Instant, timeout: Duration) -> Instant {
     start + timeout.min(CENTURY)
 }
 
+/// Wakers are user code, and a panic in one must not cost the others their wake-up.
+pub(crate) fn wake_all(wakers: Vec<Waker>) {
+    for waker in wakers {
+        crate::unwind::contain(|| waker.wake());
+    }
+}
+
 /// Runs `future` on this thread, which parks between polls.
 pub(crate) fn block<F: Future>(future: F) -> F::Output {
     block_until(None, future).expect("there is no deadline to pass")

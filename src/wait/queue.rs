@@ -1,7 +1,6 @@
 //! Futures that are served in order of arrival.
 
 use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
@@ -18,44 +17,32 @@ impl Ticket {
     pub(crate) fn next() -> Self {
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }
-
-    /// A position behind all who have had a ticket so far, which others may share.
-    #[inline]
-    pub(crate) fn latest() -> Self {
-        Self(NEXT.load(Ordering::Relaxed))
-    }
 }
 
 /// A first-in, first-out queue of wakers, which a waiter may leave at any time. Its owner locks it.
 ///
 /// A waiter keeps its [`Ticket`]. So one that is woken, and finds that it must wait again, goes back
-/// to its old position. An owner that wants another order gives a key of its own.
-#[derive(Debug)]
-pub(crate) struct WaitQueue<K = Ticket>(BTreeMap<K, Waker>);
+/// to its old position.
+#[derive(Debug, Default)]
+pub(crate) struct WaitQueue(BTreeMap<Ticket, Waker>);
 
-impl<K> Default for WaitQueue<K> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
-}
-
-impl<K: Ord + Copy> WaitQueue<K> {
+impl WaitQueue {
     /// Queues `waker` under `ticket`. Returns the waker that it replaces.
     #[must_use]
-    pub(crate) fn insert(&mut self, ticket: K, waker: Waker) -> Option<Waker> {
+    pub(crate) fn insert(&mut self, ticket: Ticket, waker: Waker) -> Option<Waker> {
         self.0.insert(ticket, waker)
     }
 
     /// Cancels a wait. `None` means that the waiter had already been popped: if that gave it
     /// something, the caller must pass it on.
     #[must_use]
-    pub(crate) fn remove(&mut self, ticket: K) -> Option<Waker> {
+    pub(crate) fn remove(&mut self, ticket: Ticket) -> Option<Waker> {
         self.0.remove(&ticket)
     }
 
     /// Takes out the oldest waiter.
     #[must_use]
-    pub(crate) fn pop(&mut self) -> Option<(K, Waker)> {
+    pub(crate) fn pop(&mut self) -> Option<(Ticket, Waker)> {
         self.0.pop_first()
     }
 
@@ -64,18 +51,12 @@ impl<K: Ord + Copy> WaitQueue<K> {
         std::iter::from_fn(|| self.pop()).map(|(_, waker)| waker)
     }
 
-    pub(crate) fn contains(&self, ticket: K) -> bool {
+    pub(crate) fn contains(&self, ticket: Ticket) -> bool {
         self.0.contains_key(&ticket)
     }
 
-    pub(crate) fn oldest(&self) -> Option<K> {
+    pub(crate) fn oldest(&self) -> Option<Ticket> {
         self.0.keys().next().copied()
-    }
-
-    /// The waiters behind `ticket`, or all of them.
-    pub(crate) fn after(&self, ticket: Option<K>) -> impl Iterator<Item = (K, &Waker)> {
-        let behind = self.0.range((ticket.map_or(Unbounded, Excluded), Unbounded));
-        behind.map(|(&ticket, waker)| (ticket, waker))
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -13,8 +13,8 @@ pub struct App {
     pub has_task_local: bool,
     /// Whether a hook sets a thread-local as each thread starts.
     pub has_thread_hook: bool,
-    /// Whether the caps on threads are lowered, so that a small crowd exceeds a bulkhead's share.
-    pub has_low_caps: bool,
+    /// Whether the cap on temporary threads is lowered, so that a small crowd exceeds a bulkhead's share.
+    pub has_low_cap: bool,
     /// Whether reports have stacks, as by default. Most apps go without, since symbols are slow to load.
     pub has_stacks: bool,
     /// Whether the parts that hang also get traffic before the outage.
@@ -98,7 +98,7 @@ impl fmt::Display for App {
             (self.has_pool, "a pool in middleware"),
             (self.has_task_local, "a task-local"),
             (self.has_thread_hook, "a thread hook"),
-            (self.has_low_caps, "low caps on threads"),
+            (self.has_low_cap, "a low cap on threads"),
             (self.has_stacks, "stacks in reports"),
             (self.warms_up, "a warm-up"),
         ];

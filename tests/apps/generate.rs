@@ -29,6 +29,8 @@ pub const FEW_VICTIMS: usize = 3;
 const CROWD_AT_ONCE: RangeInclusive<usize> = LOW_CAP / 2..=LOW_CAP + 32;
 /// A crowd that may all have begun before the first of it hangs.
 const CROWD_BEGUN: RangeInclusive<usize> = LOW_CAP / 2 - 20..=LOW_CAP / 2 - 2 * FEW_VICTIMS;
+/// A crowd that hangs in `spawn_blocking`: more than tokio has threads for.
+const CROWD_OF_CLOSURES: usize = 520;
 
 pub fn app(seed: u64) -> App {
     let mut generator = Generator { rng: Rng::with_seed(seed) };
@@ -109,7 +111,7 @@ impl Generator {
             has_pool,
             has_task_local: !self.one_in(3),
             has_thread_hook: self.rng.bool(),
-            has_low_caps: has_crowd,
+            has_low_cap: has_crowd,
             warms_up: self.rng.bool(),
             has_stacks: self.one_in(4),
             work_at_exit,
@@ -156,6 +158,8 @@ impl Generator {
         let awaits_pool = has_pool && kind == Kind::Route;
         let victims = if !is_crowd {
             self.rng.usize(1..=FEW_VICTIMS)
+        } else if matches!(steps.last(), Some(Step::SpawnBlocking(_))) {
+            CROWD_OF_CLOSURES
         } else if !awaits_pool && steps.iter().all(never_awaits) {
             self.rng.usize(CROWD_AT_ONCE)
         } else {

@@ -33,7 +33,7 @@ const DEFAULT_SEEDS: Range<u64> = 0..20;
 #[test]
 fn generated_apps_do_as_on_tokio_and_survive_an_outage() {
     // Both ends of a crowd, on every way at once.
-    common::limit_descriptors(4096);
+    common::limit_descriptors(8192);
     let mut failed = Vec::new();
     for seed in seeds() {
         let app = generate::app(seed);

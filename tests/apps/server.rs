@@ -21,8 +21,6 @@ use crate::way::{LOW_CAP, Way};
 use crate::world::World;
 
 const WORKERS: usize = 2;
-/// `max_blocking_threads`, in an app with low caps. Any crowd is larger.
-const LOW_BLOCKING_CAP: usize = 64;
 
 pub struct Server {
     pub addr: SocketAddr,
@@ -136,10 +134,6 @@ fn runtime(app: &App, way: Way) -> Runtime {
                     body();
                 });
             }
-            // Only here, since we cannot share out the threads of tokio's `spawn_blocking`.
-            if app.has_low_caps {
-                builder = builder.max_blocking_threads(LOW_BLOCKING_CAP);
-            }
             Runtime::Ours(builder.build().unwrap())
         }
         Way::OursWithTokio => {
@@ -153,7 +147,7 @@ fn runtime(app: &App, way: Way) -> Runtime {
 fn options(app: &App, builder: Builder) -> Builder {
     let builder =
         builder.capture_stacks(app.has_stacks).report_to_stderr(false).keep_alive(20 * MS);
-    if app.has_low_caps { builder.max_temporary_threads(LOW_CAP) } else { builder }
+    if app.has_low_cap { builder.max_temporary_threads(LOW_CAP) } else { builder }
 }
 
 fn router(app: &App, world: &Arc<World>) -> Router {

@@ -12,9 +12,12 @@ mod support;
 mod thread_exit;
 
 mod beside;
+mod isolation;
 mod limits;
+mod no_harm;
 mod rescue;
 mod routes;
+mod ways;
 
 use std::sync::mpsc;
 

@@ -104,6 +104,15 @@ fn an_idle_process_does_not_wake_and_a_shutdown_leaves_nothing() {
 }
 
 #[test]
+fn workers_that_have_long_been_idle_are_no_hang_at_shutdown() {
+    let (runtime, reports) = start(workers(8));
+    // Longer than a closure must stand still to be reported.
+    thread::sleep(3000 * MS);
+    drop(runtime);
+    assert_eq!(reports.try_iter().map(|stall| stall.to_string()).next(), None);
+}
+
+#[test]
 fn a_shutdown_does_not_wait_past_its_deadline_for_a_stalled_worker() {
     let ((runtime, reports), gate) = (start(workers(1)), Gate::default());
     let blocked = gate.clone();

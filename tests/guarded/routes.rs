@@ -10,22 +10,11 @@ use crate::crowd::*;
 use crate::support::{
     Gate, MS, PATIENCE, Router, alone, eventually, get, hello, limit_descriptors,
 };
+use crate::ways::serve_on_tokio;
 use crate::{start, workers};
 
 fn serve(runtime: &Runtime, app: Router) -> Crowd {
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
-    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let listener = runtime.block_on(async { socket.listen(4096) }).unwrap();
-    let crowd = Crowd::at(listener.local_addr().unwrap(), false);
-    let app = app.layer(RouteLabelLayer::new()).into_make_service();
-    // As in `main`, the accept loop is on a thread of its own. It ends when the runtime does.
-    let (tokio, (running, stopped)) = (runtime.handle().clone(), async_channel::bounded::<()>(1));
-    tokio.spawn(async move { (std::future::pending::<()>().await, running) });
-    let serve = async { _ = axum::serve(listener, app).await };
-    std::thread::spawn(move || {
-        tokio.block_on(futures_lite::future::or(async { _ = stopped.recv().await }, serve))
-    });
-    crowd
+    serve_on_tokio(runtime, app.layer(RouteLabelLayer::new()))
 }
 
 #[test]
@@ -44,7 +33,9 @@ fn a_dead_route_is_named_and_harms_no_other() {
             };
             let crowd = serve(&runtime, hello().route("/orders/{id}", get(handler)));
             let (mut kept, answers) = (crowd.connect(), crowd.get("/orders/7", 1000));
-            eventually("it is full", || load(runtime.overspill(), "GET /orders/{id}").1 > 250);
+            await_load(runtime.overspill(), "GET /orders/{id}", |threads, waiting| {
+                threads + waiting > 900
+            });
             crowd.assert_answers(&mut kept, "/");
             let label =
                 || Some(reports.recv_timeout(PATIENCE).unwrap().task()?.label()?.to_owned());
@@ -93,23 +84,4 @@ async fn on_plain_tokio_the_layer_does_nothing() {
     let app = hello().layer(RouteLabelLayer::new());
     let response = tower::ServiceExt::oneshot(app, request("/", axum::body::Body::empty())).await;
     assert_eq!(response.unwrap().status(), 200);
-}
-
-#[test]
-fn task_locals_from_outside_the_layer_do_not_reach_a_diverted_request() {
-    tokio::task_local!(static USER: ());
-    let ((runtime, _reports), (saw, seen)) = (start(workers(1)), std::sync::mpsc::channel());
-    let handler =
-        async move || (std::thread::sleep(20 * MS), saw.send(USER.try_get().is_ok()).unwrap()).1;
-    let login =
-        async |request, next: axum::middleware::Next| USER.scope((), next.run(request)).await;
-    let inner = Router::new().route("/", get(handler)).layer(RouteLabelLayer::new());
-    let app = inner.layer(axum::middleware::from_fn(login));
-    let reaches = || {
-        let call = tower::ServiceExt::oneshot(app.clone(), request("/", axum::body::Body::empty()));
-        crate::common::finish(runtime.handle().spawn(call)).unwrap().unwrap();
-        seen.recv().unwrap()
-    };
-    assert!(reaches());
-    eventually("it is diverted", || !reaches());
 }

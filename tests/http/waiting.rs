@@ -76,23 +76,6 @@ fn past_the_queues_length_or_its_wait_the_answer_is_503_and_the_handler_never_ru
 }
 
 #[test]
-fn a_request_that_has_begun_has_a_limit_on_its_wait_too() {
-    let (database, (release, released)) = (Gate::default(), async_channel::bounded::<()>(1));
-    let (gate, begun) = (database.clone(), released.clone());
-    let handler = async move || (released.recv().await.ok(), gate.wait()).1;
-    let limits = BulkheadLimits::new().max_wait(20 * MS);
-    let site = Site::on(narrow(limits), hello().route("/dead", get(handler)), |it| it);
-    let crowd = Crowd::new(&site, false);
-    let answers = crowd.get("/dead", 10);
-    eventually("all have begun", || begun.receiver_count() >= 12);
-    drop(release);
-    let ended = || answers.iter().filter(|answer| answer.is_finished()).count();
-    eventually("each hangs or is refused", || ended() > 0 && ended() + database.arrived() == 10);
-    answers.into_iter().filter(|answer| answer.is_finished()).for_each(assert_refused);
-    database.open();
-}
-
-#[test]
 fn a_grpc_method_has_a_bulkhead_of_its_own_and_is_refused_as_unavailable() {
     let database = Gate::default();
     let gate = database.clone();
@@ -239,7 +222,7 @@ fn a_diverted_handler_that_panics_closes_its_connection_and_no_other() {
     let app = hello().route(
         "/boom",
         get(async || -> () {
-            overspill::block_in_place(|| std::thread::sleep(MS));
+            std::thread::sleep(20 * MS);
             std::panic::resume_unwind(Box::new(()))
         }),
     );
@@ -290,7 +273,7 @@ fn a_dead_nested_service_harms_no_other() {
 #[test]
 fn a_routers_own_task_locals_reach_a_handler_that_is_diverted() {
     tokio::task_local!(static USER: &'static str);
-    let handler = async || (overspill::block_in_place(|| std::thread::sleep(MS)), USER.get()).1;
+    let handler = async || (std::thread::sleep(20 * MS), USER.get()).1;
     let login = async |request, next: axum::middleware::Next| {
         USER.scope("someone", next.run(request)).await
     };

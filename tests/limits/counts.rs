@@ -45,8 +45,8 @@ fn blocked_threads() {
             all.push(runtime.spawn_blocking(move || closure.wait()));
             all.push(runtime.spawn(async move { task.wait() }));
         }
-        // A bulkhead's share is a third of the cap, and the rest of its work waits.
-        let share = runtime.stats().max_temporary_threads / 3;
+        // A bulkhead's share is a quarter of so small a cap, and the rest of its work waits.
+        let share = runtime.stats().max_temporary_threads / 4;
         eventually("the caps are reached", || {
             closures.arrived() == 512 && tasks.arrived() >= share
         });

@@ -119,7 +119,7 @@ fn fresh_tasks_from_a_blocking_site_need_no_rescue() {
 }
 
 #[test]
-fn a_dead_site_takes_a_third_of_the_cap_and_stops_no_other() {
+fn a_dead_site_takes_its_share_or_at_most_all_but_the_reserve_and_stops_no_other() {
     for (workers, awaits) in [(1, 0), (1, 1), (4, 0), (4, 10)] {
         let (runtime, database) = (capped(workers, 96), Gate::default());
         let query = |gate: Gate| async move {
@@ -131,7 +131,8 @@ fn a_dead_site_takes_a_third_of_the_cap_and_stops_no_other() {
         let queries = Vec::from_iter((0..5000).map(|_| runtime.spawn(query(database.clone()))));
         await_full(&runtime, "task", 5000);
         assert_healthy(&runtime);
-        assert!((32..=32 + workers + 5).contains(&count(&runtime, "task", |it| it.threads)));
+        let most = if awaits == 0 { 24 } else { 72 } + 2 * workers;
+        assert!((24..=most).contains(&count(&runtime, "task", |it| it.threads)));
         assert!(runtime.stats().rescues_refused > 0);
         database.open();
         finish_all(queries);
@@ -163,10 +164,10 @@ fn threads_that_one_bulkhead_frees_go_to_another_that_waits() {
     let block = |name, gate: Gate| runtime.spawn_in(name, async move { gate.wait() });
     let mut tasks = Vec::from_iter((0..33).map(|_| block("first", first.clone())));
     await_full(&runtime, "first", 33);
-    tasks.extend((0..25).map(|_| block("second", second.clone())));
-    await_full(&runtime, "second", 25);
+    tasks.extend((0..20).map(|_| block("second", second.clone())));
+    await_full(&runtime, "second", 20);
     first.open();
-    eventually("they get the threads", || second.arrived() == 25);
+    eventually("they get the threads", || second.arrived() == 20);
     second.open();
     finish_all(tasks);
 }
@@ -211,7 +212,7 @@ fn labels_that_are_all_different_or_set_too_late_do_not_get_around_the_share() {
 #[test]
 fn tasks_that_hold_a_blocking_pools_connections_across_awaits_all_finish() {
     for (workers, cap, awaits_first) in
-        [(1, 8, false), (1, 8, true), (3, 64, true), (2, 2048, true)]
+        [(1, 8, false), (3, 64, false), (1, 10_000, true), (2, 10_000, true)]
     {
         let (runtime, pool) = (capped(workers, cap), BlockingPool::new(10));
         let user = |pool: BlockingPool| async move {
@@ -447,6 +448,72 @@ fn the_cap_fits_the_limits_on_processes_and_descriptors() {
             setrlimit(resource, before).unwrap();
         }
     });
+}
+
+#[test]
+fn the_cap_follows_a_limit_on_descriptors_that_is_raised_later() {
+    alone(|| {
+        limit_descriptors(100);
+        let (runtime, database) = (runtime(1), Gate::default());
+        let query = |gate: Gate| runtime.spawn(async move { gate.wait() });
+        limit_descriptors(4000);
+        assert_eq!(runtime.stats().max_temporary_threads, 4000);
+        let tasks = Vec::from_iter((0..300).map(|_| query(database.clone())));
+        eventually("all have threads", || database.arrived() == 300);
+        database.open();
+        finish_all(tasks);
+    });
+}
+
+#[test]
+fn one_call_of_spawn_blocking_may_use_all_of_a_limit_that_was_set() {
+    let runtime = Runtime::builder().workers(1).max_blocking_threads(8).build().unwrap();
+    let disk = Gate::default();
+    let write = |disk: Gate| runtime.spawn_blocking(move || disk.wait());
+    let closures = Vec::from_iter((0..20).map(|_| write(disk.clone())));
+    eventually("the pool is full", || disk.arrived() == 8);
+    assert_eq!(runtime.stats().blocking_threads, 8);
+    disk.open();
+    finish_all(closures);
+}
+
+#[test]
+fn a_marked_bulkhead_works_under_an_executor_of_the_tasks_own() {
+    let runtime = runtime(1);
+    let query = || overspill::bulkhead("orders", async { thread::sleep(20 * MS) });
+    eventually("it is marked", || {
+        finish(runtime.spawn(query())).unwrap();
+        runtime.stats().diverted_runs > 0
+    });
+    finish(runtime.spawn(async move { futures_lite::future::block_on(query()) })).unwrap();
+    finish(runtime.spawn(async move { Handle::current().block_on(query()) })).unwrap();
+    runtime.block_on(query());
+    assert_eq!(count(&runtime, "orders", |it| it.threads + it.waiting), 0);
+}
+
+#[test]
+fn a_waiter_that_its_task_does_not_poll_keeps_nobody_out() {
+    let limits = BulkheadLimits::new().max_threads(1);
+    let runtime = Runtime::builder().workers(1).bulkhead("orders", limits).build().unwrap();
+    let database = Gate::default();
+    let gate = database.clone();
+    let first = runtime.spawn_in("orders", async move { gate.wait() });
+    eventually("it hangs", || count(&runtime, "orders", |it| it.threads) == 1);
+    let task = runtime.spawn(async move {
+        let mut set_aside = std::pin::pin!(overspill::bulkhead("orders", async { 1 }));
+        assert_eq!(futures_lite::future::poll_once(&mut set_aside).await, None);
+        database.open();
+        overspill::bulkhead("orders", async { 2 }).await + set_aside.await
+    });
+    assert_eq!(finish(task).unwrap(), 3);
+    finish(first).unwrap();
+}
+
+#[test]
+fn a_task_pool_outlives_the_runtime_that_it_was_made_on() {
+    let pool = runtime(1).block_on(async { overspill::task::TaskPool::builder().build().unwrap() });
+    let seven = runtime(1).block_on(async { pool.submit(async { 7 }).await.ok()?.await.ok() });
+    assert_eq!(seven, Some(7));
 }
 
 #[test]

@@ -83,10 +83,10 @@ fn tasks_queued_behind_a_dead_database_are_cancelled() {
     let query = |gate: Gate| runtime.spawn(async move { gate.wait() });
     let tasks: Vec<_> = (0..50).map(|_| query(gate.clone())).collect();
     let waiting = || runtime.bulkheads().iter().map(|it| it.waiting).sum::<usize>();
-    eventually("the rest queue", || gate.arrived() == 6 && waiting() == 44);
+    eventually("the rest queue", || gate.arrived() == 4 && waiting() == 46);
     assert!(runtime.shutdown(100 * MS).is_err());
     eventually("they are cancelled", || {
-        tasks.iter().filter(|task| task.is_finished()).count() == 44
+        tasks.iter().filter(|task| task.is_finished()).count() == 46
     });
     gate.open();
 }
@@ -144,7 +144,7 @@ fn a_hook_that_blocks_after_its_thread_is_done_does_not_hold_shutdown() {
         body();
         stuck.wait();
     };
-    let runtime = Runtime::builder().workers(2).around_thread(hook).build().unwrap();
+    let runtime = Runtime::builder().workers(2).standby(false).around_thread(hook).build().unwrap();
     assert_eq!(runtime.shutdown(100 * MS).unwrap_err().threads(), 2);
     gate.open();
 }

@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::common::*;
 
 #[test]
-fn a_worker_has_a_second_thread_unless_told_or_hooked_or_short_of_threads() {
+fn a_worker_has_a_second_thread_unless_told_or_short_of_threads() {
     alone(|| {
         let baseline = threads();
         let started = |builder: Builder| {
@@ -17,12 +17,9 @@ fn a_worker_has_a_second_thread_unless_told_or_hooked_or_short_of_threads() {
             let but_for_the_watchdog = threads() - baseline - 1;
             but_for_the_watchdog / 3
         };
-        let hooked = || Runtime::builder().around_thread(|body| body());
         assert_eq!(started(Runtime::builder()), 2);
         assert_eq!(started(Runtime::builder().standby(false)), 1);
-        assert_eq!(started(hooked()), 1);
-        assert_eq!(started(hooked().standby(true)), 2);
-        assert_eq!(started(Runtime::builder().standby(true).around_thread(|body| body())), 2);
+        assert_eq!(started(Runtime::builder().around_thread(|body| body())), 2);
 
         let few = Rlimit { current: Some(1 << 30), ..getrlimit(Resource::Data) };
         setrlimit(Resource::Data, few).unwrap();

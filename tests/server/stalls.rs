@@ -39,7 +39,7 @@ fn a_server_on_a_dead_database_leaves_another_answering(mode: Mode) {
     let (dead, healthy) = (start(blocks_on_b(&database)), start(blocks_on_b(&database)));
     let mut waiting: Vec<_> = (0..100).map(|_| connect(&dead)).collect();
     waiting.iter_mut().for_each(|client| client.write_all(b"B").unwrap());
-    eventually("its share of threads is stuck", || database.arrived() >= 6);
+    eventually("its share of threads is stuck", || database.arrived() >= 4);
     (0..20).for_each(|_| round_trip(&connect(&healthy), b"ping"));
     database.open();
     waiting.iter().for_each(|client| expect(client, b"B"));

@@ -42,7 +42,8 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario("route-pool-hangs", 1, pool_hangs),
         scenario("route-pool-sleeps", 1, pool_sleeps),
         scenario("route-pool-computes", 1, pool_computes),
-        long(scenario("route-cap", 1, caps)),
+        long(scenario("route-pool-settled", 1, pool_computes_settled)),
+        long(scenario("route-share", 1, shares)),
     ]
 }
 
@@ -86,6 +87,18 @@ fn pool_computes(rounds: u32) -> io::Result<Table> {
     // Long enough for one core to finish the whole crowd once.
     let probe = Probe { path, crowd: 32, patience: 5.0, ..DISTURBED };
     sharing_a_pool("32 clients of a route that computes 100 ms", probe, rounds)
+}
+
+/// The crowd's first requests all begin before their route is known to compute. This starts once they
+/// have ended.
+fn pool_computes_settled(rounds: u32) -> io::Result<Table> {
+    let path = &format!("/compute/{}", steps_in(Duration::from_millis(100)));
+    let probe = Probe { path, crowd: 32, settle: 5.0, patience: 5.0, ..DISTURBED };
+    sharing_a_pool(
+        "32 clients of a route that has computed 100 ms each time for 5 s",
+        probe,
+        rounds,
+    )
 }
 
 /// How many steps of `compute` take this much CPU. A handler that watched the clock would do less
@@ -144,14 +157,14 @@ fn sharing_a_pool(crowd: &str, probe: Probe, rounds: u32) -> io::Result<Table> {
     Ok(table)
 }
 
-/// What a higher cap on temporary threads buys, and costs.
-fn caps(rounds: u32) -> io::Result<Table> {
-    let title = "GET / beside 3,000 clients of a route that blocks 100 ms, by the cap on threads";
+/// What a larger share of threads buys, and costs.
+fn shares(rounds: u32) -> io::Result<Table> {
+    let title = "GET / beside 3,000 clients of a route that blocks 100 ms, by its share of threads";
     let metrics = ["p99 ms", "their 200s/s", "threads", "peak MB"];
-    let mut table = Table::new(title, &metrics, CAPS[1].0);
+    let mut table = Table::new(title, &metrics, SHARES[1].0);
     let probe = Probe { path: "/sleep/100", crowd: 3_000, ..DISTURBED };
     let _awake = keep_server_core_awake()?;
-    table.measure_afresh(&CAPS.map(|it| it.0), rounds, |name, _| {
+    table.measure_afresh(&SHARES.map(|it| it.0), rounds, |name, _| {
         let (server, port) = servers::start(name, 0, &[])?;
         let it = HttpLoad::connect(port, (probe.rate * probe.seconds) as usize)?.probe(probe)?;
         Ok(vec![it.p99, it.served, status(server.id(), "Threads")?, peak_megabytes(&server)?])

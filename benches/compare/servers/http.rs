@@ -31,7 +31,8 @@ pub const TOKIO_AXUM_64: &str = "axum on tokio, 64 workers";
 pub const GUARDED_AXUM: &str = "axum on guarded tokio";
 pub const GUARDED_ROUTES: &str = "axum on guarded tokio, with the layer";
 pub const GUARDED_GATEWAY: &str = "hyper-util client on guarded tokio";
-pub const CAPS: [(&str, usize); 3] = [("cap 512", 512), ("cap 2,048", 2048), ("cap 8,192", 8192)];
+pub const SHARES: [(&str, usize); 3] =
+    [("share 200", 200), ("share 750", 750), ("share 2,000", 2000)];
 pub const GATEWAY: &str = "overspill client";
 pub const GATEWAY_ONE_SHARD: &str = "overspill client, one shard";
 pub const TOKIO_GATEWAY: &str = "hyper-util client on tokio";
@@ -52,8 +53,9 @@ pub fn serve(
 ) -> io::Result<Running> {
     let upstream: Uri = format!("http://127.0.0.1:{upstream}/").parse().unwrap();
     let ours = overspill::Runtime::builder().workers(workers);
-    if let Some((_, cap)) = CAPS.iter().find(|it| it.0 == name) {
-        return on_overspill(listener, ours.max_temporary_threads(*cap), example);
+    if let Some(&(_, share)) = SHARES.iter().find(|it| it.0 == name) {
+        let limits = overspill::runtime::BulkheadLimits::new().max_threads(share);
+        return on_overspill(listener, ours.default_bulkhead(limits), example);
     }
     match name {
         AXUM => on_overspill(listener, ours, example),

@@ -1,76 +1,61 @@
-//! A call of the user's service, which can move to a task of its own after it has begun.
+//! A call of the user's service, which does nothing until it is polled.
 
-use std::any::Any;
-use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use axum::Router;
-use axum::routing::future::RouteFuture;
-use hyper::{Request, Response};
 use tower_service::Service;
 
-use super::connection::App;
-use crate::http::{Body, BoxError};
-
-/// The service is called at the first poll, which in HTTP/2 is in the stream's own task. So a handler
-/// that blocks holds up no other stream.
-#[expect(clippy::large_enum_variant, reason = "the large one is the usual one, and a box is dear")]
-pub(super) enum Call<S: App> {
-    /// A router's future does that by itself, and can move as it is.
-    Router(RouteFuture<Infallible>),
-    Other(Pin<Box<Lazy<S, S::Future>>>),
-}
-
 pin_project_lite::pin_project! {
+    /// Even `Service::call` is left to the first poll. That comes after the bulkhead's entrance, and in
+    /// HTTP/2 is in the stream's own task.
     #[project = Projected]
-    pub(super) enum Lazy<S, F> {
-        Waiting { service: S, request: Option<Request<Body>> },
-        Called { #[pin] response: F },
+    pub(super) enum Call<S: Service<R>, R> {
+        Waiting { service: S, request: Option<R> },
+        Called { #[pin] response: S::Future },
+        Ended,
     }
 }
 
-impl<S: App> Call<S> {
-    #[inline(always)]
-    pub(super) fn new(mut service: S, request: Request<Body>) -> Self {
-        match (&mut service as &mut dyn Any).downcast_mut::<Router>() {
-            Some(router) => Self::Router(router.call(request)),
-            None => Self::Other(Box::pin(Lazy::Waiting { service, request: Some(request) })),
+impl<S: Service<R> + Clone, R> Call<S, R> {
+    #[inline]
+    pub(super) fn new(service: S, request: R) -> Self {
+        Self::Waiting { service, request: Some(request) }
+    }
+
+    /// Gives back whatever `poll_ready` has reserved, such as a place under a limit on concurrency.
+    pub(super) fn unreserve(self: Pin<&mut Self>) {
+        if let Projected::Waiting { service, .. } = self.project() {
+            *service = service.clone();
         }
     }
 }
 
-impl<S: App> Future for Call<S> {
-    type Output = Result<Response<S::Body>, BoxError>;
-
-    #[inline(always)]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        match self.get_mut() {
-            Self::Router(future) => Pin::new(future).poll(cx).map(|Ok(response)| {
-                let response: &mut dyn Any = &mut Some(response);
-                Ok(response.downcast_mut().and_then(Option::take).expect("`S` is a router"))
-            }),
-            Self::Other(future) => future.as_mut().poll(cx),
-        }
+impl<S: Service<R>, R> Call<S, R> {
+    #[inline]
+    pub(super) fn has_ended(&self) -> bool {
+        matches!(self, Self::Ended)
     }
 }
 
-impl<S: Service<Request<Body>, Error: Into<BoxError>, Future = F>, F> Future for Lazy<S, F>
-where
-    F: Future<Output = Result<S::Response, S::Error>>,
-{
-    type Output = Result<S::Response, BoxError>;
+impl<S: Service<R>, R> Future for Call<S, R> {
+    type Output = Result<S::Response, S::Error>;
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
             match self.as_mut().project() {
                 Projected::Waiting { service, request } => {
-                    ready!(service.poll_ready(cx)).map_err(Into::into)?;
+                    ready!(service.poll_ready(cx))?;
                     let response = service.call(request.take().expect("it is called once"));
                     self.set(Self::Called { response });
                 }
-                Projected::Called { response } => return response.poll(cx).map_err(Into::into),
+                Projected::Called { response } => {
+                    let response = ready!(response.poll(cx));
+                    // Here, so that its destructors run in its bulkhead.
+                    self.set(Self::Ended);
+                    return Poll::Ready(response);
+                }
+                Projected::Ended => panic!("a response's future was polled after its end"),
             }
         }
     }

@@ -11,15 +11,15 @@ use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{Request, Response, StatusCode, Version};
 
 use super::activity::Activity;
+use super::admittance::{Admittance, noting_queue};
 use super::call::Call;
 use super::connection::App;
 use super::peer::Peer;
-use super::refusal;
-use super::route::{self, Route, Routed};
+use super::route::{Route, Routed};
 use crate::accept::Stage;
 use crate::http::{Body, BoxError};
-use crate::runtime::isolate::{self, Isolated, Overloaded, Trace};
-use crate::runtime::{Bulkhead, BulkheadId, Handle};
+use crate::runtime::isolation::Isolation;
+use crate::runtime::{Applicant, Bulkhead, Handle};
 
 /// A tower service as hyper wants it.
 pub(super) struct Adapter<S> {
@@ -43,13 +43,27 @@ struct InFlight {
     http1: bool,
 }
 
-/// A request, from its head until its response begins.
-pub(super) struct Exchange<S: App> {
-    call: Isolated<Call<S>, Route>,
-    in_flight: Option<InFlight>,
-    /// The response, while hyper gets a turn before it.
-    deferred: Option<Box<Response<Outgoing<S::Body>>>>,
-    grpc: bool,
+pin_project_lite::pin_project! {
+    /// A request, from its head until its response begins.
+    pub(super) struct Exchange<S: App> {
+        #[pin]
+        call: Call<S, Request<Body>>,
+        admittance: Admittance,
+        // Its real entrance may be that of a layer inside the service.
+        is_unrouted: bool,
+        in_flight: Option<InFlight>,
+        // The response, while hyper gets a turn before it.
+        deferred: Option<Box<Response<Outgoing<S::Body>>>>,
+    }
+
+    impl<S: App> PinnedDrop for Exchange<S> {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            if !this.call.has_ended() {
+                this.admittance.cancel(|| this.call.set(Call::Ended));
+            }
+        }
+    }
 }
 
 pin_project_lite::pin_project! {
@@ -57,32 +71,25 @@ pin_project_lite::pin_project! {
     pub(super) struct Outgoing<B> {
         #[pin]
         body: Option<B>,
-        streaming: Streaming,
+        // A body of unknown length is made as it is sent, and can block like its handler.
+        streaming: Option<Box<(Route, Isolation)>>,
         in_flight: InFlight,
     }
 
     impl<B> PinnedDrop for Outgoing<B> {
         fn drop(this: Pin<&mut Self>) {
             let mut this = this.project();
-            isolate::within(this.streaming.bulkhead, || this.body.set(None));
+            if let Some((route, isolation)) = this.streaming.as_deref_mut() {
+                isolation.cancel(route.bulkhead(), || this.body.set(None));
+            }
         }
     }
-}
-
-/// A body that is made as it is sent can block like its handler. So the task that sends it joins the
-/// request's bulkhead meanwhile.
-struct Streaming {
-    bulkhead: BulkheadId,
-    /// It must join before the next frame. A body of known length is usually in memory, and has
-    /// only one frame, so it is spared that until its second.
-    due: bool,
-    joined: bool,
 }
 
 impl StreamExecutor {
     #[inline]
     pub(super) fn spawn(&self, stream: impl Future<Output = ()> + Send + 'static) {
-        self.runtime.spawn_connection(&self.site, self.peer, stream);
+        self.runtime.spawn_stream(&self.site, self.peer, stream);
     }
 }
 
@@ -111,11 +118,14 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Adapter<S> {
         if let Some(peer) = &self.peer {
             settings.peer_extensions.iter().for_each(|add| add(peer, request.extensions_mut()));
         }
-        let grpc = route::is_grpc(&request);
-        let (service, route) = self.service.choose(&request, grpc);
-        let call = Isolated::new(route, Call::new(service, request), http1);
-        let in_flight = Some(InFlight::new(&self.activity, http1));
-        Exchange { call, in_flight, deferred: None, grpc }
+        let (service, route) = self.service.choose(&request);
+        Exchange {
+            is_unrouted: self.service.is_fallback(&route),
+            admittance: Admittance::new(route, &request),
+            call: Call::new(service, request),
+            in_flight: Some(InFlight::new(&self.activity, http1)),
+            deferred: None,
+        }
     }
 }
 
@@ -124,27 +134,31 @@ impl<S: App> Future for Exchange<S> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.get_mut();
-        let Some(in_flight) = &this.in_flight else {
+        let mut this = self.project();
+        let Some(in_flight) = this.in_flight else {
             return Poll::Ready(Ok(*this.deferred.take().expect("it is not polled after its end")));
         };
-        let (polled, trace) = Trace::of(|| this.call.poll(cx));
+        let (polled, is_queued_in_layer) =
+            noting_queue(|| this.admittance.poll(cx, |cx| this.call.as_mut().poll(cx)));
+        let is_queued = this.admittance.is_queued() || *this.is_unrouted && is_queued_in_layer;
         let draining = in_flight.activity.server.stage() != Stage::Serving;
-        let queued = polled.is_pending() && trace.queued;
+        let queued = polled.is_pending() && is_queued;
         if in_flight.http1 {
             in_flight.activity.queued.set(queued && !draining);
             in_flight.activity.unanswered.set(polled.is_pending());
         }
         // Nothing of a queued request is done, so at shutdown its client can safely try elsewhere.
         let outcome =
-            if queued && draining { Err(Overloaded { crowded: false }) } else { ready!(polled) };
+            if queued && draining { Err(this.admittance.refusal()) } else { ready!(polled) };
 
         let in_flight = this.in_flight.take().expect("it was there above");
         let close = draining && in_flight.http1;
         let body_dropped = in_flight.http1 && in_flight.activity.body_dropped.take();
         let mut response = match outcome {
-            Ok(response) => response?.map(|body| Outgoing::new(Some(body), trace, in_flight)),
-            Err(why) => refusal::response(why, this.grpc, Outgoing::new(None, trace, in_flight)),
+            Ok(response) => {
+                Outgoing::wrap(response.map_err(Into::into)?, this.admittance, in_flight)
+            }
+            Err(refusal) => refusal.response(Outgoing { body: None, streaming: None, in_flight }),
         };
         if close && response.status() != StatusCode::SWITCHING_PROTOCOLS {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -152,7 +166,7 @@ impl<S: App> Future for Exchange<S> {
         if body_dropped {
             // hyper closes unless the rest of the body has arrived. It must find that out before it
             // writes the head, for that to say `Connection: close`.
-            this.deferred = Some(Box::new(response));
+            *this.deferred = Some(Box::new(response));
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
@@ -162,13 +176,14 @@ impl<S: App> Future for Exchange<S> {
 
 impl<B: hyper::body::Body> Outgoing<B> {
     #[inline]
-    fn new(body: Option<B>, trace: Trace, in_flight: InFlight) -> Self {
-        let due = body.as_ref().is_some_and(|it| it.size_hint().exact().is_none());
-        Self {
-            body,
-            streaming: Streaming { bulkhead: trace.ended_in, due, joined: false },
-            in_flight,
+    fn wrap(mut response: Response<B>, call: &Admittance, in_flight: InFlight) -> Response<Self> {
+        let mut streaming = None;
+        if response.body().size_hint().exact().is_none() {
+            // The layer leaves its route there.
+            let route = response.extensions_mut().remove().unwrap_or_else(|| call.route.clone());
+            streaming = Some(Box::new((route, Isolation::begun())));
         }
+        response.map(|body| Self { body: Some(body), streaming, in_flight })
     }
 }
 
@@ -183,8 +198,14 @@ impl<B: hyper::body::Body> hyper::body::Body for Outgoing<B> {
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let this = self.project();
         let Some(body) = this.body.as_pin_mut() else { return Poll::Ready(None) };
-        let bulkhead = ready!(this.streaming.poll_join(cx));
-        isolate::within(bulkhead, || body.poll_frame(cx))
+        let Some((route, isolation)) = this.streaming.as_deref_mut() else {
+            return body.poll_frame(cx);
+        };
+        let bulkhead = route.bulkhead();
+        let socket_of = this.in_flight.http1.then_some(bulkhead.id);
+        let applicant = Applicant { socket_of, ..Applicant::default() };
+        let frame = isolation.poll(bulkhead, applicant, cx, |cx| body.poll_frame(cx));
+        frame.map(|frame| frame.unwrap_or_else(|_| unreachable!("it has begun")))
     }
 
     #[inline]
@@ -195,27 +216,6 @@ impl<B: hyper::body::Body> hyper::body::Body for Outgoing<B> {
     #[inline]
     fn size_hint(&self) -> SizeHint {
         self.body.as_ref().map_or(SizeHint::with_exact(0), B::size_hint)
-    }
-}
-
-impl Streaming {
-    #[inline]
-    fn poll_join(&mut self, cx: &mut Context<'_>) -> Poll<BulkheadId> {
-        if self.due {
-            self.joined = true;
-            ready!(isolate::poll_join(self.bulkhead, cx));
-        }
-        self.due = !self.joined;
-        Poll::Ready(self.bulkhead)
-    }
-}
-
-impl Drop for Streaming {
-    #[inline]
-    fn drop(&mut self) {
-        if self.joined {
-            isolate::go_home();
-        }
     }
 }
 

@@ -1,33 +1,27 @@
-//! The layer that puts each request in its route's bulkhead, once axum has routed it.
+//! The layer that puts each request in its route's bulkhead.
 
-use std::any::TypeId;
-use std::convert::Infallible;
+use std::fmt;
 use std::pin::Pin;
-use std::sync::{LazyLock, mpsc};
 use std::task::{Context, Poll, ready};
 
-use axum::extract::Request as AxumRequest;
-use axum::response::Response as AxumResponse;
-use axum::routing::future::RouteFuture;
-use axum::routing::{MethodRouter, Route as AxumRoute, any_service};
-use hyper::{Request, Version};
-use tower_layer::{Layer, layer_fn};
+use hyper::body::Body;
+use hyper::{Request, Response};
+use tower_layer::Layer;
 use tower_service::Service;
 
-use super::refusal;
-use super::route::{self, Route, RouterId};
-use crate::runtime::isolate::{self, Isolated};
+use super::admittance::Admittance;
+use super::call::Call;
+use super::route::{Route, RouterId};
+use crate::runtime::isolation;
 
-/// Names each request for its method and its axum route, such as `GET /users/{id}`, and puts it in the
-/// [bulkhead](crate::runtime#bulkheads) of that name. The name never has the path or the query, which
-/// may hold secrets.
+/// Puts each request in a [bulkhead](crate::runtime#bulkheads) that is named for its method and its axum
+/// route, such as `GET /users/{id}`. The name never has the path or the query, which may hold secrets.
 ///
-/// [`serve`](super::serve) adds it to a plain `Router`. If yours is wrapped in another service, add it
-/// with a `Router::layer` call of its own. Around anything but a router's routes it can only
-/// [label](crate::task::set_label) requests.
+/// [`serve`](super::serve) adds it to a plain `Router`. Otherwise add it with `Router::layer`, after
+/// any other layer, so that those are inside it. The request is polled where it is, with its task-locals.
 ///
-/// While a route blocks, what is inside this layer goes on in a task of its own. So a timeout around the
-/// router reaches a request that waits or hangs, but task-local values set there do not reach it.
+/// It works around any tower service. Outside a router the route is not known yet, so there paths that
+/// differ only in segments with digits share a bulkhead, and all are named like `GET (no route)`.
 ///
 /// ```
 /// use axum::{Router, routing::get};
@@ -39,41 +33,46 @@ use crate::runtime::isolate::{self, Isolated};
 #[derive(Clone, Debug)]
 pub struct RouteLabelLayer {
     router: RouterId,
+    /// [`serve`](super::serve) has added it, so there is no other outside it.
+    is_outermost: bool,
 }
 
-/// The service of [`RouteLabelLayer`].
+/// The service of [`RouteLabelLayer`]. A request that is refused gets the default body.
 #[derive(Clone, Debug)]
 pub struct RouteLabel<S> {
     inner: S,
-    router: RouterId,
-}
-
-/// Calls a route in its bulkhead.
-#[derive(Clone)]
-pub(super) struct Isolate {
-    pub(super) inner: AxumRoute,
-    pub(super) router: RouterId,
+    layer: RouteLabelLayer,
     /// axum gives no route for a fallback. This keeps each apart from the others.
-    pub(super) unmatched: RouterId,
+    fallback: RouterId,
 }
 
-pub(super) enum IsolateFuture {
-    Isolated {
-        future: Isolated<RouteFuture<Infallible>, Route>,
-        grpc: bool,
-    },
-    /// There is no bulkhead to be had.
-    Plain(RouteFuture<Infallible>),
-}
+pin_project_lite::pin_project! {
+    /// The future of [`RouteLabel`].
+    pub struct RouteLabelFuture<S: Service<R>, R> {
+        #[pin]
+        call: Call<S, R>,
+        // `None` if there is no bulkhead to be had, or it is in that one already.
+        admittance: Option<Admittance>,
+    }
 
-/// Calls the [`Isolate`] that is in the request's extensions.
-#[derive(Clone)]
-struct Trampoline;
+    impl<S: Service<R>, R> PinnedDrop for RouteLabelFuture<S, R> {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            if let Some(admittance) = this.admittance.as_mut().filter(|_| !this.call.has_ended()) {
+                admittance.cancel(|| this.call.set(Call::Ended));
+            }
+        }
+    }
+}
 
 impl RouteLabelLayer {
     /// The layer.
     pub fn new() -> Self {
-        Self { router: RouterId::next() }
+        Self { router: RouterId::next(), is_outermost: false }
+    }
+
+    pub(super) fn outermost(router: RouterId) -> Self {
+        Self { router, is_outermost: true }
     }
 }
 
@@ -87,111 +86,65 @@ impl<S> Layer<S> for RouteLabelLayer {
     type Service = RouteLabel<S>;
 
     fn layer(&self, inner: S) -> RouteLabel<S> {
-        RouteLabel { inner, router: self.router }
+        // Elsewhere axum may apply a layer anew for each request, which must not make new bulkheads.
+        let fallback = if self.is_outermost { RouterId::next() } else { self.router };
+        RouteLabel { inner, layer: self.clone(), fallback }
     }
 }
 
-impl<S: Service<Request<B>>, B> Service<Request<B>> for RouteLabel<S> {
-    type Response = S::Response;
+impl<S, B, C> Service<Request<B>> for RouteLabel<S>
+where
+    S: Service<Request<B>, Response = Response<C>> + Clone,
+    C: Body + Default,
+{
+    type Response = Response<C>;
     type Error = S::Error;
-    type Future = S::Future;
+    type Future = RouteLabelFuture<S, Request<B>>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(cx)
     }
 
-    /// The future's type is the inner service's, so it cannot be wrapped. But axum's routes all have
-    /// one type, so the call can go to another route, which wraps it inside.
-    fn call(&mut self, mut request: Request<B>) -> S::Future {
-        let Some(slot) = as_route(&mut self.inner) else {
-            crate::task::set_label(route::name_of(&request));
-            return self.inner.call(request);
-        };
-        if isolate::current_bulkhead().is_some_and(|it| it.name == route::name_of(&request)) {
-            // `serve` has put the whole router's layers in it, which keeps them on one task.
-            return self.inner.call(request);
-        }
-        let (inner, router) = (std::mem::replace(slot, Trampoline::route()), self.router);
-        request.extensions_mut().insert(Isolate {
-            inner: inner.clone(),
-            router,
-            unmatched: router,
-        });
-        let future = self.inner.call(request);
-        *as_route(&mut self.inner).expect("its type has not changed") = inner;
-        future
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let mut route = Route::of(self.layer.router, self.fallback, &request);
+        route.take_if(|it| !self.layer.is_outermost && isolation::is_within(&it.bulkhead().name));
+        let admittance = route.map(|route| Admittance::new(route, &request));
+        // The one that is ready goes with the request.
+        let clone = self.inner.clone();
+        let call = Call::new(std::mem::replace(&mut self.inner, clone), request);
+        RouteLabelFuture { call, admittance }
     }
 }
 
-/// `Any` would do this, if `S` were known to be `'static`.
-#[expect(unsafe_code, reason = "a downcast without a lifetime bound")]
-fn as_route<S>(service: &mut S) -> Option<&mut AxumRoute> {
-    let is_route = typeid::of::<S>() == TypeId::of::<AxumRoute>();
-    // SAFETY: the two types differ at most in their lifetimes, and `Route` has none.
-    is_route.then(|| unsafe { &mut *std::ptr::from_mut(service).cast() })
-}
-
-impl Trampoline {
-    fn route() -> AxumRoute {
-        // axum lets nobody make a `Route`, but it hands one to each layer.
-        static ROUTE: LazyLock<AxumRoute> = LazyLock::new(|| {
-            let (sender, routes) = mpsc::channel();
-            let keep = layer_fn(move |route: AxumRoute| (sender.send(route.clone()), route).1);
-            let _: MethodRouter = any_service(Trampoline).layer(keep);
-            routes.try_recv().expect("a service is layered at once")
-        });
-        ROUTE.clone()
-    }
-}
-
-impl Service<AxumRequest> for Trampoline {
-    type Response = AxumResponse;
-    type Error = Infallible;
-    type Future = IsolateFuture;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, mut request: AxumRequest) -> IsolateFuture {
-        request.extensions_mut().remove::<Isolate>().expect("`RouteLabel` put it in").call(request)
-    }
-}
-
-impl Service<AxumRequest> for Isolate {
-    type Response = AxumResponse;
-    type Error = Infallible;
-    type Future = IsolateFuture;
-
-    /// An axum route is always ready.
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: AxumRequest) -> IsolateFuture {
-        let route = Route::of(self.router, self.unmatched, &request);
-        let (grpc, http1) = (route::is_grpc(&request), request.version() < Version::HTTP_2);
-        // The route does nothing until its future is polled.
-        let future = self.inner.call(request);
-        match route {
-            Some(route) => {
-                IsolateFuture::Isolated { future: Isolated::new(route, future, http1), grpc }
-            }
-            None => IsolateFuture::Plain(future),
-        }
-    }
-}
-
-impl Future for IsolateFuture {
-    type Output = Result<AxumResponse, Infallible>;
+impl<S, R, C> Future for RouteLabelFuture<S, R>
+where
+    S: Service<R, Response = Response<C>> + Clone,
+    C: Body + Default,
+{
+    type Output = Result<Response<C>, S::Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        match self.get_mut() {
-            Self::Plain(future) => Pin::new(future).poll(cx),
-            Self::Isolated { future, grpc } => Poll::Ready(
-                ready!(future.poll(cx))
-                    .unwrap_or_else(|why| Ok(refusal::response(why, *grpc, Default::default()))),
-            ),
+        let mut this = self.project();
+        let Some(admittance) = this.admittance else { return this.call.poll(cx) };
+        let polled = admittance.poll(cx, |cx| this.call.as_mut().poll(cx));
+        admittance.tell_connection();
+        if admittance.is_queued() {
+            this.call.as_mut().unreserve();
         }
+        let mut response = match ready!(polled) {
+            Ok(response) => response?,
+            Err(refusal) => return Poll::Ready(Ok(refusal.response(C::default()))),
+        };
+        // A body that is made as it is sent can block like its handler. `serve` polls it in this bulkhead.
+        if response.body().size_hint().exact().is_none() {
+            response.extensions_mut().insert(admittance.route.clone());
+        }
+        Poll::Ready(Ok(response))
+    }
+}
+
+impl<S: Service<R>, R> fmt::Debug for RouteLabelFuture<S, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RouteLabelFuture").finish_non_exhaustive()
     }
 }

@@ -1,12 +1,12 @@
 //! The server's options, and its start.
 
 mod activity;
+mod admittance;
 mod call;
 mod connection;
 mod exchange;
 mod label;
 mod peer;
-mod refusal;
 mod route;
 #[cfg(feature = "tls")]
 mod secured;
@@ -25,7 +25,7 @@ use hyper::http::Extensions;
 use hyper::{Request, Response};
 use tower_service::Service;
 
-pub use self::label::{RouteLabel, RouteLabelLayer};
+pub use self::label::{RouteLabel, RouteLabelFuture, RouteLabelLayer};
 pub use self::peer::Peer;
 #[cfg(feature = "files")]
 pub(crate) use self::send_file::FileQueue;
@@ -34,7 +34,7 @@ use super::{Body, BoxError};
 use crate::accept::{self, Acceptor, Client, ServerState};
 use crate::error::require;
 use crate::net::{TcpListener, UnixListener};
-use crate::runtime::{Handle, isolate};
+use crate::runtime::Handle;
 use crate::server::Server;
 
 /// What reports and metrics call a server's handler.
@@ -292,8 +292,7 @@ where
             "upgraded_idle_timeout",
             "above zero, or `None`",
         )?;
-        let service =
-            route::Routed::new(service, isolate::new_bulkhead(runtime, HANDLER, location));
+        let service = route::Routed::new(service, runtime.new_unrouted(HANDLER, location));
         let ((addr, socket), server) =
             (listener.open()?, ServerState::new(max_connections, settings));
         let (host, site) = (runtime.clone(), runtime.new_server(HANDLER, location));

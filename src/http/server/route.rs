@@ -3,19 +3,20 @@
 use std::any::Any;
 use std::borrow::Cow;
 use std::cell::RefCell;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, Waker};
 
-use axum::extract::MatchedPath;
+use axum::extract::{MatchedPath, OriginalUri};
 use axum::{Extension, Router};
 use hyper::header::CONTENT_TYPE;
 use hyper::{Method, Request, Version};
 use tower_service::Service;
 
-use super::label::Isolate;
-use crate::runtime::{Bulkhead, NameSource, isolate};
+use super::label::RouteLabelLayer;
+use crate::runtime::{Bulkhead, NameSource, isolation};
 
 const NO_ROUTE: &str = "(no route)";
 
@@ -53,12 +54,16 @@ impl RouterId {
 }
 
 impl Route {
-    /// The route of a request that axum has routed. `None` off the runtime's threads.
+    /// A request's route. `None` off a runtime's threads.
     pub(super) fn of<B>(
         router: RouterId,
         fallback: RouterId,
         request: &Request<B>,
     ) -> Option<Self> {
+        let is_routed = || request.extensions().get::<OriginalUri>().is_some();
+        if request.extensions().get::<MatchedPath>().is_none() && !is_routed() {
+            return Self::unrouted(router, request);
+        }
         let Some(route) = matched_path(request) else {
             return Self::named(fallback, request.method(), NO_ROUTE, NameSource::Fixed);
         };
@@ -69,14 +74,31 @@ impl Route {
         method.or_else(|| Self::named(router, request.method(), &route, NameSource::Fixed))
     }
 
+    /// For a request that no router has seen. Segments with digits are taken for parameters, and the rest
+    /// of the path for its route. That stays out of the name, since it may hold a secret.
+    fn unrouted<B>(router: RouterId, request: &Request<B>) -> Option<Self> {
+        let by_path = if is_grpc(request) {
+            Self::of_grpc(router, request)
+        } else {
+            let mut hasher = DefaultHasher::new();
+            router.0.hash(&mut hasher);
+            for segment in request.uri().path().split('/') {
+                let is_parameter = segment.bytes().any(|byte| byte.is_ascii_digit());
+                (!is_parameter).then_some(segment).hash(&mut hasher);
+            }
+            Self::named(RouterId(hasher.finish()), request.method(), NO_ROUTE, NameSource::Path)
+        };
+        by_path.or_else(|| Self::named(router, request.method(), NO_ROUTE, NameSource::Fixed))
+    }
+
     /// A gRPC request's path names its method, though a client may make one up.
     fn of_grpc<B>(router: RouterId, request: &Request<B>) -> Option<Self> {
-        Self::named(router, request.method(), request.uri().path(), NameSource::Method)
+        Self::named(router, request.method(), request.uri().path(), NameSource::Path)
     }
 
     fn named(router: RouterId, method: &Method, path: &str, source: NameSource) -> Option<Self> {
         Self::recent(router, method, path).or_else(|| {
-            let bulkhead = isolate::bulkhead_for((router.0, &name(method, path)), source);
+            let bulkhead = isolation::route((router.0, &name(method, path)), source);
             let route = bulkhead.map(|bulkhead| Self(Arc::new((router, bulkhead))));
             // The oldest goes even if there was no room, since its being here may be why.
             RECENT.with_borrow_mut(|recent| {
@@ -101,11 +123,9 @@ impl Route {
             recent[0].clone()
         })
     }
-}
 
-impl AsRef<Arc<Bulkhead>> for Route {
     #[inline]
-    fn as_ref(&self) -> &Arc<Bulkhead> {
+    pub(super) fn bulkhead(&self) -> &Arc<Bulkhead> {
         &self.0.1
     }
 }
@@ -118,12 +138,7 @@ impl<S: Clone + 'static> Routed<S> {
         let router = RouterId::next();
         // This makes each handler into a route now, so that both routers share its layers' state.
         let unlayered = change(&mut service, |it| it.with_state(())).map(|()| service.clone());
-        let layer = tower_layer::layer_fn(move |inner| Isolate {
-            inner,
-            router,
-            unmatched: RouterId::next(),
-        });
-        change(&mut service, |it| it.layer(layer));
+        change(&mut service, |it| it.layer(RouteLabelLayer::outermost(router)));
         Self { service, unlayered, fallback: Route(Arc::new((router, fallback))) }
     }
 
@@ -133,14 +148,22 @@ impl<S: Clone + 'static> Routed<S> {
         Self { service: self.service.clone(), unlayered: self.unlayered.clone(), fallback }
     }
 
+    /// Whether `route` only stands in until a layer finds the request's own.
+    #[inline]
+    pub(super) fn is_fallback(&self, route: &Route) -> bool {
+        Arc::ptr_eq(&self.fallback.0, &route.0)
+    }
+
     /// The service to call with `request`, and the bulkhead to call it in.
     #[inline]
-    pub(super) fn choose<B>(&self, request: &Request<B>, grpc: bool) -> (S, Route) {
+    pub(super) fn choose<B>(&self, request: &Request<B>) -> (S, Route) {
         let router = self.fallback.0.0;
         let known = match &self.unlayered {
             Some(unlayered) => Route::recent(router, request.method(), request.uri().path())
                 .map(|route| (unlayered, route)),
-            None if grpc => Route::of_grpc(router, request).map(|route| (&self.service, route)),
+            None if is_grpc(request) => {
+                Route::of_grpc(router, request).map(|route| (&self.service, route))
+            }
             None => None,
         };
         let (service, route) = known.unwrap_or_else(|| (&self.service, self.fallback.clone()));
@@ -176,11 +199,6 @@ fn nested_prefix<B>(request: &Request<B>) -> Option<String> {
     let Poll::Ready(Ok(answer)) = answer else { return None };
     let prefix = answer.extensions().get::<MatchedPath>()?.as_str().strip_suffix('/')?;
     (!prefix.is_empty()).then(|| prefix.to_owned())
-}
-
-/// The name of a request that axum has routed.
-pub(super) fn name_of<B>(request: &Request<B>) -> String {
-    name(request.method(), matched_path(request).as_deref().unwrap_or(NO_ROUTE))
 }
 
 fn name(method: &Method, path: &str) -> String {

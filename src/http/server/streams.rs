@@ -81,9 +81,12 @@ pin_project_lite::pin_project! {
 /// The [`Adapter`], with responses that record their progress.
 pub(super) struct Http2<S>(pub(super) Adapter<S>);
 
-pub(super) struct Responding<S: App> {
-    exchange: Exchange<S>,
-    is_connect: bool,
+pin_project_lite::pin_project! {
+    pub(super) struct Responding<S: App> {
+        #[pin]
+        exchange: Exchange<S>,
+        is_connect: bool,
+    }
 }
 
 pin_project_lite::pin_project! {
@@ -237,9 +240,10 @@ impl<S: App> Future for Responding<S> {
     type Output = Result<Response<Paced<Outgoing<S::Body>>>, BoxError>;
 
     #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let response = ready!(Pin::new(&mut self.exchange).poll(cx))?;
-        if self.is_connect && response.status().is_success() {
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let response = ready!(this.exchange.poll(cx))?;
+        if *this.is_connect && response.status().is_success() {
             Flow::with(|flow| flow.opens_tunnel = true);
         }
         Poll::Ready(Ok(response.map(|body| Paced { body, held_back: None })))

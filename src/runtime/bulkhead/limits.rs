@@ -28,24 +28,23 @@ impl BulkheadLimits {
         Self { max_threads: None, max_waiting: 10_000, max_wait: Duration::from_secs(30) }
     }
 
-    /// The threads that its blocked or computing runs may hold before its other work waits.
+    /// The threads that its blocked or computing runs may hold before its new work waits.
     ///
-    /// By default that depends on how many are free, up to a third of the runtime's cap; or it is one
-    /// per core, for runs that compute. This is no exact limit on concurrency: runs that were already
-    /// on workers add to it, and up to five that have begun, since they may hold what the rest need.
+    /// By default that depends on how many are free, up to 750; or it is one per core, for runs that
+    /// compute. This is no limit on concurrency: work that has begun goes on, since it may hold what
+    /// the rest needs. For an exact limit, use a semaphore.
     pub fn max_threads(mut self, threads: usize) -> Self {
         self.max_threads = Some(threads);
         self
     }
 
-    /// The HTTP requests that may wait for a thread. A further one gets 503. The default is 10,000,
-    /// or fewer if the process is short of descriptors.
+    /// The HTTP requests that may wait to begin. A further one gets 503. The default is 10,000.
     pub fn max_waiting(mut self, requests: usize) -> Self {
         self.max_waiting = requests;
         self
     }
 
-    /// How long an HTTP request may wait for a thread before it gets 503. The default is 30 s.
+    /// How long an HTTP request may wait to begin before it gets 503. The default is 30 s.
     pub fn max_wait(mut self, wait: Duration) -> Self {
         self.max_wait = wait;
         self
@@ -63,11 +62,11 @@ impl Default for BulkheadLimits {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BulkheadStats {
-    /// Its route, its label, or its server's handler. For a spawn site it is `task`.
+    /// Its route, its label, or its server's handler. For a spawn site it is `task` or `spawn_blocking`.
     pub name: String,
     /// Where its server was started, or its first task spawned.
     pub location: &'static Location<'static>,
-    /// The temporary threads that it holds now.
+    /// The threads that it holds now.
     pub threads: usize,
     /// Its tasks and requests that wait for a thread now.
     pub waiting: usize,

@@ -7,13 +7,18 @@ use std::sync::Arc;
 
 use slab::Slab;
 
+use super::admission::Admission;
+use super::health::Health;
 use super::limits::BulkheadLimits;
 use super::share::Capacity;
-use super::{Bulkhead, BulkheadId, Kind};
+use super::{Bulkhead, BulkheadId, Counts, Kind};
 use crate::sync::Mutex;
+use crate::sync::atomic::AtomicBool;
 
-/// The most bulkheads for the names that a program spells out: routes, and `spawn_in`'s.
-const MOST_FIXED: usize = 4096;
+/// What `spawn_blocking`'s bulkheads, and its closures in reports, are called.
+pub(crate) const CLOSURE: &str = "spawn_blocking";
+/// The closures that one call of `spawn_blocking` may run at once: as many as tokio runs in all.
+const CLOSURES_PER_SITE: usize = 512;
 /// A name may hold a client's text. Work with a longer one stays where it was.
 const LONGEST_NAME: usize = 256;
 
@@ -26,14 +31,27 @@ pub(crate) struct Settings {
 
 /// Where a name comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Source {
-    /// The program's text, which has only so many.
+pub(crate) enum NameSource {
+    /// The program's text: a route, or a name that it spells out.
     Fixed,
     /// `set_label`, and so perhaps a client.
     Label,
-    /// A gRPC request's path, which a client may make up.
+    /// A request's path, which a client may make up.
     #[cfg_attr(not(feature = "http"), allow(dead_code))]
-    Method,
+    Path,
+}
+
+impl NameSource {
+    /// How many such names may have bulkheads at once. Those that can come from clients are few enough
+    /// that all could die without using up the reserve of `cap` threads.
+    fn most(self, cap: usize) -> usize {
+        let labels = (cap / 16).clamp(4, 64);
+        match self {
+            Self::Fixed => 4096,
+            Self::Label => labels,
+            Self::Path => 4 * labels,
+        }
+    }
 }
 
 /// Names are unique within a namespace. Labels share this one, and each HTTP router has its own.
@@ -41,35 +59,46 @@ pub(crate) const LABELS: u64 = 0;
 
 pub(crate) struct Table {
     settings: Settings,
-    most_labels: usize,
+    /// The cap on temporary threads, at its highest.
+    cap: usize,
+    /// What shares out the temporary threads, and those of `spawn_blocking`.
+    pub(crate) temporary: Arc<Admission>,
+    blocking: Arc<Admission>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    all: Slab<(Arc<Bulkhead>, Option<Source>)>,
+    all: Slab<(Arc<Bulkhead>, Option<NameSource>)>,
     /// By value, since inlining gives one `Location` several addresses.
-    sites: BTreeMap<&'static Location<'static>, usize>,
+    sites: BTreeMap<(Kind, &'static Location<'static>), usize>,
     named: BTreeMap<u64, BTreeMap<Box<str>, usize>>,
-    /// The named ones, counted by `Source`.
+    /// The named ones, counted by `NameSource`.
     counts: [usize; 3],
     /// The size at which to look for unused ones next.
     prune_at: usize,
 }
 
 impl Table {
-    pub(crate) fn new(settings: Settings, capacity: Capacity) -> Self {
-        Self { settings, most_labels: capacity.labels(), state: Mutex::default() }
+    pub(crate) fn new(settings: Settings, temporary: Capacity, blocking: Capacity) -> Self {
+        Self {
+            settings,
+            cap: temporary.threads,
+            temporary: Admission::new(temporary),
+            blocking: Admission::new(blocking),
+            state: Mutex::default(),
+        }
     }
 
-    /// The bulkhead of the tasks that are spawned at `location`.
-    pub(crate) fn site(&self, location: &'static Location<'static>) -> Arc<Bulkhead> {
+    /// The bulkhead of the tasks, or the closures, that are spawned at `location`.
+    pub(crate) fn site(&self, kind: Kind, location: &'static Location<'static>) -> Arc<Bulkhead> {
         let mut state = self.state.lock();
-        if let Some(&index) = state.sites.get(location) {
+        if let Some(&index) = state.sites.get(&(kind, location)) {
             return state.all[index].0.clone();
         }
-        let (index, site) = self.insert(&mut state, Kind::Site, "task".into(), location, None);
-        state.sites.insert(location, index);
+        let name = if kind == Kind::Closures { CLOSURE } else { "task" };
+        let (index, site) = self.insert(&mut state, kind, name.into(), location, None);
+        state.sites.insert((kind, location), index);
         site
     }
 
@@ -88,21 +117,18 @@ impl Table {
         &self,
         (namespace, name): (u64, &str),
         kind: Kind,
-        source: Source,
+        source: NameSource,
         location: &'static Location<'static>,
     ) -> Option<Arc<Bulkhead>> {
         let mut state = self.state.lock();
         if let Some(&index) = state.named.get(&namespace).and_then(|names| names.get(name)) {
             return Some(state.all[index].0.clone());
         }
-        let source = if self.settings.by_name.contains_key(name) { Source::Fixed } else { source };
-        let most = match source {
-            Source::Fixed => MOST_FIXED,
-            Source::Label => self.most_labels,
-            Source::Method => 4 * self.most_labels,
-        };
+        let has_limits = self.settings.by_name.contains_key(name);
+        let source =
+            if has_limits && source == NameSource::Label { NameSource::Fixed } else { source };
         if name.len() > LONGEST_NAME
-            || state.counts[source as usize] >= most && !state.evict(source)
+            || state.counts[source as usize] >= source.most(self.cap) && !state.evict(source)
         {
             return None;
         }
@@ -128,22 +154,37 @@ impl Table {
         kind: Kind,
         name: Cow<'static, str>,
         location: &'static Location<'static>,
-        source: Option<Source>,
+        source: Option<NameSource>,
     ) -> (usize, Arc<Bulkhead>) {
         if state.all.len() >= state.prune_at {
-            state.remove_unused(|bulkhead, source| source.is_none() && bulkhead.kind != Kind::Site);
+            let is_site = |it: &Bulkhead| matches!(it.kind, Kind::Site | Kind::Closures);
+            state.remove_unused(|bulkhead, source| source.is_none() && !is_site(bulkhead));
             state.prune_at = 2 * state.all.len();
         }
-        let limits = *self.settings.by_name.get(&name).unwrap_or(&self.settings.otherwise);
-        let id = BulkheadId(state.all.vacant_key() as u32 + 1);
-        let bulkhead = Arc::new(Bulkhead::new(id, kind, name, location, limits));
+        let (admission, otherwise) = match kind {
+            Kind::Closures => {
+                (&self.blocking, BulkheadLimits::new().max_threads(CLOSURES_PER_SITE))
+            }
+            _ => (&self.temporary, self.settings.otherwise),
+        };
+        let bulkhead = Arc::new(Bulkhead {
+            id: BulkheadId(state.all.vacant_key() as u32 + 1),
+            kind,
+            limits: self.settings.by_name.get(&name).copied().unwrap_or(otherwise),
+            name,
+            location,
+            admission: admission.clone(),
+            health: Health::default(),
+            is_cut: AtomicBool::new(false),
+            counts: Counts::default(),
+        });
         (state.all.insert((bulkhead.clone(), source)), bulkhead)
     }
 }
 
 impl State {
     /// Makes room among the names from `source`. False if all are in use.
-    fn evict(&mut self, source: Source) -> bool {
+    fn evict(&mut self, source: NameSource) -> bool {
         let removed = self.remove_unused(|_, from| from == Some(source));
         if removed > 0 {
             self.counts[source as usize] -= removed;
@@ -156,22 +197,9 @@ impl State {
     }
 
     /// A count of one is final, since a new reference can only come from the table, under its lock.
-    fn remove_unused(&mut self, chosen: impl Fn(&Bulkhead, Option<Source>) -> bool) -> usize {
+    fn remove_unused(&mut self, chosen: impl Fn(&Bulkhead, Option<NameSource>) -> bool) -> usize {
         let before = self.all.len();
         self.all.retain(|_, (it, source)| !chosen(it, *source) || Arc::strong_count(it) > 1);
         before - self.all.len()
-    }
-}
-
-#[cfg(all(test, not(overspill_loom)))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn copies_of_a_location_are_one_site() {
-        let table = Table::new(Settings::default(), Capacity { threads: 8, cores: 1 });
-        let (here, elsewhere) = (Location::caller(), Location::caller());
-        assert_eq!(table.site(here).id, table.site(Box::leak(Box::new(*here))).id);
-        assert_ne!(table.site(here).id, table.site(elsewhere).id);
     }
 }

@@ -6,344 +6,199 @@
 //!
 //! A released spare stays an ordinary worker, and sleeps when there is no work. Holding it again would
 //! strand the tasks that had yielded on its thread, since no other worker can reach those.
+//!
+//! A future that has a bulkhead needs no spare once that is marked: see [`scope`].
 
+mod lifecycle;
+mod options;
+mod relay;
+mod scope;
 mod watch;
 
 use std::cell::RefCell;
 use std::panic::Location;
-use std::sync::{Arc, OnceLock, Weak, mpsc};
-use std::time::{Duration, Instant};
-use std::{fmt, io};
+use std::rc::Rc;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Instant;
 
-use self::watch::Watched;
-use super::Handle;
+use slab::Slab;
+
+pub(crate) use self::lifecycle::Guarded;
+pub(super) use self::lifecycle::{enter_on, start};
+use self::options::Size;
+pub(crate) use self::options::{DEFAULT_SPARES, Hooks, Options};
+pub(super) use self::relay::Relay;
+pub(crate) use self::scope::prepare_to_block;
+pub(super) use self::scope::{leave_scope, run};
+pub(super) use self::watch::Workers;
 use super::bulkhead::table::Table;
 use super::bulkhead::{Bulkhead, Kind};
-use super::context::{self, Entered};
 use super::report::TaskInfo;
-use super::rescue::policy::Alert;
-use super::rescue::probes::Holder;
-use super::scheduler::awake::Awake;
-use super::scheduler::registry::NO_TASK;
+use super::rescue::awake::Awake;
+use super::rescue::away::Work;
+use super::rescue::thread::ThreadRecord;
 use super::shared::Shared;
-use crate::pool::{EXIT_GRACE, ThreadOptions};
 use crate::sync::Mutex;
-use crate::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-/// What reports and metrics call the work on tokio's threads that is no HTTP request.
+/// What reports and metrics call the work on tokio's threads that has no bulkhead of its own.
 const NAME: &str = "tokio task";
-/// Stands for any of tokio's tasks, where the key of one of ours is wanted.
-pub(super) const TOKIO_TASK: u32 = NO_TASK - 1;
-/// Each costs a sleeping thread, and a look at its queue whenever a worker runs out of tasks.
-pub(crate) const DEFAULT_SPARES: usize = 32;
-
-pub(crate) type Hook = Arc<dyn Fn() + Send + Sync>;
 
 thread_local! {
-    static ENTERED: RefCell<Option<Entered>> = const { RefCell::new(None) };
-    /// Set while this thread is known to run a worker.
-    static TURNS: RefCell<Option<Arc<Turns>>> = const { RefCell::new(None) };
-}
-
-pub(crate) struct Options {
-    pub(crate) tokio: tokio::runtime::Builder,
-    /// `None` for a current-thread runtime.
-    pub(crate) workers: Option<usize>,
-    pub(crate) spares: usize,
-    pub(crate) hooks: Hooks,
-    pub(crate) location: &'static Location<'static>,
-}
-
-/// The user's own, since tokio keeps only one of each.
-#[derive(Default)]
-pub(crate) struct Hooks {
-    pub(crate) start: Option<Hook>,
-    pub(crate) stop: Option<Hook>,
-    pub(crate) park: Option<Hook>,
-    pub(crate) unpark: Option<Hook>,
+    static LOCAL: RefCell<Option<Rc<Local>>> = const { RefCell::new(None) };
 }
 
 pub(crate) struct Guard {
     /// Shared with the hook that enters it on the runtime's own threads.
     tokio: Arc<OnceLock<tokio::runtime::Handle>>,
-    /// The number of tokio's workers, spares included.
-    workers: usize,
-    spares: usize,
+    pub(super) size: Size,
+    pub(super) bulkhead: Arc<Bulkhead>,
     /// Dropping one releases a spare.
     held: Mutex<Vec<mpsc::Sender<()>>>,
+    /// The worker that is released last, plus one.
+    last_spare: OnceLock<usize>,
     /// It counts workers and not threads, so `block_in_place`, which moves one, does not upset it.
-    pub(super) awake: Awake,
-    pub(super) bulkhead: Arc<Bulkhead>,
-    /// By worker, the thread that runs it. A held spare has none.
-    watched: Mutex<Vec<Option<Watched>>>,
-    alert: Mutex<Alert>,
+    awake: Awake,
+    /// By worker, spares included.
+    holders: Box<[Mutex<Holder>]>,
+    /// Every thread that tokio has started, for workers or for closures.
+    threads: Mutex<Slab<Arc<ThreadRecord>>>,
+    /// Held by a new thread while it waits to be one of those.
+    turnstile: Mutex<()>,
+    /// The threads that are in a diverted poll.
+    diverted: AtomicUsize,
+    /// Half of the spares stand in for stalled workers.
+    is_short: AtomicBool,
     /// It is shutting down. Its workers wait for each other then, which is no stall.
-    retired: AtomicBool,
+    is_retired: AtomicBool,
 }
 
-/// Counts a thread's parks and wakings, and is odd while it is awake. Only the thread writes it.
-/// Relaxed: the watchdog acts only on what it sees at two looks.
-#[repr(align(128))]
-struct Turns {
-    count: AtomicU32,
-    worker: usize,
+/// The thread that runs one of tokio's workers.
+#[derive(Clone)]
+enum Holder {
+    /// It is a held spare, or has not started.
+    Nobody,
+    /// Its last thread gave it up at this time, and the next has not shown itself.
+    Unknown(Instant),
+    Thread(Arc<ThreadRecord>),
 }
 
-/// The tokio runtime itself, which only its owner may stop.
-pub(crate) struct Guarded {
-    runtime: tokio::runtime::Runtime,
-    /// Stopping waits for `spawn_blocking` closures however long they take, as dropping tokio does.
-    pub(crate) is_patient: bool,
+/// What one of tokio's threads knows.
+struct Local {
+    shared: Arc<Shared>,
+    guard: Arc<Guard>,
+    thread: Arc<ThreadRecord>,
 }
 
-impl Options {
-    /// Its workers and its spares, unless it is a current-thread runtime.
-    pub(super) fn size(&self) -> Option<(usize, usize)> {
-        self.workers.map(|workers| (workers, self.spares))
-    }
-
-    /// For a tokio that only stands beside an overspill runtime.
-    pub(super) fn beside(workers: usize, location: &'static Location<'static>) -> Self {
-        let mut tokio = tokio::runtime::Builder::new_multi_thread();
-        tokio.enable_all();
-        Self {
-            tokio,
-            workers: Some(workers),
-            spares: DEFAULT_SPARES,
-            hooks: Hooks::default(),
-            location,
-        }
-    }
-}
-
-/// Makes every thread that `threads` starts enter a tokio runtime, once that has been set.
-pub(super) fn enter_on(threads: &mut ThreadOptions) -> Arc<OnceLock<tokio::runtime::Handle>> {
-    let (tokio, users) = (Arc::new(OnceLock::new()), threads.hook.take());
-    let entered = tokio.clone();
-    threads.hook = Some(Arc::new(move |body| {
-        let _tokio = entered.get().map(tokio::runtime::Handle::enter);
-        match &users {
-            Some(hook) => hook(body),
-            None => body(),
-        }
-    }));
-    tokio
+#[inline]
+fn with_local<R>(f: impl FnOnce(&Local) -> R) -> Option<R> {
+    LOCAL.try_with(|local| local.borrow().clone()).ok()?.as_deref().map(f)
 }
 
 impl Guard {
     pub(super) fn new(
-        size: Option<(usize, usize)>,
+        size: Size,
         location: &'static Location<'static>,
         tokio: Arc<OnceLock<tokio::runtime::Handle>>,
         bulkheads: &Table,
-    ) -> Self {
-        let (workers, spares) = size.unwrap_or_default();
-        // A current-thread runtime's worker is awake only inside `block_on`.
-        let awake = workers + spares;
-        Self {
+    ) -> Arc<Self> {
+        let all = size.workers + size.spares;
+        Arc::new(Self {
             tokio,
-            workers: awake.max(1),
-            spares,
+            size,
+            bulkhead: bulkheads.server(Kind::Named, NAME, location),
             held: Mutex::default(),
-            awake: Awake::new(awake),
-            bulkhead: bulkheads.server(Kind::Server(NAME), NAME, location),
-            watched: Mutex::new(Vec::from_iter((0..awake.max(1)).map(|_| None))),
-            alert: Mutex::default(),
-            retired: AtomicBool::new(false),
-        }
+            last_spare: OnceLock::new(),
+            // A current-thread runtime's worker is awake only inside `block_on`.
+            awake: Awake::new(if size.is_multi_thread { all } else { 0 }),
+            holders: (0..all).map(|_| Mutex::new(Holder::Nobody)).collect(),
+            threads: Mutex::default(),
+            turnstile: Mutex::default(),
+            diverted: AtomicUsize::new(0),
+            is_short: AtomicBool::new(false),
+            is_retired: AtomicBool::new(false),
+        })
     }
 
     pub(crate) fn tokio(&self) -> &tokio::runtime::Handle {
         self.tokio.get().expect("it is set before any task can run")
     }
 
-    /// Names what one of tokio's threads is running, and gives the bulkhead to charge it to.
-    pub(super) fn describe(&self, route: Option<Arc<Bulkhead>>) -> (TaskInfo, Arc<Bulkhead>) {
-        let (location, label) = (self.bulkhead.location, route.as_ref().map(|it| it.name.clone()));
-        let task = TaskInfo { location, label, handler: Some(NAME), peer: None };
-        (task, route.unwrap_or_else(|| self.bulkhead.clone()))
+    /// How many threads tokio may have at work now.
+    fn most_threads(&self) -> usize {
+        self.holders.len() + self.size.pool_beside(self.diverted.load(Relaxed))
     }
 
-    /// Says that this thread's worker goes to sleep, or wakes.
-    fn set_awake(&self, shared: &Shared, awake: bool) {
-        self.advance(shared, awake);
-        if !awake {
-            self.awake.worker_sleeps();
-        } else if self.awake.worker_wakes() {
-            shared.unpark_watchdog();
-        }
-    }
-
-    /// Shows the watchdog that this thread has moved on.
-    fn advance(&self, shared: &Shared, awake: bool) {
-        let worker = tokio::runtime::worker_index().unwrap_or(0);
-        TURNS.with_borrow_mut(|turns| {
-            // `block_in_place` hands a worker to another thread, which then takes the last one's place.
-            turns.take_if(|it| it.worker != worker || Arc::strong_count(it) == 1);
-            let count = &turns.get_or_insert_with(|| self.register(shared, worker)).count;
-            count.store((count.load(Relaxed) | 1).wrapping_add(1) | u32::from(awake), Relaxed);
-        });
-    }
-
-    #[cold]
-    fn register(&self, shared: &Shared, worker: usize) -> Arc<Turns> {
-        let turns = Arc::new(Turns { count: AtomicU32::new(0), worker });
-        let watched = Watched::new(Holder::current(shared), turns.clone());
-        let replaced = self.watched.lock()[worker].replace(watched);
-        replaced.into_iter().for_each(|it| it.end(shared));
-        turns
-    }
-
-    /// Stops watching this thread, and closes its descriptors.
-    fn unregister(&self, shared: &Shared) {
-        let Some(turns) = TURNS.take() else { return };
-        let own = self.watched.lock()[turns.worker].take_if(|it| it.is(&turns));
-        own.into_iter().for_each(|it| it.end(shared));
-    }
-
-    /// Keeps this thread's worker from doing anything until `released` is closed.
-    fn hold(&self, shared: &Shared, arrived: mpsc::Sender<()>, released: mpsc::Receiver<()>) {
-        self.unregister(shared);
-        self.awake.worker_sleeps();
-        drop(arrived);
-        let _ = released.recv();
-        self.set_awake(shared, true);
+    /// Says whose the run is that one of tokio's threads is in.
+    fn describe(&self, shared: &Shared, thread: &ThreadRecord) -> Work {
+        let scope = shared.bulkheads.get(thread.scope());
+        let (location, label) = (self.bulkhead.location, scope.as_ref().map(|it| it.name.clone()));
+        let task = Some(TaskInfo { location, label, handler: Some(NAME), peer: None });
+        let bulkhead = scope.unwrap_or_else(|| self.bulkhead.clone());
+        Work { key: None, task, socket_of: thread.route(), bulkhead: Some(bulkhead) }
     }
 
     /// Finds a worker to stand in, now that `stalled` are stalled. False if there is none.
     fn stand_in(&self, stalled: usize) -> bool {
         let mut held = self.held.lock();
-        if self.spares - held.len() < stalled && held.pop().is_some() {
+        if self.size.spares - held.len() < stalled && held.pop().is_some() {
             return true;
         }
         drop(held);
-        let has_others = stalled < self.workers;
+        let has_others = stalled < self.holders.len();
         if has_others {
-            // Wakes one, if they are all parked.
-            self.tokio().spawn(async {});
+            self.send_scout();
         }
         has_others
     }
+
+    /// Wakes a worker, if they are all parked. Whichever takes the task shows that it is moving.
+    fn send_scout(&self) {
+        self.tokio().spawn(async { with_local(|local| local.check_in(true)) });
+    }
 }
 
-/// Starts tokio, and holds its spares.
-pub(super) fn start(shared: &Arc<Shared>, options: Options) -> io::Result<Guarded> {
-    let Options { mut tokio, workers, hooks, .. } = options;
-    let guard = shared.guard.as_ref().expect("it was made from the same options");
-    let call = |hook: &Option<Hook>| hook.iter().for_each(|hook| hook());
-    // Weak, since the runtime holds tokio's handle, and that holds its hooks.
-    let runtime = Arc::downgrade(shared);
-    tokio.on_thread_start(move || {
-        ENTERED.set(Weak::upgrade(&runtime).map(|shared| context::enter(Handle { shared })));
-        call(&hooks.start);
-    });
-    tokio.on_thread_stop(move || {
-        call(&hooks.stop);
-        with_guard(Guard::unregister);
-        ENTERED.take();
-    });
-    tokio.on_thread_park(move || {
-        call(&hooks.park);
-        with_guard(|guard, shared| guard.set_awake(shared, false));
-    });
-    tokio.on_thread_unpark(move || {
-        with_guard(|guard, shared| guard.set_awake(shared, true));
-        call(&hooks.unpark);
-    });
-    if workers.is_some() {
-        tokio.worker_threads(guard.workers);
-    }
-    let runtime = tokio.build()?;
-    guard.tokio.get_or_init(|| runtime.handle().clone());
-
-    // A thread is watched from its first park. No task can have yielded yet, so holding strands none.
-    while workers.is_some() && guard.awake.count() > 0 {
-        std::thread::sleep(Duration::from_micros(50));
-    }
-    for _ in 0..guard.spares {
-        let ((arrived, arrival), (release, released)) = (mpsc::channel(), mpsc::channel());
-        runtime.spawn(async { with_guard(|guard, shared| guard.hold(shared, arrived, released)) });
-        let _ = arrival.recv();
-        guard.held.lock().push(release);
-    }
-    // The last to be held may have been the one that waited for IO.
-    runtime.spawn(async {});
-    Ok(Guarded { runtime, is_patient: false })
-}
-
-#[inline]
-fn with_guard(f: impl FnOnce(&Guard, &Shared)) {
-    context::with_runtime(|runtime| runtime.shared.guard.as_ref().map(|it| f(it, &runtime.shared)));
-}
-
-impl Guarded {
-    pub(crate) fn handle(&self) -> &tokio::runtime::Handle {
-        self.runtime.handle()
-    }
-
-    pub(crate) fn block_on<F: Future>(&self, runtime: &Handle, future: F) -> F::Output {
-        struct Driving;
-        impl Drop for Driving {
-            fn drop(&mut self) {
-                with_guard(|guard, shared| {
-                    guard.set_awake(shared, false);
-                    guard.unregister(shared);
-                });
-            }
+impl Local {
+    /// For a thread that runs a worker: shows the watchdog that it does, and that it has moved on.
+    #[inline]
+    fn check_in(&self, is_awake: bool) {
+        let (worker, own) = (tokio::runtime::worker_index().unwrap_or(0), &self.thread.tokio);
+        let steps = (own.steps.load(Relaxed) | 1).wrapping_add(1);
+        own.steps.store(steps | u32::from(is_awake), Relaxed);
+        if own.worker.load(Relaxed) != worker + 1 {
+            self.take_over(worker);
         }
-        runtime.within(|| {
-            let flavor = self.runtime.handle().runtime_flavor();
-            let _driving = (flavor == tokio::runtime::RuntimeFlavor::CurrentThread).then(|| {
-                with_guard(|guard, shared| guard.set_awake(shared, true));
-                Driving
-            });
-            self.runtime.block_on(future)
-        })
     }
 
-    /// Returns how many of tokio's threads are known to have missed the deadline.
-    pub(super) fn stop(self, shared: &Shared, deadline: Instant) -> usize {
-        let guard = shared.guard.as_ref().expect("it has one");
-        let has_stalls = guard.watched.lock().iter().flatten().any(Watched::is_stalled);
-        guard.retired.store(true, Relaxed);
-        guard.held.lock().clear();
-        if is_tokio_thread_of(shared) {
-            // tokio ends only after its caller does.
-            self.runtime.shutdown_background();
-            return 0;
+    /// `block_in_place` hands a worker to another thread, which then takes the last one's place.
+    #[cold]
+    fn take_over(&self, worker: usize) {
+        self.check_out(Holder::Unknown(Instant::now()));
+        let mut holder = self.guard.holders[worker].lock();
+        if let Holder::Thread(last) = &*holder {
+            last.tokio.worker.store(0, Relaxed);
         }
-        let is_patient = self.is_patient && !has_stalls;
-        let deadline = (!is_patient).then(|| deadline.max(Instant::now() + EXIT_GRACE));
-        let has_ended = drop_by(self.runtime, deadline);
-        guard.watched.lock().iter().flatten().count().max(usize::from(!has_ended))
+        self.thread.tokio.worker.store(worker + 1, Relaxed);
+        *holder = Holder::Thread(self.thread.clone());
     }
-}
 
-fn is_tokio_thread_of(shared: &Shared) -> bool {
-    ENTERED.try_with(|entered| entered.borrow().is_some()) == Ok(true)
-        && context::with_runtime(|it| std::ptr::eq(&*it.shared, shared)) == Some(true)
-}
-
-/// Drops tokio on another thread, and says whether that was done by the deadline. tokio's own ways panic
-/// inside any tokio task, and wait without a limit for the destructors of thread-locals.
-fn drop_by(runtime: tokio::runtime::Runtime, deadline: Option<Instant>) -> bool {
-    let ((give, given), (ending, ended)) = (mpsc::channel(), mpsc::channel::<()>());
-    let stop = move || drop((given.recv(), ending));
-    let Ok(thread) = ThreadOptions::new().spawn("overspill-stop", stop) else {
-        runtime.shutdown_background();
-        return false;
-    };
-    let _ = give.send(runtime);
-    let left = deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
-    let has_ended = ended.recv_timeout(left) == Err(mpsc::RecvTimeoutError::Disconnected);
-    if has_ended {
-        thread.join();
+    /// For a thread that no longer runs a worker, if it did.
+    fn check_out(&self, next: Holder) {
+        let Some(worker) = self.thread.tokio.worker.load(Relaxed).checked_sub(1) else { return };
+        let mut holder = self.guard.holders[worker].lock();
+        // Another thread may have taken over since.
+        if self.thread.tokio.worker.swap(0, Relaxed) != 0 {
+            *holder = next;
+        }
     }
-    has_ended
-}
 
-impl fmt::Debug for Guarded {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.runtime.fmt(f)
+    /// Says that this thread's worker goes to sleep, or wakes.
+    fn set_awake(&self, is_awake: bool) {
+        self.check_in(is_awake);
+        if !is_awake {
+            self.guard.awake.worker_sleeps();
+        } else if self.guard.awake.worker_wakes() {
+            self.shared.rescue.unpark_watchdog();
+        }
     }
 }

@@ -1,154 +1,329 @@
 //! The watchdog's look at tokio's threads.
 //!
-//! The policy is that for our own workers, but tokio does not say where one run ends and the next
-//! begins. So a thread counts as in one run until there is a sign that it has moved on: it parks, it
-//! wakes from a sleep, it takes a task that was sent to see, or tokio's own figures advance.
+//! A future that has a bulkhead says where its polls begin and end. For other work tokio does not, so
+//! a thread counts as in one run until there is a sign that it has moved on: it parks, it wakes from a
+//! sleep, it takes a scout, or tokio's own figures advance.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::runtime::RuntimeMetrics;
-
-use super::{Guard, TOKIO_TASK, Turns, with_guard};
-use crate::runtime::bulkhead::BulkheadId;
-use crate::runtime::rescue::away::Away;
-use crate::runtime::rescue::policy::{Observation, Pace, Verdict};
-use crate::runtime::rescue::probes::Holder;
-use crate::runtime::rescue::seat::Run;
-use crate::runtime::rescue::spill::{self, Found};
+use super::{Guard, Holder, relay};
+use crate::runtime::activity::{Activity, Sample, Wait};
+use crate::runtime::bulkhead::table::CLOSURE;
+use crate::runtime::bulkhead::{Bulkhead, BulkheadId};
+use crate::runtime::report::TaskInfo;
+use crate::runtime::rescue::awake::Awake;
+use crate::runtime::rescue::away::{Stall, Work};
+use crate::runtime::rescue::observation::Observation;
+use crate::runtime::rescue::probes::Probes;
+use crate::runtime::rescue::thread::ThreadRecord;
+use crate::runtime::rescue::watchdog::{Round, Watched};
 use crate::runtime::shared::Shared;
+use crate::runtime::tuning::{ALERT, BRIEF_WAIT, CONFIRMATION, HANG, LONG, STANDSTILL, TICK};
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::sys::ThreadState;
 
-/// The longest time between looks, and so about the longest that a first stall goes unseen.
-const LONGEST_TICK: Duration = Duration::from_millis(5);
-/// A call that wakes and sleeps again within this time of stalling is still in the same stall.
-const SHORTEST_STALL: Duration = Duration::from_millis(5);
+/// tokio's workers and its blocking pool, as the watchdog sees them.
+pub(crate) struct Workers {
+    shared: Arc<Shared>,
+    guard: Arc<Guard>,
+    watches: Vec<Watch>,
+    /// How many of those are stalled.
+    stalled: usize,
+    last_stall: Option<Instant>,
+    /// By its key, each thread of the pool at the last scan.
+    pool: BTreeMap<usize, PoolThread>,
+    next_scan: Instant,
+}
 
-pub(super) struct Watched {
-    holder: Holder,
-    turns: Arc<Turns>,
-    observation: Observation,
-    /// Counts the signs that it has moved on.
-    runs: u32,
+struct Watch {
+    probes: Option<Probes>,
     last: Look,
-    stalled: bool,
+    observation: Observation,
+    was_heavy: bool,
+    is_stalled: bool,
+    /// The bulkhead that is kept marked for as long as the stall lasts.
+    hangs_in: Option<Arc<Bulkhead>>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Look {
-    turns: u32,
-    scope: BulkheadId,
+    steps: u32,
     /// Its worker's time at work, which tokio adds to when that parks, and after every 61 tasks.
     busy: Duration,
-    state: Option<ThreadState>,
+    is_asleep: bool,
     cpu: Option<Duration>,
 }
 
-impl Look {
-    fn is_awake(self) -> bool {
-        self.turns % 2 == 1
+struct PoolThread {
+    cpu: Option<Duration>,
+    /// When its CPU time last changed. `None` once it has been checked for a hang.
+    moved_at: Option<Instant>,
+}
+
+impl Workers {
+    pub(crate) fn new(shared: Arc<Shared>, guard: Arc<Guard>) -> Self {
+        let now = Instant::now();
+        let watch = |_| Watch {
+            probes: None,
+            last: Look::default(),
+            observation: Observation::new(now),
+            was_heavy: false,
+            is_stalled: false,
+            hangs_in: None,
+        };
+        let watches = guard.holders.iter().map(watch).collect();
+        let (last_stall, pool) = (None, BTreeMap::new());
+        Self { shared, guard, watches, stalled: 0, last_stall, pool, next_scan: now }
     }
 
-    fn is_asleep(self) -> bool {
-        matches!(self.state, Some(ThreadState::Sleeping | ThreadState::DiskWait))
+    /// Starts afresh with a worker that has moved on.
+    fn end_run(&mut self, worker: usize, round: &mut Round) {
+        let watch = &mut self.watches[worker];
+        (watch.observation, watch.was_heavy) = (Observation::new(round.now), false);
+        if let Some(bulkhead) = watch.hangs_in.take() {
+            bulkhead.health.add_hung_workers(-1);
+        }
+        if std::mem::take(&mut watch.is_stalled) {
+            if let Some(probes) = &watch.probes {
+                round.woken.extend(self.shared.rescue.end_stall(&probes.thread));
+            }
+            self.stalled -= 1;
+            self.guard.set_stalled(self.stalled);
+        }
+    }
+
+    /// True if the worker is awake and uses no CPU.
+    fn look_at(&mut self, worker: usize, round: &mut Round) -> bool {
+        let holder = self.guard.holders[worker].lock().clone();
+        let thread = match &holder {
+            Holder::Thread(thread) if !thread.tokio.is_held.load(Relaxed) => Some(thread),
+            _ => None,
+        };
+        let watched = self.watches[worker].probes.as_ref().map(|probes| &probes.thread);
+        if watched.map(Arc::as_ptr) != thread.map(Arc::as_ptr) {
+            self.end_run(worker, round);
+            self.watches[worker].probes = None;
+            round.has_run = true;
+        }
+        match (thread, &holder) {
+            (Some(thread), _) => self.look_at_thread(worker, thread, round),
+            (None, &Holder::Unknown(since)) => self.look_for_thread(worker, since, round),
+            _ => false,
+        }
+    }
+
+    /// The worker's next thread may have hung in its first task, or not have started at all.
+    fn look_for_thread(&mut self, worker: usize, since: Instant, round: &mut Round) -> bool {
+        let busy = self.guard.tokio().metrics().worker_total_busy_duration(worker);
+        let watch = &mut self.watches[worker];
+        if std::mem::replace(&mut watch.last.busy, busy) != busy || since > watch.observation.since
+        {
+            self.end_run(worker, round);
+        } else if !watch.is_stalled && round.now - watch.observation.since >= LONG {
+            watch.is_stalled = true;
+            self.stalled += 1;
+            self.guard.rescue(&self.shared, self.stalled);
+        }
+        self.watches[worker].is_stalled
+    }
+
+    fn look_at_thread(
+        &mut self,
+        worker: usize,
+        thread: &Arc<ThreadRecord>,
+        round: &mut Round,
+    ) -> bool {
+        let (steps, scope, now) = (thread.tokio.steps.load(Relaxed), thread.scope(), round.now);
+        let watch = &mut self.watches[worker];
+        let probes = Probes::of(&mut watch.probes, thread);
+        round.has_run |= steps != watch.last.steps;
+        if steps % 2 == 0 {
+            watch.last = Look { steps, ..Look::default() };
+            self.end_run(worker, round);
+            return false;
+        }
+        let (mut wait, mut patience) = (probes.wait(), self.shared.rescue.patience());
+        let look = Look {
+            steps,
+            busy: self.guard.tokio().metrics().worker_total_busy_duration(worker),
+            is_asleep: !matches!(wait, Wait::Nothing | Wait::Unknown),
+            cpu: thread.id.cpu_time(),
+        };
+        let last = std::mem::replace(&mut watch.last, look);
+        let mut has_moved = (look.steps, look.busy) != (last.steps, last.busy);
+        if scope == BulkheadId::NONE {
+            let woke = last.is_asleep && look.cpu != last.cpu;
+            has_moved |= match watch.is_stalled {
+                // A call that wakes and sleeps again just after stalling is still in the same stall.
+                true => woke && now - watch.observation.since >= TICK,
+                // A sleep counts only if the next look finds the same one.
+                false => woke || look.is_asleep && !last.is_asleep,
+            };
+            // It may be in `block_in_place`, and the worker's next thread needs time to show itself.
+            patience = patience.max(BRIEF_WAIT);
+            if wait == Wait::Outside {
+                wait = Wait::Lock;
+            }
+        }
+        if has_moved {
+            self.end_run(worker, round);
+        } else {
+            round.woken.extend(relay::take_held(thread));
+        }
+        let sample = self.watches[worker].observation.add(wait, look.cpu, patience, now);
+        self.judge(worker, thread, sample, round);
+        wait != Wait::Nothing
+    }
+
+    fn judge(
+        &mut self,
+        worker: usize,
+        thread: &Arc<ThreadRecord>,
+        sample: Sample,
+        round: &mut Round,
+    ) {
+        let Self { shared, guard, watches, stalled, .. } = self;
+        let watch = &mut watches[worker];
+        let scope = || shared.bulkheads.get(thread.scope());
+        if watch.is_stalled {
+            if watch.hangs_in.is_none() && sample.age >= LONG {
+                watch.hangs_in = scope().inspect(|bulkhead| bulkhead.health.add_hung_workers(1));
+            }
+            return;
+        }
+        match sample.classify() {
+            Activity::Blocked(_) | Activity::Long => {
+                let probe = watch.probes.as_ref().and_then(|probes| probes.stack.as_ref());
+                let stall = Stall { sample, since: watch.observation.since, probe };
+                let work = || guard.describe(shared, thread);
+                let flag = || thread.tokio.steps.load(Relaxed) == watch.last.steps;
+                let rescue = || {
+                    watch.is_stalled = true;
+                    *stalled += 1;
+                    guard.rescue(shared, *stalled)
+                };
+                if shared.rescue.take_away(thread, stall, work, flag, rescue) {
+                    shared.rescue.counters.stalls.fetch_add(1, Relaxed);
+                    if sample.wait != Wait::Nothing {
+                        self.last_stall = Some(round.now);
+                    }
+                }
+                round.woken.extend(relay::take_held(thread));
+                return;
+            }
+            Activity::Heavy if !std::mem::replace(&mut watch.was_heavy, true) => {
+                if let Some(bulkhead) = scope() {
+                    bulkhead.health.note(Activity::Heavy);
+                }
+            }
+            Activity::Heavy | Activity::Clean => {}
+        }
+        if sample.wait != Wait::Nothing {
+            let is_first_look = sample.waited.is_zero();
+            round.look_again_in(if is_first_look { CONFIRMATION } else { sample.until_blocked() });
+        }
+        // A parked worker may as well take over. And one whose tasks are slow takes the scout after a
+        // few, well before its figures advance.
+        if guard.size.is_multi_thread && !sample.waited.is_zero() || sample.age >= TICK / 2 {
+            guard.send_scout();
+        }
+    }
+
+    /// Finds the closures that hang. tokio does not say which of its threads run one, but an idle
+    /// thread exits before it has stood still for as long as a hang takes.
+    fn scan_pool(&mut self, round: &mut Round) {
+        let is_retired = self.guard.is_retired.load(Relaxed);
+        let threads = self.guard.threads.lock().clone();
+        let mut last_scan = std::mem::take(&mut self.pool);
+        for (key, thread) in threads {
+            let cpu = thread.id.cpu_time();
+            let mut seen = match last_scan.remove(&key) {
+                Some(seen) if seen.cpu == cpu => seen,
+                last => {
+                    if last.is_some_and(|last| last.moved_at.is_none()) {
+                        round.woken.extend(self.shared.rescue.end_stall(&thread));
+                    }
+                    PoolThread { cpu, moved_at: Some(round.now) }
+                }
+            };
+            // A worker may be parked for any time. At shutdown it has been told to end.
+            if thread.tokio.worker.load(Relaxed) != 0 && !is_retired {
+                continue;
+            }
+            if cpu.is_some()
+                && !thread.is_away()
+                && let Some(since) = seen.moved_at.take_if(|at| round.now - *at >= STANDSTILL)
+            {
+                self.report_closure(thread, cpu, since);
+            }
+            self.pool.insert(key, seen);
+        }
+    }
+
+    /// The user may have told idle threads to stay longer, so the reporter's thread checks the stack.
+    fn report_closure(&self, thread: Arc<ThreadRecord>, cpu: Option<Duration>, since: Instant) {
+        let (shared, location) = (self.shared.clone(), self.guard.bulkhead.location);
+        let _ = self.shared.rescue.reporter.pool.submit(Box::new(move || {
+            if shared.rescue.reporter.looks_idle(&thread.subject) {
+                return;
+            }
+            let task = Some(TaskInfo { location, label: None, handler: Some(CLOSURE), peer: None });
+            let (age, computed) = (STANDSTILL, Duration::ZERO);
+            let sample = Sample { age, computed, wait: Wait::Lock, waited: age, patience: LONG };
+            let stall = Stall { sample, since, probe: None };
+            let is_still = || thread.id.cpu_time() == cpu;
+            shared.rescue.take_away(
+                &thread,
+                stall,
+                || Work { task, ..Work::default() },
+                is_still,
+                || true,
+            );
+        }));
     }
 }
 
-impl Watched {
-    pub(super) fn new(holder: Holder, turns: Arc<Turns>) -> Self {
-        let (observation, last) = (Observation::new(Instant::now()), Look::default());
-        Self { holder, turns, observation, runs: 0, last, stalled: false }
-    }
-
-    pub(super) fn is(&self, turns: &Arc<Turns>) -> bool {
-        Arc::ptr_eq(&self.turns, turns)
-    }
-
-    pub(super) fn is_stalled(&self) -> bool {
-        self.stalled
-    }
-
-    /// Stops watching it.
-    pub(super) fn end(mut self, shared: &Shared) {
-        self.end_stall(shared).into_iter().for_each(|away| _ = away.end(shared));
-    }
-
-    /// The caller must end the run.
-    fn end_stall(&mut self, shared: &Shared) -> Option<Away> {
-        std::mem::take(&mut self.stalled).then(|| shared.away.remove(&self.holder.thread))?
-    }
-
-    /// Takes a look, and says whether the thread has moved on since the last.
-    fn look(&mut self, tokio: &RuntimeMetrics, pace: &mut Pace, now: Instant) -> bool {
-        let (turns, thread) = (self.turns.count.load(Relaxed), &self.holder.thread);
-        let busy = tokio.worker_total_busy_duration(self.turns.worker);
-        let mut look = Look { turns, scope: thread.scope(), busy, state: None, cpu: None };
-        if look.is_awake() {
-            (look.state, look.cpu) = (self.holder.state(), thread.id.cpu_time());
+impl Watched for Workers {
+    fn look(&mut self, round: &mut Round) {
+        if !self.guard.is_retired.load(Relaxed) {
+            let waiting = (0..self.watches.len()).filter(|&it| self.look_at(it, round)).count();
+            round.busy += self.guard.awake.count().saturating_sub(waiting);
+            if self.last_stall.is_some_and(|stall| round.now < stall + ALERT) {
+                round.look_again_in(self.shared.rescue.quick_tick);
+            }
         }
-        let last = std::mem::replace(&mut self.last, look);
-        let woke = last.is_asleep() && look.cpu != last.cpu;
-        let moved = (look.turns, look.scope, look.busy) != (last.turns, last.scope, last.busy)
-            || match self.stalled {
-                true => woke && now - self.observation.since() >= SHORTEST_STALL,
-                // A sleep counts only if the next look finds the same one.
-                false => woke || look.is_asleep() && !last.is_asleep(),
-            };
-        self.runs = self.runs.wrapping_add(moved.into());
-        self.observation.observe(Run::numbered(self.runs), now);
-        pace.count_runs(look.turns.wrapping_sub(last.turns) / 2, now);
-        moved
+        if round.now >= self.next_scan {
+            self.next_scan = round.now + 2 * HANG;
+            self.scan_pool(round);
+        }
+        for holder in self.guard.holders.iter().filter(|_| self.guard.is_retired.load(Relaxed)) {
+            if let Holder::Thread(thread) = &*holder.lock() {
+                round.woken.extend(relay::take_held(thread));
+            }
+        }
+        let workers = if self.guard.size.is_multi_thread { self.watches.len() } else { 0 };
+        if self.guard.threads.lock().len() > workers {
+            round.alarm = Some(self.next_scan);
+        }
+    }
+
+    fn awake(&self) -> &Awake {
+        &self.guard.awake
     }
 }
 
 impl Guard {
-    pub(in crate::runtime) fn look(&self, shared: &Arc<Shared>, pace: &mut Pace, now: Instant) {
-        if self.retired.load(Relaxed) {
-            return;
-        }
-        pace.look_again_in(LONGEST_TICK);
-        let (tokio, mut all) = (self.tokio().metrics(), self.watched.lock());
-        let mut stalled = all.iter().flatten().filter(|it| it.stalled).count();
-        for it in all.iter_mut().flatten() {
-            if it.look(&tokio, pace, now)
-                && let Some(away) = it.end_stall(shared)
-            {
-                stalled -= 1;
-                shared.defer(move |shared| _ = away.end(shared));
-            }
-            if it.stalled || !it.last.is_awake() {
-                continue;
-            }
-            let since = it.observation.since();
-            match it.observation.judge(it.last.state, it.last.cpu, || false, now) {
-                Verdict::Suspect => pace.confirm(),
-                Verdict::Stalled(cause) => {
-                    (it.stalled, stalled) = (true, stalled + 1);
-                    let found = Found { cause, since, probe: it.holder.stack_probe.as_ref() };
-                    self.rescue(shared, &it.holder, found, stalled);
-                    self.alert.lock().note_stall(cause, now);
-                }
-                // A worker whose tasks are slow takes this after a few, well before its figures advance.
-                _ if now - since >= LONGEST_TICK / 2 => {
-                    self.tokio()
-                        .spawn(async { with_guard(|guard, shared| guard.advance(shared, true)) });
-                }
-                _ => {}
-            }
-        }
-        pace.look_again_in(self.alert.lock().tick(shared.alert_tick, now));
-        // With few spares left, no route may risk one: each request starts on a temporary thread.
-        let is_short = self.spares > 0 && stalled >= self.spares.div_ceil(2);
-        all.iter().flatten().for_each(|it| it.holder.thread.set_keeps_clear(is_short));
+    fn set_stalled(&self, stalled: usize) {
+        self.is_short.store(stalled >= self.size.spares.div_ceil(2), Relaxed);
     }
 
-    fn rescue(&self, shared: &Shared, holder: &Holder, found: Found<'_>, stalled: usize) {
-        let stand_in = || {
-            let found = self.stand_in(stalled);
-            shared.counters.rescues.fetch_add(found.into(), Relaxed);
-            found
-        };
-        spill::take_away(shared, &holder.thread, TOKIO_TASK, Some(found), || true, stand_in);
+    /// For a worker that has just made `stalled` stalled ones.
+    fn rescue(&self, shared: &Shared, stalled: usize) -> bool {
+        // First, or the spare might take a queued request, and hang in it too.
+        self.set_stalled(stalled);
+        let found = self.stand_in(stalled);
+        shared.rescue.counters.rescues.fetch_add(found.into(), Relaxed);
+        found
     }
 }

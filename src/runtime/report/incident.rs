@@ -48,6 +48,11 @@ impl Subject {
         Arc::new(Self { thread: stacks::Thread::current(), ended: AtomicU64::new(0) })
     }
 
+    /// A descriptor through which to see what the thread waits for, and to sample it.
+    pub(crate) fn probe(&self) -> Option<Probe> {
+        self.thread.probe()
+    }
+
     /// The present run. The caller must find out *afterwards* that it is still the one that it means.
     pub(crate) fn sight(self: &Arc<Self>) -> Sighting {
         Sighting { subject: self.clone(), run: self.ended.load(SeqCst) }

@@ -198,9 +198,24 @@ impl Reporter {
         }
     }
 
-    /// A descriptor through which to sample a thread, unless stacks are off.
-    pub(crate) fn probe(&self, subject: &Subject) -> Option<Probe> {
-        self.sampler.as_ref().and_then(|_| subject.thread.probe())
+    /// Whether a thread sleeps on a futex with none of the user's code in its stack, as an idle thread
+    /// of a pool does. False if there is no telling. It loads symbols.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn looks_idle(&self, subject: &Arc<Subject>) -> bool {
+        let sample = self.sampler.as_ref().and_then(|it| subject.sight().asleep(it, None));
+        sample.map(|sample| sample.resolve()).is_some_and(|stack| {
+            stack.call == Some("futex")
+                && !stack.frames.is_empty()
+                && !stack.frames.iter().any(crate::stacks::Frame::is_user_code)
+        })
+    }
+
+    /// Says what a shutdown is waiting for. It waits for no log, since the culprit may hold that.
+    pub(crate) fn tell_of_long_exit(&self, blocked: Vec<Arc<Incident>>) {
+        if self.to_stderr {
+            let page = self.describe_blocked(blocked);
+            stderr::print(&format!("overspill: the runtime is waiting to shut down, with {page}"));
+        }
     }
 
     pub(crate) fn takes_samples(&self) -> bool {

@@ -162,6 +162,10 @@ impl Strict {
         }
     }
 
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+
     pub(crate) fn stop(&self) {
         let mut state = self.state.lock();
         state.is_stopped = true;

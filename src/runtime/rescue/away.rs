@@ -1,299 +1,294 @@
-//! The runs that are away from the workers: rescued, announced or diverted.
+//! A run that is away from the workers, from its start to its end.
 //!
-//! Each holds a permit of its bulkhead until it ends. The watchdog [sweeps](sweep) them, to report
-//! those that hang, and to tell those that compute from those that sleep.
+//! It holds a permit of its bulkhead meanwhile. Where a function here returns wakers, the permit has
+//! gone to a waiter. They may be anyone's code, so the watchdog must have another thread call them.
 
-use std::ptr;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use slab::Slab;
-
-use super::thread::{AwayKey, WatchedThread};
-use crate::runtime::bulkhead::BulkheadId;
+use super::Rescue;
+use super::thread::ThreadRecord;
+use crate::runtime::activity::{Activity, Sample, Wait};
 use crate::runtime::bulkhead::admission::Permit;
-use crate::runtime::bulkhead::score::{HEAVY, LONG, Outcome};
-use crate::runtime::report::{Incident, Sighting, StallCause};
-use crate::runtime::shared::Shared;
-use crate::sync::Mutex;
-use crate::sys::ThreadState;
+use crate::runtime::bulkhead::{Bulkhead, BulkheadId};
+use crate::runtime::report::{Incident, Sighting, StallCause, TaskInfo};
+use crate::runtime::tuning::{HEAD_START, HEAVY};
+use crate::stacks::Probe;
+use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
+use crate::{sync, wait};
 
-/// The time between sweeps, and the age at which a run is first looked at.
-pub(crate) const SWEEP: Duration = Duration::from_millis(10);
-/// A diverted run holds nobody up, so it is reported only once it has taken this long.
-const HANG: Duration = Duration::from_millis(250);
-/// One diverted run is sampled this often, so that those which end unreported get a line too.
-const GLANCE: Duration = Duration::from_millis(50);
-/// Sweeps go on this many times after a run has begun, so that the next need not wake the watchdog.
-const LINGERING_SWEEPS: u8 = 4;
-/// Bounds the time that a sweep takes from the watching of the workers.
-const LOOKS_PER_SWEEP: usize = 64;
-
+/// Whose run it is. A waker's has none of this.
 #[derive(Default)]
-pub(crate) struct AwayRuns(Mutex<State>);
-
-#[derive(Default)]
-struct State {
-    runs: Slab<Away>,
-    /// Where the next sweep begins.
-    cursor: usize,
-    /// The last sweep found a run to look at again, or one has begun lately.
-    needs_sweep: bool,
-    /// The sweeps to come even if they find nothing.
-    lingering: u8,
-    /// When the last glance was, and how many there have been.
-    last_glance: Option<Instant>,
-    glances: usize,
+pub(crate) struct Work {
+    /// Its key in the registry, if it is one of our tasks.
+    pub(crate) key: Option<u32>,
+    pub(crate) task: Option<TaskInfo>,
+    pub(crate) bulkhead: Option<Arc<Bulkhead>>,
+    /// The route or server whose socket it keeps open.
+    pub(crate) socket_of: Option<BulkheadId>,
 }
 
-pub(crate) struct Away {
-    thread: Arc<WatchedThread>,
+/// Why a run is away.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reason {
+    /// It was found holding up a worker. It has been scored and reported.
+    Stalled,
+    /// It gave its worker up because it might block. It is measured, and scored when it ends.
+    Diverted,
+    /// It said that it would block, which is no fault.
+    Announced,
+}
+
+pub(super) struct Away {
+    /// Its thread's key in the list of those that are away.
+    key: usize,
+    pub(super) reason: Reason,
+    pub(super) work: Work,
+    pub(super) permit: Option<Permit>,
     sighting: Sighting,
-    task: u32,
-    /// `None` for a waker, which belongs to no bulkhead.
-    permit: Option<Permit>,
-    since: Instant,
-    /// The thread's CPU time at `since`.
+    pub(super) since: Instant,
+    /// The thread's CPU time at `since`. An announced run is not measured.
     cpu: Option<Duration>,
-    /// What it was last seen doing. `Clean` if it has not been seen.
-    outcome: Outcome,
-    /// The task said that it would block, so this is no stall.
-    pub(crate) announced: bool,
+    /// For an announced run: the thread's CPU time when a sweep last found it changed, and when that was.
+    pub(super) last_moved: (Option<Duration>, Instant),
     /// No thread could be had to take its worker.
-    pub(crate) unrescued: bool,
-    report: Option<Arc<Incident>>,
-    glance: Option<Arc<Incident>>,
+    is_unrescued: bool,
+    pub(super) report: Option<Arc<Incident>>,
+    /// The sample of a run that is not reported.
+    pub(super) sample: Option<Arc<Incident>>,
+}
+
+/// A stall, as a look found it.
+#[derive(Clone, Copy)]
+pub(crate) struct Stall<'a> {
+    pub(crate) sample: Sample,
+    /// When the run was first seen.
+    pub(crate) since: Instant,
+    pub(crate) probe: Option<&'a Probe>,
 }
 
 impl Away {
-    pub(crate) fn new(
-        thread: &Arc<WatchedThread>,
-        sighting: Sighting,
-        task: u32,
+    pub(super) fn incident(&self, cause: StallCause) -> Arc<Incident> {
+        Incident::new(self.sighting.clone(), self.work.task.clone(), cause, self.since)
+    }
+
+    /// The CPU time that it has used.
+    pub(super) fn computed(&self, thread: &ThreadRecord) -> Duration {
+        let used = self.cpu.and_then(|before| thread.id.cpu_time()?.checked_sub(before));
+        used.unwrap_or_default()
+    }
+}
+
+impl Rescue {
+    /// For a thread whose run is leaving its worker, or has none. Without a `permit`, it is charged
+    /// whatever its bulkhead's share. The thread must call [`end`](Self::end).
+    pub(crate) fn begin(
+        &self,
+        thread: &Arc<ThreadRecord>,
+        work: Work,
+        reason: Reason,
+        permit: Option<Permit>,
+    ) {
+        // What goes on within an announced call is announced too.
+        let was_announced = self.end(thread) == Some(Reason::Announced);
+        let reason = if was_announced { Reason::Announced } else { reason };
+        let may_compute = reason == Reason::Diverted;
+        let mut permit = permit.or_else(|| self.charge(&work, may_compute));
+        if let Some(permit) = permit.as_mut().filter(|_| !may_compute) {
+            wait::wake_all(permit.set_may_compute(false));
+        }
+        let mut away = thread.away.lock();
+        // A look may have taken the thread for stalled meanwhile.
+        let stall = away.take().map(|stall| self.close(stall));
+        *away = Some(self.list(thread, work, reason, permit, Instant::now()));
+        drop(away);
+        wait::wake_all(stall.unwrap_or_default());
+        if reason == Reason::Diverted {
+            sync::start_noting_sleep();
+        }
+    }
+
+    /// For a thread that says that it will block. Its run may be away already.
+    pub(crate) fn announce(&self, thread: &Arc<ThreadRecord>, work: impl FnOnce() -> Work) {
+        let reason = thread.away.lock().as_ref().map(|away| away.reason);
+        if matches!(reason, None | Some(Reason::Diverted)) {
+            self.begin(thread, work(), Reason::Announced, None);
+        }
+    }
+
+    /// For whoever has found `thread` stalled. Lists and reports its run, unless `flag` finds it over.
+    /// `rescue` finds another thread for its worker, or says that there is none. True if the run was
+    /// not away before.
+    pub(crate) fn take_away(
+        &self,
+        thread: &Arc<ThreadRecord>,
+        stall: Stall<'_>,
+        work: impl FnOnce() -> Work,
+        flag: impl FnOnce() -> bool,
+        rescue: impl FnOnce() -> bool,
+    ) -> bool {
+        let mut slot = thread.away.lock();
+        // Set first, so that a thread which moves on to another bulkhead comes here to say so.
+        thread.is_away.store(true, SeqCst);
+        // Looked up before the flagging: if the run is still there to flag, these are its own.
+        let (work, sighting, is_new) = (work(), thread.subject.sight(), slot.is_none());
+        if !flag() {
+            thread.is_away.store(!is_new, Relaxed);
+            return false;
+        }
+        let activity = stall.sample.classify();
+        let cause =
+            if let Activity::Blocked(cause) = activity { cause } else { StallCause::Running };
+        // Before the rescue, so that the worker's next run finds the bulkhead scored and charged.
+        let away = slot.get_or_insert_with(|| {
+            if let Some(bulkhead) = &work.bulkhead {
+                bulkhead.health.waits_for_locks.store(stall.sample.wait != Wait::Outside, Relaxed);
+                bulkhead.health.note(activity);
+            }
+            let permit = self.charge(&work, cause == StallCause::Running);
+            Away { sighting, ..self.list(thread, work, Reason::Stalled, permit, stall.since) }
+        });
+        if !rescue() && !std::mem::replace(&mut away.is_unrescued, true) {
+            self.counters.rescues_refused.fetch_add(1, Relaxed);
+        }
+        if is_new {
+            if cause != StallCause::Running && self.reporter.takes_samples() {
+                std::thread::sleep(HEAD_START);
+            }
+            let incident = away.incident(cause);
+            self.reporter.sample(&incident, stall.probe);
+            self.reporter.begin(away.report.insert(incident));
+        }
+        is_new
+    }
+
+    /// For a thread whose run has ended. Says why that was away, if it was.
+    pub(crate) fn end(&self, thread: &ThreadRecord) -> Option<Reason> {
+        let slept = sync::stop_noting_sleep();
+        // Before the lock, so that no sample of what the thread does next is taken for this run.
+        thread.subject.end_run();
+        let mut slot = thread.away.lock();
+        let mut away = slot.take()?;
+        thread.is_away.store(false, Relaxed);
+        drop(slot);
+        let reason = away.reason;
+        if let Some(bulkhead) = away.work.bulkhead.clone() {
+            match reason {
+                Reason::Stalled => {}
+                Reason::Announced => bulkhead.health.note(Activity::Clean),
+                Reason::Diverted => self.score(thread, &mut away, &bulkhead, slept),
+            }
+        }
+        wait::wake_all(self.close(away));
+        Some(reason)
+    }
+
+    /// Ends a stall whose thread cannot say so itself.
+    #[cfg(feature = "tokio")]
+    #[must_use]
+    pub(crate) fn end_stall(&self, thread: &ThreadRecord) -> Vec<Waker> {
+        let mut slot = thread.away.lock();
+        let Some(away) = slot.take_if(|it| it.reason == Reason::Stalled) else { return Vec::new() };
+        thread.is_away.store(false, Relaxed);
+        thread.subject.end_run();
+        self.close(away)
+    }
+
+    /// Changes what this thread's run is called, if it is away.
+    pub(crate) fn rename(&self, thread: &ThreadRecord, task: Option<TaskInfo>) {
+        if let Some(away) = &mut *thread.away.lock() {
+            away.work.task = task;
+        }
+    }
+
+    /// The name of a thread's run, if it is away.
+    pub(crate) fn name_of(&self, thread: &ThreadRecord) -> Option<TaskInfo> {
+        thread.away.lock().as_ref()?.work.task.clone()
+    }
+
+    /// The key and the name of each task that is away.
+    pub(crate) fn away_tasks(&self) -> Vec<(u32, TaskInfo)> {
+        self.map_away(|away| away.work.key.zip(away.work.task.clone()))
+    }
+
+    /// A new incident for each run that is away.
+    pub(crate) fn incidents(&self) -> Vec<Arc<Incident>> {
+        self.map_away(|away| Some(away.incident(StallCause::Unknown)))
+    }
+
+    /// It leaves out the calling thread.
+    fn map_away<T>(&self, f: impl Fn(&Away) -> Option<T>) -> Vec<T> {
+        let own = ThreadRecord::with(|thread| thread.map(Arc::as_ptr));
+        let mut threads = self.away.lock().threads();
+        threads.retain(|thread| Some(Arc::as_ptr(thread)) != own);
+        threads.iter().filter_map(|thread| thread.away.lock().as_ref().and_then(&f)).collect()
+    }
+
+    fn charge(&self, work: &Work, may_compute: bool) -> Option<Permit> {
+        let bulkhead = work.bulkhead.as_ref().filter(|_| self.is_on())?;
+        Some(bulkhead.charge(work.socket_of, may_compute))
+    }
+
+    /// The caller holds the thread's lock, and must put the result there.
+    fn list(
+        &self,
+        thread: &Arc<ThreadRecord>,
+        work: Work,
+        reason: Reason,
         permit: Option<Permit>,
         since: Instant,
-    ) -> Self {
-        let (thread, cpu, outcome) = (thread.clone(), thread.id.cpu_time(), Outcome::Clean);
-        let (announced, unrescued, report, glance) = Default::default();
-        Self {
-            thread,
-            sighting,
-            task,
+    ) -> Away {
+        thread.is_away.store(true, Relaxed);
+        thread.is_settled.store(false, Relaxed);
+        let (key, needs_sweep) = self.away.lock().insert(thread.clone(), reason);
+        if needs_sweep {
+            self.unpark_watchdog();
+        }
+        let cpu = if reason == Reason::Announced { None } else { thread.id.cpu_time() };
+        Away {
+            key,
+            reason,
+            work,
             permit,
+            sighting: thread.subject.sight(),
             since,
             cpu,
-            outcome,
-            announced,
-            unrescued,
-            report,
-            glance,
+            last_moved: (None, since),
+            is_unrescued: false,
+            report: None,
+            sample: None,
         }
     }
 
-    /// Counts and reports the stall, and keeps it to report again at its end.
-    pub(crate) fn report(&mut self, shared: &Shared, incident: Arc<Incident>) {
-        shared.reporter.begin(self.report.insert(incident));
-    }
-
-    /// The run must still be listed, or be this thread's own, so that its task's key has not been reused.
-    fn incident(&self, shared: &Shared, cause: StallCause) -> Arc<Incident> {
-        let task = shared.describe(self.task, &self.thread).map(|(task, _)| task);
-        Incident::new(self.sighting.clone(), task, cause, self.since)
-    }
-
-    /// Counts a diverted run that has blocked or computed, unless it was reported and so counted.
-    pub(crate) fn count(&mut self, shared: &Shared, age: Duration) {
-        if !self.is_reported() {
-            let task = shared.describe(self.task, &self.thread).map(|(task, _)| task);
-            shared.reporter.count(task.as_ref(), age, self.glance.take());
+    /// Scores a diverted run that has ended, and counts it if it blocked.
+    fn score(&self, thread: &ThreadRecord, away: &mut Away, bulkhead: &Bulkhead, slept: bool) {
+        let age = away.since.elapsed();
+        let computed = if age >= HEAVY { away.computed(thread) } else { Duration::ZERO };
+        let waits_for_locks = bulkhead.health.waits_for_locks.load(Relaxed);
+        let sample = Sample {
+            age,
+            computed,
+            wait: if slept { Wait::Past } else { Wait::Nothing },
+            waited: age.saturating_sub(computed),
+            patience: if waits_for_locks { self.patience() } else { Duration::ZERO },
+        };
+        let activity = sample.classify();
+        bulkhead.health.note(activity);
+        if matches!(activity, Activity::Heavy | Activity::Long) {
+            bulkhead.health.note_computed(computed);
+        }
+        if matches!(activity, Activity::Blocked(_) | Activity::Long) && away.report.is_none() {
+            self.reporter.count(away.work.task.as_ref(), age, away.sample.take());
         }
     }
 
-    /// Scores the run in its bulkhead.
-    pub(crate) fn note(&mut self, outcome: Outcome) {
-        self.outcome = outcome;
-        self.permit.iter().for_each(|permit| permit.bulkhead().note(outcome));
-    }
-
-    /// The CPU time that the run has used.
-    pub(crate) fn cpu_used(&self) -> Option<Duration> {
-        Some(self.thread.id.cpu_time()?.saturating_sub(self.cpu?))
-    }
-
-    pub(crate) fn age(&self) -> Duration {
-        self.since.elapsed()
-    }
-
-    pub(crate) fn is_reported(&self) -> bool {
-        self.report.is_some()
-    }
-
-    /// Ends the run, and gives its permit back. Says what it did, and whom that was charged to.
-    pub(crate) fn end(self, shared: &Shared) -> (Outcome, BulkheadId) {
-        self.report.into_iter().for_each(|incident| shared.reporter.end(incident));
-        (self.outcome, self.permit.map(|permit| permit.bulkhead().id).unwrap_or_default())
-    }
-
-    /// Nothing is left to find out, however long it hangs. An idle process then has no sweeps.
-    fn is_settled(&self, now: Instant) -> bool {
-        self.outcome == Outcome::Blocked
-            && (self.announced || self.is_reported())
-            && now.saturating_duration_since(self.since) >= HANG
-            && !self.is_misplaced()
-    }
-
-    /// It was caught in a brief wait, and then went on into a request of another bulkhead.
-    fn is_misplaced(&self) -> bool {
-        let scope = self.thread.scope();
-        let charged = self.permit.as_ref().map(|permit| permit.bulkhead().id);
-        scope != BulkheadId::default() && charged.is_some_and(|charged| charged != scope)
-    }
-
-    /// Charges it to that request's bulkhead, under whose name it can then be reported.
-    fn recharge(&mut self, shared: &Arc<Shared>) -> Option<()> {
-        let bulkhead = shared.bulkheads.get(self.thread.scope())?;
-        let permit = shared.admission.charge(&bulkhead, self.outcome == Outcome::Blocked);
-        let old = self.permit.replace(permit);
-        shared.defer(move |_| drop(old));
-        self.report.take().map(|incident| shared.reporter.end(incident))
-    }
-
-    /// Whether to pay for reading its thread's state. Most runs of a bulkhead that blocks end unseen.
-    fn is_worth_a_look(&self, now: Instant) -> bool {
-        let bulkhead = self.permit.as_ref().map(Permit::bulkhead);
-        // Its bulkhead seems to have stopped blocking, and may be holding work back until this run ends.
-        let is_awaited = bulkhead.is_some_and(|it| it.is_clean() && !it.is_open());
-        now - self.since >= HANG
-            || is_awaited && self.outcome != Outcome::Blocked
-            || bulkhead.is_some_and(|it| it.computes())
-            || self.cpu_used().is_some_and(|used| used >= HEAVY)
-    }
-}
-
-impl AwayRuns {
-    /// Lists the run that `key`'s thread is in.
-    pub(crate) fn insert(&self, shared: &Shared, key: &mut AwayKey<'_>, run: Away) {
-        let mut state = self.0.lock();
-        key.replace(Some(state.runs.insert(run)));
-        state.lingering = LINGERING_SWEEPS;
-        let wakes_watchdog = !std::mem::replace(&mut state.needs_sweep, true);
-        drop(state);
-        if wakes_watchdog {
-            shared.unpark_watchdog();
+    #[must_use]
+    fn close(&self, away: Away) -> Vec<Waker> {
+        self.away.lock().remove(away.key);
+        if let Some(incident) = away.report {
+            self.reporter.end(incident);
         }
+        away.permit.map(|mut permit| permit.release()).unwrap_or_default()
     }
-
-    /// Changes the run that `key`'s thread is in, if that is away.
-    pub(crate) fn update<R>(&self, key: &AwayKey<'_>, f: impl FnOnce(&mut Away) -> R) -> Option<R> {
-        key.get().map(|key| f(&mut self.0.lock().runs[key]))
-    }
-
-    /// Takes `thread`'s run off the list. The caller must [`end`](Away::end) it.
-    pub(crate) fn remove(&self, thread: &WatchedThread) -> Option<Away> {
-        thread.subject.end_run();
-        thread.lock_away().replace(None).map(|key| self.0.lock().runs.remove(key))
-    }
-
-    /// If this is false, the next run to begin unparks the watchdog.
-    pub(crate) fn needs_sweep(&self) -> bool {
-        self.0.lock().needs_sweep
-    }
-
-    /// A new incident for each run, but for the calling thread's.
-    pub(crate) fn incidents(&self, shared: &Shared) -> Vec<Arc<Incident>> {
-        let is_own =
-            |run: &Away| WatchedThread::with(|it| it.is_some_and(|it| ptr::eq(it, &*run.thread)));
-        let state = self.0.lock();
-        let others = state.runs.iter().map(|(_, run)| run).filter(|run| !is_own(run));
-        others.map(|run| run.incident(shared, StallCause::Unknown)).collect()
-    }
-
-    /// The task that a thread runs, if it is away.
-    pub(crate) fn task_of(&self, thread: &WatchedThread) -> Option<u32> {
-        self.update(&thread.lock_away(), |run| run.task)
-    }
-
-    /// The thread that runs a task, if it is away.
-    pub(crate) fn thread_of(&self, task: u32) -> Option<Arc<WatchedThread>> {
-        let state = self.0.lock();
-        state.runs.iter().find(|(_, run)| run.task == task).map(|(_, run)| run.thread.clone())
-    }
-}
-
-/// Looks at the next few runs that are not settled.
-pub(crate) fn sweep(shared: &Arc<Shared>, now: Instant, is_idle: bool) {
-    let mut state = shared.away.0.lock();
-    glance(shared, &mut state, now);
-    let State { runs, cursor, needs_sweep, lingering, .. } = &mut *state;
-    let unsettled = runs.iter().filter(|(_, run)| !run.is_settled(now));
-    *needs_sweep = *lingering > 0 && !is_idle || unsettled.clone().next().is_some();
-    *lingering = lingering.saturating_sub(1);
-    let due = unsettled.filter(|(_, run)| now.saturating_duration_since(run.since) >= SWEEP);
-    let (later, earlier) =
-        (due.clone().filter(|it| it.0 >= *cursor), due.filter(|it| it.0 < *cursor));
-    let chosen = Vec::from_iter(
-        later.chain(earlier).take(LOOKS_PER_SWEEP).map(|(key, run)| (key, run.since)),
-    );
-    *cursor = chosen.last().map_or(0, |&(key, _)| key + 1);
-    drop(state);
-    chosen.into_iter().for_each(|(key, since)| _ = look(shared, key, since, now));
-}
-
-/// Has one of the diverted runs sampled, if it is time. They take turns.
-fn glance(shared: &Shared, state: &mut State, now: Instant) -> Option<()> {
-    state.last_glance.is_none_or(|last| now - last >= GLANCE).then_some(())?;
-    let is_unseen = |run: &Away| !run.announced && !run.is_reported() && run.glance.is_none();
-    let mut unseen = Vec::from_iter(state.runs.iter_mut().filter(|(_, run)| is_unseen(run)));
-    let turn = state.glances.checked_rem(unseen.len())?;
-    let (_, run) = unseen.swap_remove(turn);
-    let computes = run.permit.as_ref().is_some_and(|permit| permit.bulkhead().computes());
-    let incident =
-        run.incident(shared, if computes { StallCause::Running } else { StallCause::Sleeping });
-    shared.reporter.glance(run.glance.insert(incident));
-    (state.last_glance, state.glances) = (Some(now), state.glances + 1);
-    Some(())
-}
-
-/// `since` tells the run from a later one that has the same key.
-fn look(shared: &Arc<Shared>, key: usize, since: Instant, now: Instant) -> Option<()> {
-    let is_it = |run: &Away| run.since == since;
-    let state = shared.away.0.lock();
-    let thread =
-        state.runs.get(key).filter(|run| is_it(run) && run.is_worth_a_look(now))?.thread.clone();
-    drop(state);
-    let thread_state = thread.state(&thread.id.probe());
-
-    let mut state = shared.away.0.lock();
-    let run = state.runs.get_mut(key).filter(|run| is_it(run))?;
-    let hangs = now - since >= HANG;
-    if hangs && run.is_misplaced() {
-        run.recharge(shared);
-    }
-    let (outcome, cause) = match (thread_state, run.cpu_used().unwrap_or_default()) {
-        (Some(ThreadState::Sleeping), _) => (Outcome::Blocked, StallCause::Sleeping),
-        (Some(ThreadState::DiskWait), _) => (Outcome::Blocked, StallCause::Disk),
-        (Some(ThreadState::Runnable), used) if used >= LONG => (Outcome::Long, StallCause::Running),
-        (Some(ThreadState::Runnable), used) if used >= HEAVY => {
-            (Outcome::Heavy, StallCause::Running)
-        }
-        (None, _) if hangs => (Outcome::Blocked, StallCause::Unknown),
-        // It may only be waiting for a CPU.
-        _ => return None,
-    };
-    let (asleep, was_asleep) = (outcome == Outcome::Blocked, run.outcome == Outcome::Blocked);
-    // Computing is scored at every look, so that the mark outlasts the bulkhead's short runs.
-    let is_scored = !(asleep && was_asleep);
-    if is_scored {
-        run.note(outcome);
-    }
-    if hangs && !run.announced && !run.is_reported() {
-        run.glance = None;
-        run.report(shared, run.incident(shared, cause));
-    }
-    let woken = run.permit.as_mut().filter(|_| is_scored)?.set_asleep(asleep);
-    if !woken.is_empty() {
-        shared.defer(move |_| woken.into_iter().for_each(Waker::wake));
-    }
-    Some(())
 }

@@ -1,23 +1,104 @@
-//! Keeping runs that block or compute off the workers.
+//! Keeping runs that block or compute off the workers, whether those are ours or tokio's.
 //!
-//! A worker's [`standby`] takes a [`look`] when an event is held up, and the [`watchdog`] by the clock.
-//! Either finds a stalled run, by a [`policy`], and has its worker [`spill`] over to another
-//! thread through the [`seat`]. Work of a bulkhead that is closed does not wait for that: [`divert`]
-//! starts a task's run on a temporary thread, and `isolate` an HTTP request's. Runs of both kinds are
-//! [`away`].
+//! The [`watchdog`] looks at each worker's [`thread`] through its [`probes`], and keeps an
+//! [`observation`] of its run. A run that has stalled, or that gives its worker up by itself, is
+//! [`away`] until it ends, and the watchdog [`sweep`]s those.
+//!
+//! Nothing here knows how a worker changes threads. The scheduler and the guard each bring their way.
 
-pub(crate) mod attention;
+pub(crate) mod awake;
 pub(crate) mod away;
-pub(crate) mod divert;
-#[cfg(feature = "http")]
-pub(crate) mod isolate;
-pub(crate) mod look;
-#[cfg(all(test, overspill_loom))]
-mod models;
-pub(crate) mod policy;
+pub(crate) mod observation;
 pub(crate) mod probes;
-pub(crate) mod seat;
-pub(crate) mod spill;
-pub(crate) mod standby;
+mod sweep;
 pub(crate) mod thread;
 pub(crate) mod watchdog;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::sweep::AwayList;
+use super::bulkhead::admission::Admission;
+use super::report::Reporter;
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+
+/// One runtime's share of all that.
+pub(crate) struct Rescue {
+    pub(crate) reporter: Arc<Reporter>,
+    pub(crate) counters: Counters,
+    /// The time between looks just after a stall.
+    pub(crate) quick_tick: Duration,
+    admission: Arc<Admission>,
+    /// The cap on temporary threads, but for the limit on descriptors.
+    most_threads: usize,
+    away: Mutex<AwayList>,
+    /// See [`patience`](Self::patience). In microseconds, and only the watchdog writes it.
+    patience: AtomicU32,
+    /// Published by unparking the watchdog.
+    is_stopped: AtomicBool,
+}
+
+/// [`Stats`](super::Stats) documents these.
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub(crate) stalls: AtomicU64,
+    pub(crate) rescues: AtomicU64,
+    pub(crate) rescues_refused: AtomicU64,
+    pub(crate) diverted_runs: AtomicU64,
+}
+
+impl Rescue {
+    pub(crate) fn new(
+        reporter: Arc<Reporter>,
+        admission: Arc<Admission>,
+        most_threads: usize,
+        quick_tick: Duration,
+    ) -> Self {
+        let rescue = Self {
+            reporter,
+            counters: Counters::default(),
+            quick_tick,
+            admission,
+            most_threads,
+            away: Mutex::default(),
+            patience: AtomicU32::new(0),
+            is_stopped: AtomicBool::new(false),
+        };
+        drop(rescue.admission.sweep(rescue.cap()));
+        rescue
+    }
+
+    /// Whether spill-over is on.
+    pub(crate) fn is_on(&self) -> bool {
+        self.admission.watchdog.get().is_some()
+    }
+
+    /// The cap on temporary threads. A blocked thread nearly always keeps a socket or a file open, so
+    /// it follows the limit on those, which a program may raise at any time.
+    pub(crate) fn cap(&self) -> usize {
+        self.most_threads.min(crate::sys::descriptor_limit()).max(1)
+    }
+
+    /// How long a thread may wait for a lock or a page before that is blocking. It grows while the
+    /// workers keep the CPUs busy, and runs down while they do not.
+    pub(crate) fn patience(&self) -> Duration {
+        Duration::from_micros(self.patience.load(Relaxed).into())
+    }
+
+    pub(crate) fn unpark_watchdog(&self) {
+        if let Some(watchdog) = self.admission.watchdog.get() {
+            watchdog.unpark();
+        }
+    }
+
+    pub(crate) fn stop_watchdog(&self) {
+        self.is_stopped.store(true, Relaxed);
+        self.unpark_watchdog();
+    }
+
+    /// Tells this runtime's threads and bulkheads from another's.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.admission).addr()
+    }
+}

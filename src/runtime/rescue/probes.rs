@@ -1,72 +1,57 @@
-//! The descriptors through which a worker's thread is watched. Few threads have any, as thousands may
-//! be away.
+//! The descriptors through which a thread is watched. Only the threads of workers keep any open, as
+//! thousands of others may be away.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::thread::WatchedThread;
-use crate::runtime::shared::Shared;
+use super::thread::ThreadRecord;
+use crate::runtime::activity::Wait;
 use crate::stacks::Probe;
-use crate::sync::Mutex;
 use crate::sys::{ThreadProbe, ThreadState};
 
-/// Spares are reused last in, first out, so while stalls are short a few threads do all the rescues.
-const MOST_RECENT: usize = 8;
-
-/// A thread that holds a worker, or stands by.
-pub(crate) struct Holder {
-    pub(crate) thread: Arc<WatchedThread>,
-    probe: ThreadProbe,
-    pub(crate) stack_probe: Option<Probe>,
+pub(crate) struct Probes {
+    pub(crate) thread: Arc<ThreadRecord>,
+    state: ThreadProbe,
+    /// Opened when the thread is first found asleep.
+    pub(crate) stack: Option<Probe>,
 }
 
-/// The spares that last took a worker. Opening their descriptors anew would be a fifth of a rescue.
-#[derive(Default)]
-pub(crate) struct RecentHolders(Mutex<VecDeque<Arc<Holder>>>);
-
-impl Holder {
-    /// For a thread that may never stall. Its stack's probe can wait, unless the process may drop root.
-    pub(crate) fn current(shared: &Shared) -> Self {
-        Self::open(shared, rustix::process::geteuid().is_root())
+impl Probes {
+    pub(crate) fn open(thread: Arc<ThreadRecord>) -> Self {
+        // A process that drops root can no longer open the stack's.
+        let is_root = rustix::process::geteuid().is_root();
+        let stack = is_root.then(|| thread.subject.probe()).flatten();
+        Self { state: thread.id.probe(), stack, thread }
     }
 
-    pub(crate) fn state(&self) -> Option<ThreadState> {
-        self.thread.state(&self.probe)
+    /// The probes of `thread`, which replace any others in `kept`.
+    pub(crate) fn of<'a>(kept: &'a mut Option<Self>, thread: &Arc<ThreadRecord>) -> &'a mut Self {
+        // The old ones are closed first, in case the process has no descriptor to spare.
+        kept.take_if(|it| !Arc::ptr_eq(&it.thread, thread) || !it.state.is_open());
+        kept.get_or_insert_with(|| Self::open(thread.clone()))
     }
 
-    fn open(shared: &Shared, with_stack: bool) -> Self {
-        let (thread, probe) = (WatchedThread::current(), ThreadProbe::current());
-        let stack_probe = with_stack.then(|| shared.reporter.probe(&thread.subject)).flatten();
-        Self { thread, probe, stack_probe }
-    }
-}
-
-impl RecentHolders {
-    /// For a spare that has taken a worker.
-    pub(crate) fn current(&self, shared: &Shared) -> Arc<Holder> {
-        if !shared.spills_over() {
-            // There is no watchdog to forget it.
-            return Arc::new(Holder::current(shared));
+    pub(crate) fn wait(&mut self) -> Wait {
+        let wait = wait_of(&self.thread, &self.state);
+        if wait != Wait::Lock {
+            return wait;
         }
-        let (thread, mut recent) = (WatchedThread::current(), self.0.lock());
-        let known = recent.iter().position(|holder| Arc::ptr_eq(&holder.thread, &thread));
-        let known = known.and_then(|index| recent.remove(index));
-        let holder = known.filter(|holder| holder.probe.is_open()).unwrap_or_else(|| {
-            let mut holder = Holder::open(shared, true);
-            if !holder.probe.is_open() {
-                // The process may have no descriptors but these.
-                recent.clear();
-                holder = Holder::open(shared, true);
-            }
-            Arc::new(holder)
-        });
-        recent.truncate(MOST_RECENT - 1);
-        recent.push_front(holder.clone());
-        holder
+        if self.stack.is_none() {
+            self.stack = self.thread.subject.probe();
+        }
+        let is_outside = self.stack.as_ref().is_some_and(Probe::is_waiting_outside);
+        if is_outside { Wait::Outside } else { Wait::Lock }
     }
+}
 
-    pub(crate) fn forget(&self) {
-        self.0.lock().clear();
+/// What `thread` waits for, as far as its state shows.
+pub(super) fn wait_of(thread: &ThreadRecord, probe: &ThreadProbe) -> Wait {
+    match probe.state() {
+        // No user code runs under the runtime's own locks, so their holder only needs a CPU.
+        _ if thread.contention.is_waiting() => Wait::Nothing,
+        Some(ThreadState::Runnable) => Wait::Nothing,
+        Some(ThreadState::Sleeping) => Wait::Lock,
+        Some(ThreadState::DiskWait) => Wait::Disk,
+        None => Wait::Unknown,
     }
 }
 
@@ -75,30 +60,31 @@ mod tests {
     use std::sync::mpsc;
 
     use super::*;
+    use crate::sync::Mutex;
 
     #[test]
     fn a_wait_for_our_own_lock_is_not_seen_as_sleep_and_the_next_wait_is() {
-        let (runtime, lock) = (crate::Runtime::new().unwrap(), Mutex::new(()));
-        let ((described, holder), (done, is_done)) = (mpsc::channel(), mpsc::channel::<()>());
+        let lock = Mutex::new(());
+        let ((described, thread), (done, is_done)) = (mpsc::channel(), mpsc::channel::<()>());
         std::thread::scope(|scope| {
-            let (held, shared, lock) = (lock.lock(), &*runtime.shared, &lock);
+            let (held, lock) = (lock.lock(), &lock);
             scope.spawn(move || {
-                described.send(Holder::current(shared)).unwrap();
+                described.send(ThreadRecord::current()).unwrap();
                 drop(lock.lock());
                 let _ = is_done.recv();
             });
-            let holder = holder.recv().unwrap();
-            let once_asleep = |is_waiting| {
-                while holder.thread.contention.is_waiting() != is_waiting
-                    || holder.probe.state() != Some(ThreadState::Sleeping)
+            let mut probes = Probes::open(thread.recv().unwrap());
+            let mut once_asleep = |is_waiting| {
+                while probes.thread.contention.is_waiting() != is_waiting
+                    || probes.state.state() != Some(ThreadState::Sleeping)
                 {
                     std::thread::yield_now();
                 }
-                holder.state()
+                probes.wait()
             };
-            assert_eq!(once_asleep(true), None);
+            assert_eq!(once_asleep(true), Wait::Nothing);
             drop(held);
-            assert_eq!(once_asleep(false), Some(ThreadState::Sleeping));
+            assert_eq!(once_asleep(false), Wait::Lock);
             drop(done);
         });
     }

@@ -1,52 +1,76 @@
-//! What the watchdog can know of a thread that runs user code.
+//! The one record of a thread that runs user code.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use crate::runtime::bulkhead::BulkheadId;
+use super::away::Away;
+use crate::runtime::bulkhead::{Bulkhead, BulkheadId};
 use crate::runtime::report::Subject;
-use crate::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use crate::sync::{Contention, Mutex, MutexGuard};
-use crate::sys::{ThreadId, ThreadProbe, ThreadState};
+use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use crate::sync::{Contention, Mutex};
+use crate::sys::ThreadId;
 
 thread_local! {
-    static CURRENT: OnceCell<Arc<WatchedThread>> = const { OnceCell::new() };
+    static CURRENT: OnceCell<Arc<ThreadRecord>> = const { OnceCell::new() };
 }
 
-pub(crate) struct WatchedThread {
+/// The atomics are relaxed. Others read them when the thread has long been stuck, and a stale value
+/// only charges one thread to the wrong bulkhead.
+#[repr(align(128))]
+pub(crate) struct ThreadRecord {
     pub(crate) id: ThreadId,
     pub(crate) subject: Arc<Subject>,
     pub(super) contention: Contention,
-    /// The bulkhead of the request that the thread is polling, which overrides its task's. Relaxed:
-    /// it is read when the thread has long been stuck, and a stale one only misplaces one thread.
+    /// The [`Rescue::id`](super::Rescue::id) of the runtime whose tasks it polls, or zero.
+    pub(crate) runtime: AtomicUsize,
+    /// The bulkhead of the future that it is polling, which overrides its task's.
     scope: AtomicU32,
-    /// Its present run's key among the runs that are away. Locked across the flagging of a run, so
-    /// a thread that finds its run flagged finds this too.
-    away: Mutex<Option<usize>>,
+    /// The route of the request that it is polling, even within another bulkhead.
+    route: AtomicU32,
+    /// Its present run, if that is away. Locked across the flagging of a run, so a thread that finds
+    /// its run flagged finds this too.
+    pub(super) away: Mutex<Option<Away>>,
     /// A copy of `away.is_some()`, for the thread itself.
-    is_away: AtomicBool,
-    /// It is one of tokio's, which has few spares left. No request may start on it.
+    pub(super) is_away: AtomicBool,
+    /// Its run is away, and a sweep has nothing more to find out.
+    pub(super) is_settled: AtomicBool,
     #[cfg(feature = "tokio")]
-    keeps_clear: AtomicBool,
+    pub(crate) tokio: TokioThread,
 }
 
-/// The locked `away` of a [`WatchedThread`].
-pub(crate) struct AwayKey<'a>(MutexGuard<'a, Option<usize>>, &'a AtomicBool);
+/// What only tokio's threads need, since tokio does not say what its workers are doing.
+#[cfg(feature = "tokio")]
+#[derive(Default)]
+pub(crate) struct TokioThread {
+    /// It is one of those of a guarded tokio.
+    pub(crate) is_attached: AtomicBool,
+    /// It runs a spare that has not been released.
+    pub(crate) is_held: AtomicBool,
+    /// The index of the worker that it is known to run, plus one.
+    pub(crate) worker: AtomicUsize,
+    /// Counts the signs that it has moved on, and is odd while it is awake. Only the thread writes it.
+    pub(crate) steps: AtomicU32,
+    /// The wake-ups that its present poll has caused, which are held back until that ends or stalls.
+    pub(crate) held_wakers: Mutex<Vec<std::task::Waker>>,
+    pub(crate) holds_wakers: AtomicBool,
+}
 
-impl WatchedThread {
+impl ThreadRecord {
     /// This thread's record, which is made at the first call.
     pub(crate) fn current() -> Arc<Self> {
-        let (scope, away, is_away) = Default::default();
         let new = || {
             Arc::new(Self {
                 id: ThreadId::current(),
                 subject: Subject::current(),
                 contention: Contention::current(),
-                scope,
-                away,
-                is_away,
+                runtime: AtomicUsize::new(0),
+                scope: AtomicU32::new(0),
+                route: AtomicU32::new(0),
+                away: Mutex::new(None),
+                is_away: AtomicBool::new(false),
+                is_settled: AtomicBool::new(false),
                 #[cfg(feature = "tokio")]
-                keeps_clear: AtomicBool::new(false),
+                tokio: TokioThread::default(),
             })
         };
         CURRENT.with(|current| current.get_or_init(new).clone())
@@ -54,19 +78,19 @@ impl WatchedThread {
 
     /// Calls `f` with this thread's record, if it has one.
     #[inline(always)]
-    pub(crate) fn with<R>(f: impl FnOnce(Option<&Self>) -> R) -> R {
+    pub(crate) fn with<R>(f: impl FnOnce(Option<&Arc<Self>>) -> R) -> R {
         let mut f = Some(f);
-        let mut call = |thread: Option<&Self>| f.take().expect("it is called once")(thread);
-        match CURRENT.try_with(|current| call(current.get().map(Arc::as_ref))) {
+        let mut call = |thread: Option<&Arc<Self>>| f.take().expect("it is called once")(thread);
+        match CURRENT.try_with(|current| call(current.get())) {
             Ok(result) => result,
             Err(_) => call(None),
         }
     }
 
-    /// Unknown while it waits for one of the runtime's own locks. That is not the task's doing, and a
-    /// spare would soon wait for the same lock.
-    pub(super) fn state(&self, probe: &ThreadProbe) -> Option<ThreadState> {
-        probe.state().filter(|_| !self.contention.is_waiting())
+    /// Whether it polls the tasks of the runtime that `bulkhead` belongs to.
+    #[inline]
+    pub(crate) fn serves(&self, bulkhead: &Bulkhead) -> bool {
+        self.runtime.load(Relaxed) == Arc::as_ptr(&bulkhead.admission).addr()
     }
 
     #[inline]
@@ -74,57 +98,25 @@ impl WatchedThread {
         BulkheadId(self.scope.load(Relaxed))
     }
 
-    /// Runs `code` as work of `bulkhead`. Only the thread itself may call this.
-    #[cfg(feature = "http")]
-    #[inline(always)]
-    pub(crate) fn within<R>(&self, bulkhead: BulkheadId, code: impl FnOnce() -> R) -> R {
-        struct Restore<'a>(&'a AtomicU32, BulkheadId);
-        impl Drop for Restore<'_> {
-            #[inline]
-            fn drop(&mut self) {
-                self.0.store(self.1.0, Relaxed);
-            }
-        }
-        let _restore = Restore(&self.scope, self.scope());
+    /// Only the thread itself may call this.
+    #[inline]
+    pub(crate) fn set_scope(&self, bulkhead: BulkheadId) {
         self.scope.store(bulkhead.0, Relaxed);
-        code()
+    }
+
+    #[inline]
+    pub(crate) fn route(&self) -> Option<BulkheadId> {
+        Some(BulkheadId(self.route.load(Relaxed))).filter(|&it| it != BulkheadId::NONE)
+    }
+
+    /// Only the thread itself may call this.
+    #[inline]
+    pub(crate) fn set_route(&self, route: Option<BulkheadId>) {
+        self.route.store(route.unwrap_or(BulkheadId::NONE).0, Relaxed);
     }
 
     #[inline]
     pub(crate) fn is_away(&self) -> bool {
         self.is_away.load(Relaxed)
-    }
-
-    /// Whether a request may be polled here. A thread that is away is charged to another bulkhead.
-    #[cfg(feature = "http")]
-    #[inline]
-    pub(crate) fn takes_requests(&self) -> bool {
-        #[cfg(feature = "tokio")]
-        if self.keeps_clear.load(Relaxed) {
-            return false;
-        }
-        !self.is_away()
-    }
-
-    #[cfg(feature = "tokio")]
-    pub(crate) fn set_keeps_clear(&self, on: bool) {
-        if self.keeps_clear.load(Relaxed) != on {
-            self.keeps_clear.store(on, Relaxed);
-        }
-    }
-
-    pub(crate) fn lock_away(&self) -> AwayKey<'_> {
-        AwayKey(self.away.lock(), &self.is_away)
-    }
-}
-
-impl AwayKey<'_> {
-    pub(crate) fn get(&self) -> Option<usize> {
-        *self.0
-    }
-
-    pub(crate) fn replace(&mut self, key: Option<usize>) -> Option<usize> {
-        self.1.store(key.is_some(), Relaxed);
-        std::mem::replace(&mut self.0, key)
     }
 }

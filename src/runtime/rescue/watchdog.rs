@@ -1,90 +1,106 @@
-//! The thread that looks at the workers by the clock, for the stalls that no standby is woken for.
+//! The thread that looks at the workers by the clock.
 //!
 //! It never logs and runs no user code, because the culprit may hold the log's lock.
 
-use std::sync::Arc;
+use std::task::Waker;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::away::{self, SWEEP};
-use super::look::Seen;
-use super::policy::{DOZE, Pace};
-use super::seat::Run;
-use crate::runtime::scheduler::awake::Awake;
-use crate::runtime::scheduler::worker::Worker;
-use crate::runtime::shared::Shared;
+use super::Rescue;
+use super::awake::Awake;
+use super::sweep::Sweeper;
+use crate::runtime::tuning::{CONFIRMATION, LONG, TICK};
+use crate::sync::atomic::Ordering::Relaxed;
 
-/// How long after the last stall the spares' descriptors are closed, if the runtime is never idle.
-const PROBES_KEPT: Duration = Duration::from_secs(1);
+/// A set of workers: ours, or those of a tokio that is guarded.
+pub(crate) trait Watched {
+    /// Looks at each worker, and rescues those that have stalled.
+    fn look(&mut self, round: &mut Round);
 
-pub(crate) fn run(shared: &Arc<Shared>) {
+    fn awake(&self) -> &Awake;
+}
+
+/// What one round of looks has found.
+pub(crate) struct Round {
+    pub(crate) now: Instant,
+    /// The workers that are using a CPU, or waiting for one.
+    pub(crate) busy: usize,
+    /// Some worker has run something since the last round.
+    pub(crate) has_run: bool,
+    /// For another thread to call.
+    pub(crate) woken: Vec<Waker>,
+    /// When the next round is due, even if every worker sleeps.
+    pub(crate) alarm: Option<Instant>,
+    pause: Duration,
+}
+
+impl Round {
+    pub(crate) fn look_again_in(&mut self, pause: Duration) {
+        self.pause = self.pause.min(pause.max(CONFIRMATION));
+    }
+}
+
+/// `cores` is the number of CPUs that the workers can use. `wake` has another thread call wakers.
+pub(crate) fn run(
+    rescue: &Rescue,
+    mut watched: Vec<Box<dyn Watched + Send>>,
+    cores: usize,
+    wake: impl Fn(Vec<Waker>),
+) {
     crate::sys::sharpen_sleeps();
     let start = Instant::now();
-    let mut last_runs = vec![Run::default(); shared.workers.len()];
-    let (mut pace, mut last_sweep, mut last_away) = (Pace::new(start), start, start);
-    while !shared.is_stopped() {
+    let (mut sweeper, mut last_round, mut last_run) = (Sweeper::new(start), start, start);
+    while !rescue.is_stopped.load(Relaxed) {
         let now = Instant::now();
-        for (worker, last_run) in shared.workers.iter().zip(&mut last_runs) {
-            let run = worker.seat.look();
-            pace.count_runs(run.runs_since(std::mem::replace(last_run, run)), now);
-            look(shared, worker, &mut pace, now);
+        // For the soak test, the looks never slow down.
+        let pause = if cfg!(overspill_eager) { CONFIRMATION } else { TICK };
+        let mut round =
+            Round { now, busy: 0, has_run: false, woken: Vec::new(), alarm: None, pause };
+        let gap = now.saturating_duration_since(last_round);
+        if gap > LONG {
+            // The watchdog itself could not get a CPU.
+            rescue.set_patience(LONG);
         }
-        #[cfg(feature = "tokio")]
-        shared.guard.iter().for_each(|guard| guard.look(shared, &mut pace, now));
-        if now - last_sweep >= SWEEP {
-            last_sweep = now;
-            away::sweep(shared, now, pace.is_idle(now));
+        for workers in &mut watched {
+            workers.look(&mut round);
         }
-        let (alarm, needs_sweep) = (shared.reporter.ring(now), shared.away.needs_sweep());
-        if needs_sweep || alarm.is_some_and(|at| at < now + DOZE) {
-            pace.pay_attention();
+        if gap > LONG || 2 * round.busy >= cores {
+            rescue.set_patience(rescue.patience() + gap);
+        } else {
+            rescue.set_patience(rescue.patience().saturating_sub(gap));
         }
-        let is_idle = pace.is_idle(now) && !needs_sweep;
-        if needs_sweep {
-            last_away = now;
-        } else if is_idle || now - last_away >= PROBES_KEPT {
-            shared.recent_holders.forget();
+        let next_sweep = sweeper.run(rescue, now, &mut round.woken);
+        wake(round.woken);
+        last_round = now;
+        if round.has_run {
+            last_run = now;
         }
-        if is_idle && all_awake(shared).all(Awake::watchdog_parks) {
-            match alarm {
+
+        // Parking costs the next request a wake-up, so it is not worth it for a short lull.
+        let is_idle = now - last_run >= 2 * TICK;
+        let alarms = [round.alarm, next_sweep, rescue.reporter.ring(now)];
+        let parks = is_idle && watched.iter().all(|workers| workers.awake().watchdog_parks());
+        if parks {
+            match alarms.into_iter().flatten().min() {
                 Some(at) => thread::park_timeout(at.saturating_duration_since(now)),
                 None => thread::park(),
             }
-            pace.resume(Instant::now());
+            rescue.set_patience(Duration::ZERO);
+            last_round = Instant::now();
         }
         if is_idle {
-            all_awake(shared).for_each(Awake::watchdog_wakes);
+            for workers in &watched {
+                workers.awake().watchdog_wakes();
+            }
         }
-        thread::park_timeout(pace.next_look(now));
+        if !parks || watched.iter().any(|workers| workers.awake().count() > 0) {
+            thread::park_timeout(round.pause);
+        }
     }
-    shared.recent_holders.forget();
 }
 
-/// The counts of the workers that are awake: ours, and those of a tokio that is guarded.
-fn all_awake(shared: &Shared) -> impl Iterator<Item = &Awake> {
-    let all = std::iter::once(&shared.awake);
-    #[cfg(feature = "tokio")]
-    let all = all.chain(shared.guard.as_ref().map(|guard| &guard.awake));
-    all
-}
-
-fn look(shared: &Arc<Shared>, worker: &Arc<Worker>, pace: &mut Pace, now: Instant) {
-    let mut watch = worker.watch.lock();
-    match watch.look(shared, worker) {
-        Seen::Suspect => pace.confirm(),
-        Seen::Computing(pause) => pace.look_again_in(pause),
-        Seen::Stall { held_up_work } => watch.alert.note_found_by_clock(held_up_work),
-        Seen::Nothing => {}
-    }
-    let is_on_guard = shared.has_standbys && !watch.is_standby_resting;
-    if !is_on_guard || watch.alert.misses_stalls() {
-        pace.look_again_in(watch.alert.tick(shared.alert_tick, now));
-    }
-    drop(watch);
-    let is_waited_for = !worker.attention.may_doze()
-        || worker.queue.len() > 0
-        || worker.timers.may_be_due(now + DOZE);
-    if is_waited_for || !is_on_guard || worker.seat.look().is_running() {
-        pace.pay_attention();
+impl Rescue {
+    fn set_patience(&self, patience: Duration) {
+        self.patience.store(patience.min(LONG).as_micros() as u32, Relaxed);
     }
 }

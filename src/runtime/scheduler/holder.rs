@@ -6,14 +6,11 @@ use std::sync::Arc;
 
 use super::pair::{Role, Side};
 use super::registry::NO_TASK;
+use super::seat::Run;
+use super::standby;
 use super::task::Runnable;
 use super::worker::{Harvest, Job, Worker};
-use crate::runtime::bulkhead::BulkheadId;
-use crate::runtime::bulkhead::score::Outcome;
-use crate::runtime::rescue::probes::Holder;
-use crate::runtime::rescue::seat::Run;
-use crate::runtime::rescue::thread::WatchedThread;
-use crate::runtime::rescue::{spill, standby};
+use crate::runtime::rescue::thread::ThreadRecord;
 use crate::runtime::shared::Shared;
 use crate::runtime::{Handle, context};
 use crate::sync::atomic::Ordering;
@@ -29,7 +26,7 @@ const MOST_PANICS: u32 = 3;
 pub(crate) struct WorkerContext {
     pub(crate) shared: Arc<Shared>,
     pub(crate) worker: Arc<Worker>,
-    pub(crate) thread: Arc<WatchedThread>,
+    pub(crate) thread: Arc<ThreadRecord>,
     pub(super) side: Side,
     pub(super) role: Cell<Role>,
     /// The jobs left before the next poll.
@@ -39,40 +36,41 @@ pub(crate) struct WorkerContext {
     pub(super) polling: Cell<bool>,
     /// It found work as it was about to sleep, most likely by stealing.
     pub(super) stole: Cell<bool>,
+    /// The run after which its task goes to a spare thread.
+    pub(super) leaving: Cell<Option<Run>>,
     run: Cell<Run>,
     lost: Cell<bool>,
 }
 
 impl WorkerContext {
-    /// Runs user code where the watchdog can see it. If the run was flagged, also says what it was
-    /// caught doing, and whom that was charged to.
+    /// Runs user code where the watchdog can see it. Also says whether the run went away.
     #[inline(always)]
-    pub(crate) fn watched<R>(
-        &self,
-        task: u32,
-        code: impl FnOnce() -> R,
-    ) -> (R, Option<(Outcome, BulkheadId)>) {
+    pub(super) fn watched<R>(&self, task: u32, code: impl FnOnce() -> R) -> (R, bool) {
         let run = self.worker.seat.enter(task);
         self.run.set(run);
         let result = code();
-        (result, (!self.worker.seat.leave(run)).then(|| self.end_flagged(run)))
+        let was_flagged = !self.worker.seat.leave(run);
+        if was_flagged {
+            self.end_flagged(run);
+        }
+        (result, was_flagged)
     }
 
     /// The present run, or the last.
-    pub(crate) fn run(&self) -> Run {
+    pub(super) fn run(&self) -> Run {
         self.run.get()
     }
 
     #[cold]
-    fn end_flagged(&self, run: Run) -> (Outcome, BulkheadId) {
+    fn end_flagged(&self, run: Run) {
         self.lost.set(!self.worker.seat.reclaim(run));
-        spill::end_flagged(&self.shared, &self.thread)
+        self.shared.rescue.end(&self.thread);
     }
 
     /// Puts things in order after a panic in the runtime's own code, wherever that came.
     fn recover(&self, harvest: &mut Harvest) {
         let run = self.run.get();
-        if !self.worker.seat.leave(run) && self.thread.lock_away().get().is_some() {
+        if !self.worker.seat.leave(run) && self.thread.is_away() {
             self.end_flagged(run);
         }
         self.polling.set(false);
@@ -83,30 +81,25 @@ impl WorkerContext {
 
 /// Serves `worker`, at first in `role`, until it is taken away or the runtime stops. `seated` is called
 /// once the watchdog can see this thread.
-pub(crate) fn serve(
-    shared: Arc<Shared>,
-    worker: Arc<Worker>,
-    role: Role,
-    describe: impl FnOnce(&Shared) -> Arc<Holder>,
-    seated: impl FnOnce(),
-) {
-    let (thread, _hold) = (WatchedThread::current(), shared.hold_clock());
-    let (side, role) = (worker.pair.join(role, || describe(&shared)), role.into());
+pub(crate) fn serve(shared: Arc<Shared>, worker: Arc<Worker>, role: Role, seated: impl FnOnce()) {
+    let (thread, _hold) = (ThreadRecord::current(), shared.hold_clock());
+    thread.runtime.store(shared.rescue.id(), Ordering::Relaxed);
+    let side = worker.pair.join(role, thread.clone());
     seated();
     let _runtime = context::enter(Handle { shared: shared.clone() });
-    let (jobs_left, woken, polling, stole, run, lost) = Default::default();
     let local = Rc::new(WorkerContext {
         shared,
         worker,
         thread,
         side,
-        role,
-        jobs_left,
-        woken,
-        polling,
-        stole,
-        run,
-        lost,
+        role: Cell::new(role),
+        jobs_left: Cell::new(0),
+        woken: RefCell::default(),
+        polling: Cell::new(false),
+        stole: Cell::new(false),
+        leaving: Cell::new(None),
+        run: Cell::default(),
+        lost: Cell::new(false),
     });
     context::replace_local(Some(local.clone()));
     let (mut panics, mut last_run, mut harvest) = (0, local.worker.seat.look(), Harvest::new());
@@ -114,7 +107,7 @@ pub(crate) fn serve(
         && let Err(payload) = unwind::catch(|| work(&local, &mut harvest))
     {
         local.recover(&mut harvest);
-        local.shared.counters.worker_panics.fetch_add(1, Ordering::Relaxed);
+        local.shared.worker_panics.fetch_add(1, Ordering::Relaxed);
         let message = format!("a worker panicked: {}", unwind::message(&payload));
         let run = local.worker.seat.look();
         panics = if std::mem::replace(&mut last_run, run) == run { panics + 1 } else { 1 };
@@ -123,7 +116,7 @@ pub(crate) fn serve(
             eprintln!("overspill: aborting, since {message}, and cannot go on");
             std::process::abort();
         }
-        local.shared.reporter.warn(message);
+        local.shared.rescue.reporter.warn(message);
     }
     context::replace_local(None);
 }
@@ -138,7 +131,7 @@ fn work(local: &WorkerContext, harvest: &mut Harvest) {
         let describe = move || {
             // In this order, since a rescue takes the run from the seat once it is listed as away.
             let seated = worker.seat.look().task();
-            Some(shared.describe(shared.away.task_of(&thread).unwrap_or(seated), &thread)?.0)
+            shared.rescue.name_of(&thread).or_else(|| shared.describe(seated, &thread).task)
         };
         strict.watch(describe, || _ = task.run());
     });

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::panic::Location;
 use std::sync::{Arc, Weak};
 
-use crate::runtime::bulkhead::{Bulkhead, BulkheadId};
+use crate::runtime::bulkhead::{Bulkhead, BulkheadId, Kind};
 use crate::runtime::shared::Shared;
 
 /// One worker's references to a runtime and to one of its bulkheads. The tasks that are spawned there
@@ -42,7 +42,12 @@ impl Homes {
         shared: &Arc<Shared>,
         at: &'static Location<'static>,
     ) -> Arc<Home> {
-        let new = || Arc::new(Home { shared: shared.clone(), bulkhead: shared.bulkheads.site(at) });
+        let new = || {
+            Arc::new(Home {
+                shared: shared.clone(),
+                bulkhead: shared.bulkheads.site(Kind::Site, at),
+            })
+        };
         self.sites.entry(std::ptr::from_ref(at).addr()).or_insert_with(new).clone()
     }
 

@@ -2,7 +2,7 @@
 //!
 //! The kernel gives an event to whichever began to wait last, so neither has a fixed role. A holder
 //! with nothing to do leaves the worker *vacant*. The thread that wakes and finds it so is the next
-//! holder; one that finds it held is the [standby](crate::runtime::rescue::standby).
+//! holder; one that finds it held is the [standby](super::standby).
 //!
 //! The holder's last look for work and its leaving are one step, under the lock here. So a standby
 //! that has taken an event or an interrupt knows that the holder will look once more.
@@ -34,6 +34,12 @@ struct State {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Side(bool);
 
+impl Side {
+    pub(crate) fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
     Holder,
@@ -42,22 +48,29 @@ pub(crate) enum Role {
 
 impl<T: Clone> Pair<T> {
     pub(crate) fn new() -> Self {
-        let (state, closing, holder) = Default::default();
-        Self { state, closing, threads: Mutex::new([None, None]), holder }
+        Self {
+            state: Mutex::default(),
+            closing: Condvar::default(),
+            threads: Mutex::new([None, None]),
+            holder: AtomicBool::new(false),
+        }
     }
 
     /// Puts the calling thread in the place of whichever had that role.
-    pub(crate) fn join(&self, role: Role, describe: impl FnOnce() -> T) -> Side {
+    pub(crate) fn join(&self, role: Role, thread: T) -> Side {
         let side = Side(self.holder.load(Relaxed) ^ (role == Role::Standby));
-        let thread = &mut self.threads.lock()[usize::from(side.0)];
-        // The last thread's descriptors are let go first, in case the process has none to spare.
-        *thread = None;
-        *thread = Some(describe());
+        self.threads.lock()[side.index()] = Some(thread);
         side
     }
 
-    pub(crate) fn holder(&self) -> Option<T> {
-        self.threads.lock()[usize::from(self.holder.load(Relaxed))].clone()
+    pub(crate) fn holder(&self) -> Option<(Side, T)> {
+        let (threads, side) = (self.threads.lock(), Side(self.holder.load(Relaxed)));
+        Some((side, threads[side.index()].clone()?))
+    }
+
+    /// By the index of their sides.
+    pub(crate) fn threads(&self) -> [Option<T>; 2] {
+        self.threads.lock().clone()
     }
 
     /// For the holder, which must wait for events and [`arrive`](Self::arrive) if it does leave.

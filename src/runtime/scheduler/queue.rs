@@ -56,6 +56,17 @@ impl<T> RunQueue<T> {
         })
     }
 
+    /// As [`push`](Self::push), ahead of every other job.
+    pub(crate) fn push_front(&self, job: T) -> Result<(), T> {
+        self.change(|state| {
+            if state.closed {
+                return Err(job);
+            }
+            state.jobs.push_front(job);
+            Ok(())
+        })
+    }
+
     /// For the holder, which is awake.
     #[inline]
     pub(crate) fn extend(&self, jobs: impl Iterator<Item = T>) {

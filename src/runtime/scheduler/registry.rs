@@ -13,6 +13,7 @@ use super::home::{Home, Homes};
 use crate::peer::PackedPeer;
 use crate::runtime::bulkhead::{Bulkhead, Kind};
 use crate::runtime::report::TaskInfo;
+use crate::runtime::rescue::away::Work;
 use crate::runtime::shared::Shared;
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Condvar, Mutex};
@@ -68,18 +69,13 @@ struct Extra {
 /// Where a task comes from.
 pub(crate) enum Origin<'a> {
     Code(&'static Location<'static>),
+    /// A server's new connection, with its peer.
     Connection(&'a Arc<Bulkhead>, Option<SocketAddr>),
-    /// It goes in this bulkhead, wherever it comes from.
-    Pinned(&'a Arc<Bulkhead>, &'a Origin<'a>),
-}
-
-/// Where a task goes when its present run ends.
-pub(crate) enum Move {
-    /// To its label's bulkhead, or home if that has none, unless it is pinned.
-    Label(Option<Arc<Bulkhead>>),
-    /// To this bulkhead, in which it is pinned, or else home.
+    /// An HTTP/2 stream of such a connection.
     #[cfg_attr(not(feature = "http"), allow(dead_code))]
-    Pin(Option<Arc<Bulkhead>>),
+    Stream(&'a Arc<Bulkhead>, Option<SocketAddr>),
+    /// It goes in this bulkhead, and not in that of its spawn site.
+    Pinned(&'a Arc<Bulkhead>, &'static Location<'static>),
 }
 
 impl Registry {
@@ -148,16 +144,15 @@ impl Registry {
         }) == Some(true)
     }
 
-    /// True if the task must call [`complete_move`](Self::complete_move) when its run ends.
-    pub(crate) fn begin_move(&self, key: u32, to: Move) -> bool {
+    /// Sends a task to its label's bulkhead, or home if that has none, unless it is pinned. True if the
+    /// task must call [`complete_move`](Self::complete_move) when its run ends.
+    pub(crate) fn begin_move(&self, key: u32, to: Option<Arc<Bulkhead>>) -> bool {
         self.with(key, |entry| {
             let extra = entry.extra.get_or_insert_default();
-            match to {
-                Move::Label(_) if extra.pinned => return false,
-                Move::Label(next) => extra.next = next,
-                Move::Pin(next) => (extra.pinned, extra.next) = (next.is_some(), next),
+            if !extra.pinned {
+                extra.next = to;
             }
-            true
+            !extra.pinned
         }) == Some(true)
     }
 
@@ -171,26 +166,24 @@ impl Registry {
         extra.bulkhead.as_ref().map_or_else(|| home.clone(), |it| homes.of(&home.shared, it))
     }
 
-    /// The bulkhead of a task's spawn site or server, and its peer.
-    pub(crate) fn origin(&self, key: u32) -> Option<(Arc<Bulkhead>, Option<SocketAddr>)> {
-        self.with(key, |entry| (entry.home.bulkhead.clone(), entry.peer.addr()))
+    /// The bulkhead of a task's spawn site or server.
+    pub(crate) fn home(&self, key: u32) -> Option<Arc<Bulkhead>> {
+        self.with(key, |entry| entry.home.bulkhead.clone())
     }
 
     /// Whether the task's server has cut its connections.
     pub(crate) fn is_cut(&self, key: u32) -> bool {
-        self.with(key, |entry| entry.home.is_cut()) == Some(true)
+        self.with(key, |entry| entry.home.is_cut.load(Ordering::Relaxed)) == Some(true)
     }
 
-    /// Names a task, and gives the bulkhead that its present run belongs to. `scope` is that of the
-    /// request that it is polling, if any.
-    pub(crate) fn describe(
-        &self,
-        key: u32,
-        scope: Option<Arc<Bulkhead>>,
-    ) -> Option<(TaskInfo, Arc<Bulkhead>)> {
+    /// Says whose a task's present run is. `scope` is the bulkhead of the future that it is polling, if
+    /// that has its own.
+    pub(crate) fn describe(&self, key: u32, scope: Option<Arc<Bulkhead>>) -> Option<Work> {
         self.with(key, |entry| {
             let bulkhead = scope.unwrap_or_else(|| entry.bulkhead().clone());
-            (entry.describe(&bulkhead), bulkhead)
+            let socket_of = entry.home.socket_owner();
+            let task = Some(entry.describe(&bulkhead));
+            Work { key: Some(key), task, bulkhead: Some(bulkhead), socket_of }
         })
     }
 
@@ -246,11 +239,10 @@ impl State {
     ) -> (Arc<Home>, Option<SocketAddr>, Option<&'a Arc<Bulkhead>>) {
         match *origin {
             Origin::Code(location) => (self.homes.site(shared, location), None, None),
-            Origin::Connection(server, peer) => (self.homes.of(shared, server), peer, None),
-            Origin::Pinned(bulkhead, origin) => {
-                let (home, peer, _) = self.resolve(shared, origin);
-                (home, peer, Some(bulkhead))
+            Origin::Connection(server, peer) | Origin::Stream(server, peer) => {
+                (self.homes.of(shared, server), peer, None)
             }
+            Origin::Pinned(bulkhead, at) => (self.homes.site(shared, at), None, Some(bulkhead)),
         }
     }
 }
@@ -263,7 +255,7 @@ impl Entry {
     /// Without a label of its own, it is named for its route, or for the bulkhead that it was put in.
     fn describe(&self, bulkhead: &Bulkhead) -> TaskInfo {
         let label = self.extra.as_ref().and_then(|extra| extra.label.clone());
-        let is_named = bulkhead.name != self.home.name || self.home.kind == Kind::Requests;
+        let is_named = bulkhead.name != self.home.name;
         TaskInfo {
             location: self.home.location,
             handler: if let Kind::Server(handler) = self.home.kind { Some(handler) } else { None },

@@ -6,34 +6,22 @@ use std::task::{Context, Poll, Waker};
 
 use async_task::{ScheduleInfo, WithInfo};
 
-use super::budget;
 use super::holder::WorkerContext;
 use super::home::Home;
 use super::registry::Origin;
 use super::worker::Job;
+use super::{budget, spill};
 use crate::join::{Joinable, Promise};
-use crate::runtime::bulkhead::score::History;
+use crate::runtime::activity::Activity;
+use crate::runtime::bulkhead::admission::{Applicant, Permit};
+use crate::runtime::bulkhead::entrance::{Decision, Entrance};
 use crate::runtime::context;
-use crate::runtime::rescue::divert::{self, Claim, Member};
+use crate::runtime::rescue::away::Reason;
+use crate::runtime::rescue::thread::ThreadRecord;
 use crate::runtime::shared::Shared;
+use crate::sync::atomic::Ordering::Relaxed;
 
 pub(crate) type Runnable = async_task::Runnable<Arc<Home>>;
-
-/// How a task begins.
-pub(crate) struct Start<'a> {
-    pub(crate) origin: Origin<'a>,
-    pub(crate) history: History,
-    /// A thread that it has been given already, and on which it first runs.
-    pub(crate) claim: Option<Claim>,
-}
-
-impl<'a> From<Origin<'a>> for Start<'a> {
-    #[inline]
-    fn from(origin: Origin<'a>) -> Self {
-        let history = History::new().with_socket(matches!(origin, Origin::Connection(..)));
-        Self { origin, history, claim: None }
-    }
-}
 
 /// Starts a task, and returns its waker. After shutdown the future is cancelled instead.
 ///
@@ -41,7 +29,7 @@ impl<'a> From<Origin<'a>> for Start<'a> {
 #[inline]
 pub(crate) fn spawn<F>(
     shared: &Arc<Shared>,
-    Start { origin, history, claim }: Start<'_>,
+    origin: Origin<'_>,
     future: F,
     promise: Promise<F::Output>,
     standing: impl Fn(Pin<&mut F>, Option<&mut Context<'_>>) -> Standing + Send + 'static,
@@ -51,9 +39,10 @@ where
     F::Output: Send + 'static,
 {
     let body = Work { future: Joinable::new(future, promise), standing };
-    let (worker, has_thread) = (context::worker_in(shared), claim.is_some());
+    let worker = context::worker_in(shared);
+    let is_connection = matches!(origin, Origin::Connection(..));
     let make = |key, home, bulkhead| {
-        let member = Member::new(key, bulkhead, history, claim);
+        let member = Member { key, bulkhead, entrance: Entrance::default(), is_unwanted: false };
         let builder = async_task::Builder::new().metadata(home);
         let (runnable, task) = builder.spawn(|_| Task { body, member }, WithInfo(schedule));
         task.detach();
@@ -62,12 +51,13 @@ where
     };
     let runnable = shared.tasks.insert(worker.index, shared, origin, make).ok()?;
     let waker = runnable.waker();
-    if has_thread {
-        divert::divert(runnable);
+    if is_connection {
+        // Its client has waited its turn once already, as the accept loop did.
+        worker.submit_first(Job::Run(runnable));
     } else {
         worker.submit(Job::Run(runnable));
-        shared.share_backlog(worker);
     }
+    shared.share_backlog(worker);
     Some(waker)
 }
 
@@ -84,8 +74,8 @@ fn schedule(runnable: Runnable, info: ScheduleInfo) {
 #[inline(never)]
 fn schedule_from_run(local: &WorkerContext, runnable: Runnable, yielded: bool) {
     if yielded {
-        if divert::is_leaving() {
-            return divert::divert(runnable);
+        if local.leaving.take() == Some(local.run()) {
+            return spill::run_on_spare(runnable);
         }
         // Poll before it runs again, or a task that always yields would hold up events.
         local.jobs_left.set(local.jobs_left.get().min(local.worker.queue.len()));
@@ -128,14 +118,12 @@ pub(crate) enum Standing {
     Unknown,
     /// It was aborted, or its peer has gone. It is dropped, and not polled again.
     Unwanted,
-    /// A connection whose handler waits for input.
+    /// A connection whose handler waits for input. Its next message is new work.
     BetweenMessages,
-    /// A connection whose handler waits for something else.
-    Paused,
 }
 
 /// A task's future, as the runtime needs it. None of these panics.
-pub(crate) trait Body {
+trait Body {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()>;
 
     /// Drops the future.
@@ -171,9 +159,148 @@ impl<F: Future, G: Fn(Pin<&mut F>, Option<&mut Context<'_>>) -> Standing> Body f
     }
 }
 
-/// One run of a task, wherever it takes place.
+/// A task's place in the registry and in its bulkhead.
+struct Member {
+    key: u32,
+    bulkhead: Arc<Home>,
+    entrance: Entrance,
+    /// It is to be dropped, and not polled again.
+    is_unwanted: bool,
+}
+
+impl Member {
+    /// Runs the task, unless it must wait at its bulkhead's entrance.
+    #[inline(always)]
+    fn poll(&mut self, body: Pin<&mut impl Body>, cx: &mut Context<'_>) -> Poll<()> {
+        match context::local() {
+            Some(local) if self.entrance.pass(&self.bulkhead) => self.run(&local, body, cx).0,
+            local => self.poll_unhealthy(local.as_deref(), body, cx),
+        }
+    }
+
+    /// Also says whether the run went away.
+    #[inline(always)]
+    fn run(
+        &mut self,
+        local: &WorkerContext,
+        body: Pin<&mut (impl Body + ?Sized)>,
+        cx: &mut Context<'_>,
+    ) -> (Poll<()>, bool) {
+        let (shared, key, cancel) = (&*local.shared, self.key, self.is_unwanted);
+        let (poll, went_away) = local.watched(key, || run_body(key, shared, body, cx, cancel));
+        if context::take_move() || poll.is_ready() {
+            self.end_or_move(shared, poll);
+        }
+        (poll, went_away)
+    }
+
+    /// A run on a thread that has no worker, which the watchdog only sweeps.
+    fn run_diverted(
+        &mut self,
+        shared: &Arc<Shared>,
+        body: Pin<&mut (dyn Body + '_)>,
+        cx: &mut Context<'_>,
+        permit: Option<Permit>,
+    ) -> Poll<()> {
+        let (thread, key, cancel) = (ThreadRecord::current(), self.key, self.is_unwanted);
+        thread.runtime.store(shared.rescue.id(), Relaxed);
+        shared.rescue.counters.diverted_runs.fetch_add(permit.is_some().into(), Relaxed);
+        shared.rescue.begin(&thread, shared.describe(key, &thread), Reason::Diverted, permit);
+        let run = || run_body(key, shared, body, cx, cancel);
+        let poll = match &shared.strict {
+            Some(strict) => {
+                let (shared, thread) = (shared.clone(), thread.clone());
+                strict.watch(move || shared.rescue.name_of(&thread), run)
+            }
+            None => run(),
+        };
+        self.entrance.note_poll(&self.bulkhead.bulkhead, poll.is_pending());
+        shared.rescue.end(&thread);
+        if context::take_move() || poll.is_ready() {
+            self.end_or_move(shared, poll);
+        }
+        poll
+    }
+
+    #[inline(never)]
+    fn end_or_move(&mut self, shared: &Shared, poll: Poll<()>) {
+        match poll {
+            Poll::Ready(()) => shared.tasks.remove(self.key),
+            Poll::Pending => self.bulkhead = shared.tasks.complete_move(self.key),
+        }
+    }
+
+    /// The future's type is erased from here on, so that the rarer kinds of run are compiled once.
+    #[inline(never)]
+    fn poll_unhealthy(
+        &mut self,
+        local: Option<&WorkerContext>,
+        mut body: Pin<&mut (dyn Body + '_)>,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
+        let home = self.bulkhead.clone();
+        let mut decision = Decision::Run;
+        if home.shared.tasks.is_closed() {
+            self.give_up();
+        } else {
+            decision = self.ask(body.as_mut(), local.is_some(), cx.waker());
+        }
+        // Only a task that has to wait pays for watching its peer.
+        if matches!(decision, Decision::Wait)
+            && !self.is_unwanted
+            && (body.as_mut().standing(Some(cx)) == Standing::Unwanted
+                || home.shared.tasks.is_cut(self.key))
+        {
+            self.give_up();
+            decision = self.ask(body.as_mut(), local.is_some(), cx.waker());
+        }
+        match (decision, local) {
+            (Decision::Wait, _) => Poll::Pending,
+            (Decision::Run, Some(local)) => {
+                let (poll, went_away) = self.run(local, body, cx);
+                if !went_away {
+                    home.health.note(Activity::Clean);
+                }
+                poll
+            }
+            (Decision::Move, Some(local)) => {
+                local.move_task(cx.waker());
+                Poll::Pending
+            }
+            (Decision::Run, None) => self.run_diverted(&home.shared, body, cx, None),
+            (Decision::Divert(permit), None) => {
+                self.run_diverted(&home.shared, body, cx, Some(permit))
+            }
+            _ => unreachable!("a task is never refused, and moves only from a worker"),
+        }
+    }
+
+    fn ask(&mut self, body: Pin<&mut (dyn Body + '_)>, can_move: bool, waker: &Waker) -> Decision {
+        match body.standing(None) {
+            _ if self.is_unwanted => {}
+            Standing::Unwanted => self.give_up(),
+            Standing::BetweenMessages if !self.entrance.is_waiting() => {
+                self.entrance.has_begun = false
+            }
+            Standing::BetweenMessages | Standing::Unknown => {}
+        }
+        // A connection that has taken a label still holds one of its server's sockets.
+        let home = self.bulkhead.shared.tasks.home(self.key);
+        let socket_of = home.and_then(|home| home.socket_owner());
+        let applicant = Applicant { socket_of, ..Applicant::default() };
+        self.entrance.decide(&self.bulkhead.bulkhead, applicant, can_move, waker)
+    }
+
+    /// Its destructors may release what others wait for, so they count as work that has begun.
+    fn give_up(&mut self) {
+        self.is_unwanted = true;
+        self.entrance.stop_waiting();
+        self.entrance.has_begun = true;
+    }
+}
+
 #[inline(always)]
-pub(crate) fn run_body(
+fn run_body(
     key: u32,
     shared: &Shared,
     body: Pin<&mut (impl Body + ?Sized)>,

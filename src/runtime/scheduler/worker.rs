@@ -10,14 +10,13 @@ use mio::Token;
 use super::holder::WorkerContext;
 use super::pair::{Pair, Role};
 use super::queue::RunQueue;
+use super::seat::Seat;
 use super::task::Runnable;
+use super::watch::Watch;
 use crate::runtime::Handle;
 use crate::runtime::io::poller::{Events, Poller};
 use crate::runtime::io::readiness::Table;
-use crate::runtime::rescue::attention::Attention;
-use crate::runtime::rescue::look::Watch;
-use crate::runtime::rescue::probes::Holder;
-use crate::runtime::rescue::seat::Seat;
+use crate::runtime::rescue::thread::ThreadRecord;
 use crate::runtime::shared::Shared;
 use crate::runtime::time::timers::Timers;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -44,7 +43,7 @@ pub(crate) enum Job {
 #[repr(align(128))]
 pub(crate) struct Worker {
     pub(crate) index: usize,
-    pub(crate) seat: Seat,
+    pub(super) seat: Seat,
     pub(crate) queue: RunQueue<Job>,
     pub(crate) sockets: Table,
     pub(crate) timers: Arc<Timers>,
@@ -52,9 +51,8 @@ pub(crate) struct Worker {
     pub(crate) process: Process,
     /// For its sockets, where no runtime is current.
     pub(crate) runtime: Mutex<Weak<Shared>>,
-    pub(crate) pair: Pair<Arc<Holder>>,
+    pub(crate) pair: Pair<Arc<ThreadRecord>>,
     pub(crate) watch: Mutex<Watch>,
-    pub(crate) attention: Attention,
     /// Written by the holder, from the seat's count, which wraps.
     pub(crate) runs: AtomicU64,
     waker: mio::Waker,
@@ -88,7 +86,6 @@ impl Worker {
             runtime: Mutex::default(),
             pair: Pair::new(),
             watch: Mutex::new(Watch::new(start)),
-            attention: Attention::default(),
             runs: AtomicU64::new(0),
             waker: mio::Waker::new(poll.registry(), UNPARK)?,
             poller: Poller::new(poll)?,
@@ -105,25 +102,19 @@ impl Worker {
         }
     }
 
+    /// As [`submit`](Self::submit), ahead of every other job.
+    pub(crate) fn submit_first(&self, job: Job) {
+        match self.queue.push_front(job) {
+            Ok(()) => drop(self.unpark()),
+            Err(job) => run_late(job),
+        }
+    }
+
     /// Says that there is a new job or timer. Interrupts the worker's poll if it is asleep, and says
     /// whether it was.
     #[inline]
     pub(crate) fn unpark(&self) -> bool {
-        self.ask_for_attention();
         self.queue.take_asleep() && self.interrupt()
-    }
-
-    #[inline]
-    fn ask_for_attention(&self) {
-        if self.attention.ask() {
-            self.unpark_watchdog();
-        }
-    }
-
-    #[cold]
-    fn unpark_watchdog(&self) {
-        let runtime = self.runtime.lock().upgrade();
-        runtime.iter().for_each(|runtime| runtime.unpark_watchdog());
     }
 
     /// Makes the worker's present or next poll return.
@@ -143,7 +134,7 @@ impl Worker {
         self.sockets.signal_all(&mut due);
         self.timers.close(&mut due);
         self.pair.close();
-        due.into_iter().for_each(|waker| unwind::contain(|| waker.wake()));
+        crate::wait::wake_all(due);
     }
 
     /// For the holder. Turns every event and due timer into a job. If there is nothing to do it sleeps
@@ -224,11 +215,7 @@ impl Worker {
         local.polling.set(false);
         self.queue_all(&mut local.woken.borrow_mut(), Job::Run);
         self.queue_all(due, Job::Wake);
-        let queued = self.queue.len();
-        if queued > 1 {
-            self.ask_for_attention();
-        }
-        if queued >= EVENT_BACKLOG {
+        if self.queue.len() >= EVENT_BACKLOG {
             local.shared.unpark_sibling();
         }
     }

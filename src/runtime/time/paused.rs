@@ -9,7 +9,7 @@ use crate::runtime::Handle;
 use crate::runtime::scheduler::worker::Worker;
 use crate::runtime::shared::Shared;
 use crate::sync::atomic::Ordering;
-use crate::unwind;
+use crate::wait::wake_all;
 
 /// A clock that stands at `start`, from which the workers' timers must count too.
 pub(crate) fn clock(start: Instant, workers: &[Arc<Worker>]) -> Arc<Clock> {
@@ -55,7 +55,9 @@ impl Shared {
     /// Wakes whoever waits in [`Handle::advance`] for workers that have stopped.
     pub(crate) fn close_clock(&self) {
         let mut due = Vec::new();
-        self.clock.iter().for_each(|clock| clock.close(&mut due));
+        if let Some(clock) = &self.clock {
+            clock.close(&mut due);
+        }
         wake_all(due);
     }
 }
@@ -78,8 +80,4 @@ impl Handle {
         wake_all(due);
         clock.settled(|| self.shared.is_stopped()).await;
     }
-}
-
-fn wake_all(due: Vec<Waker>) {
-    due.into_iter().for_each(|waker| unwind::contain(|| waker.wake()));
 }

@@ -7,14 +7,10 @@ use std::time::Duration;
 use super::ProcFile;
 use crate::sys::ThreadState;
 
-/// Lets any thread read the state of the thread that made it.
+/// Lets any thread read one thread's state.
 pub(crate) struct ThreadProbe(Option<ProcFile>);
 
 impl ThreadProbe {
-    pub(crate) fn current() -> Self {
-        Self(ProcFile::open("/proc/thread-self/stat").ok())
-    }
-
     pub(crate) fn is_open(&self) -> bool {
         self.0.is_some()
     }

@@ -8,24 +8,36 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::look::Seen;
-use super::policy::CONFIRMATION;
-use crate::runtime::scheduler::worker::Worker;
+use super::watch::Seen;
+use super::worker::Worker;
 use crate::runtime::shared::Shared;
+use crate::runtime::tuning::{BRIEF_WAIT, CONFIRMATION, FALSE_ALARMS, REST, TICK};
 use crate::sys;
 
-/// Jobs are queued behind a run that may block yet, and no further event may come to say so.
-const LOOK_AGAIN: Duration = Duration::from_millis(1);
-const REST: Duration = Duration::from_millis(50);
+/// A standby's recent false alarms, as the ticks of the watchdog that would have cost as much.
+#[derive(Default)]
+pub(super) struct FalseAlarms {
+    debt: f32,
+    last: Option<Instant>,
+}
+
+impl FalseAlarms {
+    /// Counts one. False if ticks of this length would be cheaper than the standby has lately been.
+    fn allows(&mut self, tick: Duration, now: Instant) -> bool {
+        let lull = now - self.last.replace(now).unwrap_or(now);
+        self.debt = (self.debt - lull.div_duration_f32(tick)).clamp(0.0, FALSE_ALARMS as f32) + 1.0;
+        self.debt <= FALSE_ALARMS as f32
+    }
+}
 
 /// For a thread that has woken to find its worker held. Returns the longest that it may now wait.
-pub(crate) fn answer(shared: &Arc<Shared>, worker: &Arc<Worker>) -> Option<Duration> {
+pub(super) fn answer(shared: &Arc<Shared>, worker: &Arc<Worker>) -> Option<Duration> {
     let look = || match worker.queue.len() {
-        0 => Seen::Nothing,
+        0 => Seen::Working,
         _ => worker.watch.lock().look(shared, worker),
     };
     let mut seen = look();
-    if matches!(seen, Seen::Suspect) {
+    if matches!(seen, Seen::Waiting(left) if left <= CONFIRMATION) {
         sys::sharpen_sleeps();
         std::thread::sleep(CONFIRMATION);
         sys::set_timer_slack(None);
@@ -33,16 +45,18 @@ pub(crate) fn answer(shared: &Arc<Shared>, worker: &Arc<Worker>) -> Option<Durat
     }
 
     let (mut watch, now) = (worker.watch.lock(), Instant::now());
+    let tick = if watch.is_alert(now) { shared.rescue.quick_tick } else { TICK };
     if matches!(seen, Seen::Stall { .. }) {
-        watch.alert.note_found_by_standby();
-    } else if !watch.alert.allows_false_alarm(shared.alert_tick, now) {
+        watch.was_missed = false;
+    } else if !watch.false_alarms.allows(tick, now) {
         watch.is_standby_resting = true;
         drop(watch);
-        shared.unpark_watchdog();
+        shared.rescue.unpark_watchdog();
         worker.pair.rest(now + REST);
         worker.watch.lock().is_standby_resting = false;
     }
-    (worker.queue.len() > 0).then_some(LOOK_AGAIN)
+    // Jobs are queued behind a run that may block yet, and no further event may come to say so.
+    (worker.queue.len() > 0).then_some(BRIEF_WAIT)
 }
 
 #[cfg(all(test, target_os = "linux", not(any(overspill_portable, overspill_loom))))]
@@ -62,6 +76,15 @@ mod tests {
             self.0.wait();
             self.0.wait();
         }
+    }
+
+    #[test]
+    fn a_standby_may_have_as_many_false_alarms_as_there_would_be_ticks() {
+        let allowed = |apart: Duration| {
+            let (start, mut alarms) = (Instant::now(), FalseAlarms::default());
+            (0..1000).all(|alarm| alarms.allows(TICK, start + apart * alarm))
+        };
+        assert!(allowed(TICK) && !allowed(TICK / 2));
     }
 
     #[test]

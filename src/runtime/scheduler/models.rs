@@ -5,9 +5,9 @@ use loom::sync::Arc;
 use loom::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use loom::thread;
 
+use super::pair::{Pair, Role, Side};
+use super::queue::RunQueue;
 use super::seat::Seat;
-use crate::runtime::scheduler::pair::{Pair, Role, Side};
-use crate::runtime::scheduler::queue::RunQueue;
 use crate::sync::{Token, model, model_within};
 
 #[test]
@@ -57,13 +57,13 @@ fn a_flagged_run_is_blamed_on_the_thread_that_is_in_it() {
     model(|| {
         let worker = Arc::new((Pair::new(), Seat::default()));
         let threads = [(0, Role::Holder), (1, Role::Standby)]
-            .map(|(name, role)| (name, worker.0.join(role, || name)));
+            .map(|(name, role)| (name, worker.0.join(role, name)));
         let watched = worker.clone();
         let watchdog = thread::spawn(move || {
             let (pair, seat) = &*watched;
             let (run, holder) = (seat.look(), pair.holder());
             if run.is_running() && seat.flag(run) {
-                assert_eq!(holder, Some(run.task()));
+                assert_eq!(holder.map(|(_, name)| name), Some(run.task()));
             }
         });
         // The pair's lock orders its two threads, so one can play both.
@@ -107,8 +107,7 @@ impl Worker {
         let (seat, poll, event, stopped, owed) = Default::default();
         let (pair, queue, held) = (Pair::new(), RunQueue::new(), UnsafeCell::new(()));
         let worker = Arc::new(Self { pair, seat, queue, poll, event, stopped, owed, held });
-        let places =
-            [Role::Holder, Role::Standby].map(|role| (worker.pair.join(role, || ()), role));
+        let places = [Role::Holder, Role::Standby].map(|role| (worker.pair.join(role, ()), role));
         let threads = places.map(|(side, role)| {
             let worker = worker.clone();
             thread::spawn(move || Self::serve(&worker, side, role))
@@ -197,7 +196,7 @@ impl Worker {
             let this = this.clone();
             thread::spawn(move || {
                 if this.seat.take() {
-                    Self::serve(&this, this.pair.join(Role::Holder, || ()), Role::Holder);
+                    Self::serve(&this, this.pair.join(Role::Holder, ()), Role::Holder);
                 }
             });
         }

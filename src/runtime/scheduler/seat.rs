@@ -30,12 +30,6 @@ pub(crate) struct Seat {
 pub(crate) struct Run(u64);
 
 impl Run {
-    /// For a thread that has no seat, and whose runs somebody counts.
-    #[cfg(feature = "tokio")]
-    pub(crate) fn numbered(number: u32) -> Self {
-        Self((u64::from(number) * ONE_RUN) & RUN_COUNT | RUNNING)
-    }
-
     pub(crate) fn is_running(self) -> bool {
         self.0 & RUNNING != 0
     }

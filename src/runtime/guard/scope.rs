@@ -1,0 +1,245 @@
+//! A poll, on one of tokio's threads, of a future that has a bulkhead.
+//!
+//! A diverted poll takes place inside tokio's `block_in_place`, which sends the worker to a thread of
+//! the blocking pool. The future stays in its task.
+//!
+//! tokio does not say whether a thread still has its worker. But it keeps the waker of a `yield_now`
+//! for as long as that is so, and calls it before the worker is given up, or else between tasks. Such a
+//! *tripwire* therefore also tells when the future itself calls `block_in_place`.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Instant;
+
+use super::{Guard, Holder, Local, relay, with_local};
+use crate::runtime::bulkhead::BulkheadId;
+use crate::runtime::bulkhead::admission::Permit;
+use crate::runtime::rescue::away::Reason;
+use crate::runtime::rescue::thread::ThreadRecord;
+use crate::runtime::tuning::STANDSTILL;
+use crate::sync::atomic::Ordering::Relaxed;
+
+thread_local! {
+    static WIRE: Cell<Wire> = const { Cell::new(Wire::Tripped) };
+    static TRIPWIRE: Waker = Waker::from(Arc::new(Tripwire));
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wire {
+    Tripped,
+    /// It is being given to tokio, which calls it at once if the thread has no worker.
+    Setting,
+    Set,
+}
+
+struct Tripwire;
+
+/// Counts a poll as diverted, for as long as it lives.
+struct Diverted(Arc<Guard>);
+
+/// For a thread whose scope has just been set. With a `permit`, the poll is diverted.
+#[inline(always)]
+pub(crate) fn run<R>(permit: Option<Permit>, code: impl FnOnce() -> R) -> R {
+    let Some(diverted) = with_local(|local| local.enter_scope(permit)).flatten() else {
+        return code();
+    };
+    let mut code = Some(code);
+    let mut result = None;
+    diverted.run(&mut || result = code.take().map(|code| code()));
+    result.expect("it has run")
+}
+
+/// For a thread that has just gone back to its outer scope, or to none.
+#[inline]
+pub(crate) fn leave_scope(thread: &ThreadRecord) {
+    let steps = &thread.tokio.steps;
+    steps.store(steps.load(Relaxed).wrapping_add(2), Relaxed);
+    if thread.is_away() {
+        with_local(Local::come_back);
+    }
+    if thread.scope() == BulkheadId::NONE {
+        relay::release_own(thread);
+    }
+}
+
+/// For our own `block_in_place`. True if this thread is in a task of a multi-threaded tokio that is
+/// guarded, where the caller must use tokio's.
+pub(crate) fn prepare_to_block() -> bool {
+    let prepare = |local: &Local| {
+        let is_in_task = local.guard.size.is_multi_thread
+            && tokio::runtime::worker_index().is_some()
+            && local.is_in_own_tokio();
+        // In a scope, the tripwire does this.
+        if is_in_task && local.thread.scope() == BulkheadId::NONE {
+            local.lose_worker();
+        }
+        is_in_task
+    };
+    with_local(prepare) == Some(true)
+}
+
+/// Whether this thread is known to run a worker of a multi-threaded tokio.
+#[inline]
+pub(super) fn is_on_worker() -> bool {
+    WIRE.get() == Wire::Set
+}
+
+impl Local {
+    #[inline]
+    fn enter_scope(&self, permit: Option<Permit>) -> Option<Diverted> {
+        let has_worker = self.has_worker();
+        if has_worker && permit.is_none() && !self.thread.is_away() && !self.must_divert() {
+            return None;
+        }
+        self.enter_unhealthy_scope(has_worker, permit)
+    }
+
+    #[cold]
+    fn enter_unhealthy_scope(&self, has_worker: bool, permit: Option<Permit>) -> Option<Diverted> {
+        let (rescue, thread) = (&self.shared.rescue, &self.thread);
+        let mut diverted = None;
+        if has_worker {
+            rescue.end(thread);
+            if permit.is_none() && !self.must_divert() {
+                return None;
+            }
+            // If tokio's pool has no room, the poll stays on the worker, and the spares guard it.
+            diverted = Some(Diverted::new(&self.guard)?);
+            rescue.counters.diverted_runs.fetch_add(1, Relaxed);
+            self.lose_worker();
+        }
+        let work = self.guard.describe(&self.shared, thread);
+        // Inside our `block_in_place` the future's own cannot be seen, and would keep its bulkhead marked
+        // for good. So one that makes such calls gets another try on the workers.
+        if let Some(bulkhead) = &work.bulkhead
+            && bulkhead
+                .health
+                .announced_at
+                .lock()
+                .take_if(|at| at.elapsed() >= STANDSTILL)
+                .is_some()
+        {
+            bulkhead.health.forget_scores();
+        }
+        // A thread that had no worker to begin with may block.
+        let is_announced = !has_worker && !thread.is_away();
+        let reason = if is_announced { Reason::Announced } else { Reason::Diverted };
+        rescue.begin(thread, work, reason, permit);
+        diverted
+    }
+
+    /// Whether no bulkhead may risk this worker: many are stalled, or it is the last spare. The second
+    /// needs no watchdog, so it holds however many polls hang at the same moment.
+    #[inline]
+    fn must_divert(&self) -> bool {
+        self.guard.size.spares > 0 && self.guard.is_short.load(Relaxed)
+            || self.guard.last_spare.get() == Some(&self.thread.tokio.worker.load(Relaxed))
+    }
+
+    /// Also sets the tripwire, and shows the watchdog that the thread has moved on.
+    #[inline]
+    fn has_worker(&self) -> bool {
+        let has_worker = match self.guard.size.is_multi_thread {
+            true => is_on_worker() || self.set_tripwire(),
+            false => self.thread.tokio.worker.load(Relaxed) != 0,
+        };
+        if has_worker {
+            self.check_in(true);
+        }
+        has_worker
+    }
+
+    /// The thread may be inside another tokio runtime, which a closure has started.
+    fn is_in_own_tokio(&self) -> bool {
+        tokio::runtime::Handle::try_current().is_ok_and(|it| it.id() == self.guard.tokio().id())
+    }
+
+    fn set_tripwire(&self) -> bool {
+        if !self.is_in_own_tokio() {
+            return false;
+        }
+        WIRE.set(Wire::Setting);
+        let _ =
+            TRIPWIRE.with(|it| pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(it)));
+        if WIRE.get() == Wire::Setting {
+            WIRE.set(Wire::Set);
+        }
+        is_on_worker()
+    }
+
+    /// For a thread whose worker is about to go to another.
+    fn lose_worker(&self) {
+        WIRE.set(Wire::Tripped);
+        self.check_out(Holder::Unknown(Instant::now()));
+        // `block_in_place` goes on to empty the LIFO slot.
+        relay::release_own(&self.thread);
+    }
+
+    /// Ends the run of the scope that was left. Without a worker, that of the outer scope begins.
+    #[cold]
+    fn come_back(&self) {
+        let (rescue, thread) = (&self.shared.rescue, &self.thread);
+        if self.has_worker() || thread.scope() == BulkheadId::NONE {
+            rescue.end(thread);
+        } else {
+            rescue.begin(thread, self.guard.describe(&self.shared, thread), Reason::Diverted, None);
+        }
+    }
+
+    /// The future that is being polled has called `block_in_place`.
+    fn announce(&self) {
+        self.lose_worker();
+        let work = self.guard.describe(&self.shared, &self.thread);
+        if let Some(bulkhead) = &work.bulkhead {
+            *bulkhead.health.announced_at.lock() = Some(Instant::now());
+        }
+        self.shared.rescue.begin(&self.thread, work, Reason::Announced, None);
+    }
+}
+
+impl Wake for Tripwire {
+    fn wake(self: Arc<Self>) {
+        if WIRE.replace(Wire::Tripped) == Wire::Set {
+            with_local(|local| {
+                if local.thread.scope() != BulkheadId::NONE {
+                    local.announce();
+                }
+            });
+        }
+    }
+}
+
+impl Diverted {
+    /// `None` if the worker might be left in the pool's queue, behind closures.
+    fn new(guard: &Arc<Guard>) -> Option<Self> {
+        let size = guard.size;
+        let has_room = guard.threads.lock().len() < guard.most_threads();
+        if !size.is_multi_thread || !has_room {
+            return None;
+        }
+        let (before, diverted) = (guard.diverted.fetch_add(1, Relaxed), Self(guard.clone()));
+        (before < size.most_diverted).then_some(diverted)
+    }
+
+    /// `block_in_place` leaves tokio's context, and turns its budget off. `block_on` brings both back,
+    /// so that the future behaves as it would on a worker.
+    fn run(self, code: &mut dyn FnMut()) {
+        tokio::task::block_in_place(|| {
+            // Starting a thread may have slept, which is not the future's doing.
+            crate::sync::start_noting_sleep();
+            self.0.tokio().block_on(poll_fn(|_| {
+                code();
+                Poll::Ready(())
+            }));
+        });
+    }
+}
+
+impl Drop for Diverted {
+    fn drop(&mut self) {
+        self.0.diverted.fetch_sub(1, Relaxed);
+    }
+}
