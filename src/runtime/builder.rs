@@ -12,6 +12,7 @@ use super::bulkhead::table::{Settings, Table};
 #[cfg(feature = "tokio")]
 use super::guard::{self, Guard};
 use super::io::poller;
+use super::paused;
 use super::report::{self, Reporter, Stall, Strict};
 use super::rescue::Rescue;
 use super::rescue::awake::Awake;
@@ -23,7 +24,6 @@ use super::scheduler::watch::Workers;
 use super::scheduler::worker::Worker;
 use super::shared::Shared;
 use super::threads::{self, Threads};
-use super::time::paused;
 use super::{BulkheadLimits, Handle, Runtime};
 use crate::error::{context, require};
 use crate::pool::{IoPool, OsThread, ThreadOptions};
@@ -372,7 +372,9 @@ impl Builder {
         };
         extend(&mut shared);
         let shared = Arc::new(shared);
-        shared.workers.iter().for_each(|worker| *worker.runtime.lock() = Arc::downgrade(&shared));
+        for worker in &shared.workers {
+            *worker.runtime.lock() = Arc::downgrade(&shared);
+        }
         for pool in [&shared.threads.spares, &shared.threads.blocking] {
             let runtime = Arc::downgrade(&shared);
             pool.on_refusal(move || runtime.upgrade().map_or((), Shared::retry_threads));

@@ -7,10 +7,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::Handle;
 pub(crate) use super::scheduler::holder::WorkerContext;
 use super::scheduler::worker::Worker;
 use super::shared::Shared;
+use super::{Handle, running};
 use crate::clock::{self, Clock};
 
 thread_local! {
@@ -18,26 +18,12 @@ thread_local! {
     static RUNTIME: RefCell<Option<Rc<Handle>>> = const { RefCell::new(None) };
     /// Its holder clears it. `ManuallyDrop` spares each use the check for a thread-local's destructor.
     static WORKER: Cell<ManuallyDrop<Option<Rc<WorkerContext>>>> = const { Cell::new(ManuallyDrop::new(None)) };
-    static TASK: Cell<Running> = const { Cell::new(Running::NOTHING) };
     /// The running task has asked to change bulkheads, which it does when the run ends.
     static MOVES: Cell<bool> = const { Cell::new(false) };
     /// A request has labelled the task that polls it.
     static SCOPED_LABEL: Cell<bool> = const { Cell::new(false) };
     /// Spreads the work that a thread without a worker submits over the workers, round-robin.
     static NEXT_WORKER: Cell<usize> = const { Cell::new(0) };
-}
-
-/// The task that this thread is polling. The pointers are only compared.
-#[derive(Clone, Copy)]
-struct Running {
-    key: u32,
-    /// Not always the current runtime, which a nested `block_on` may change.
-    runtime: *const Shared,
-    waker: *const (),
-}
-
-impl Running {
-    const NOTHING: Self = Self { key: 0, runtime: ptr::null(), waker: ptr::null() };
 }
 
 #[inline(always)]
@@ -56,10 +42,7 @@ pub(super) fn local() -> Option<Rc<WorkerContext>> {
 /// Marks a task as running on this thread while `code` runs.
 #[inline(always)]
 pub(super) fn in_task<R>(key: u32, shared: &Shared, waker: &Waker, code: impl FnOnce() -> R) -> R {
-    TASK.set(Running { key, runtime: shared, waker: waker.data() });
-    let result = code();
-    TASK.set(Running { runtime: ptr::null(), ..TASK.get() });
-    result
+    running::in_task(key, ptr::from_ref(shared).cast(), waker, code)
 }
 
 /// Whether the task that has just run asked to change bulkheads.
@@ -84,15 +67,7 @@ pub(super) fn take_scoped_label() -> bool {
 /// The key of the task that this thread is running for `shared`.
 #[inline]
 pub(super) fn current_task(shared: &Shared) -> Option<u32> {
-    let task = TASK.get();
-    ptr::eq(task.runtime, shared).then_some(task.key)
-}
-
-/// Whether this is the running task's own waker, which is known to do nothing but queue the task.
-#[inline]
-pub(super) fn is_own_waker(waker: &Waker) -> bool {
-    let task = TASK.get();
-    task.waker == waker.data() && !task.runtime.is_null()
+    running::task_of(ptr::from_ref(shared).cast())
 }
 
 #[inline]
@@ -134,6 +109,8 @@ pub(crate) struct Entered(Option<Rc<Handle>>, Option<Arc<Clock>>);
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        drop((clock::replace_current(self.1.take()), replace_runtime(self.0.take())));
+        // Both are put back before either's destructor runs.
+        let _clock = clock::replace_current(self.1.take());
+        let _runtime = replace_runtime(self.0.take());
     }
 }

@@ -36,14 +36,18 @@ mod io;
 pub(crate) mod isolation;
 #[cfg(all(test, overspill_loom))]
 mod models;
+mod paused;
 mod report;
 mod rescue;
+mod running;
 mod scheduler;
 mod shared;
 mod shutdown;
+mod source;
 mod stats;
 mod threads;
 mod time;
+mod timer;
 pub(crate) mod tuning;
 
 use std::ops::Deref;
@@ -62,10 +66,10 @@ pub(crate) use bulkhead::admission::Applicant;
 #[cfg(feature = "http")]
 pub(crate) use bulkhead::table::NameSource;
 pub(crate) use io::readiness::{Direction, Hangup, Stamp};
-pub(crate) use io::source::Source;
 pub(crate) use scheduler::spill::give_worker_away;
 pub(crate) use scheduler::{budget, task::Standing};
-pub(crate) use time::timer::Timer;
+pub(crate) use source::Source;
+pub(crate) use timer::Timer;
 
 pub(crate) const NO_RUNTIME: &str =
     "no overspill runtime is running on this thread: call this inside `block_on` or a task";

@@ -102,9 +102,10 @@ impl Shared {
             return;
         }
         Handle { shared: self.clone() }.spawn(async move {
-            super::time::timer::pause(THREAD_RETRY).await;
+            super::timer::pause(THREAD_RETRY).await;
             self.retrying.swap(false, Ordering::AcqRel);
-            let _ = (self.threads.spares.notify(), self.threads.blocking.notify());
+            let _ = self.threads.spares.notify();
+            let _ = self.threads.blocking.notify();
         });
     }
 }

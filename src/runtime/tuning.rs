@@ -8,7 +8,7 @@ use std::time::Duration;
 /// sooner than a spare thread could arrive (`blocking-*`).
 pub(crate) const CONFIRMATION: Duration = Duration::from_micros(20);
 /// A run that has ended counts as blocked if it slept this long. A shorter sleep costs less than
-/// moving the worker does (`blocking-all`).
+/// moving the worker does (`all-block-*`).
 pub(crate) const SHORTEST_BLOCK: Duration = Duration::from_micros(100);
 /// Long enough for most page faults, and for tokio to start a thread in `block_in_place`.
 pub(crate) const BRIEF_WAIT: Duration = Duration::from_millis(1);

@@ -173,10 +173,14 @@ impl Guarded {
         let Self { runtime, guard } = self;
         guard.is_retired.store(true, Relaxed);
         guard.held.lock().clear();
-        let ((give, given), (ending, ended)) = (mpsc::channel(), mpsc::channel::<()>());
+        let (give, given) = mpsc::channel();
+        let (ending, ended) = mpsc::channel::<()>();
         // On one of tokio's own threads there is no waiting, as tokio ends only after its caller does.
         let is_inside = with_local(|local| Arc::ptr_eq(&local.guard, &guard)) == Some(true);
-        let stop = move || drop((given.recv(), ending));
+        let stop = move || {
+            drop(given.recv());
+            drop(ending);
+        };
         match (!is_inside).then(|| ThreadOptions::new().spawn("overspill-stop", stop)) {
             Some(Ok(thread)) => {
                 let _ = give.send(runtime);

@@ -4,4 +4,3 @@
 #[cfg_attr(not(all(target_os = "linux", not(overspill_portable))), path = "poller/portable.rs")]
 pub(crate) mod poller;
 pub(crate) mod readiness;
-pub(crate) mod source;

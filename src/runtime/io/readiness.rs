@@ -12,7 +12,7 @@ use std::task::{Poll, Waker};
 
 use slab::Slab;
 
-use crate::runtime::context;
+use crate::runtime::running;
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU32, Ordering};
 use crate::wait::WakerSet;
@@ -131,7 +131,8 @@ impl Table {
         let slot = &mut table[readiness.key()];
         let Slot { generation, fresh, .. } = *slot;
         let old = std::mem::replace(slot, Slot { generation, fresh, ..Slot::default() });
-        drop((table, old));
+        drop(table);
+        drop(old);
     }
 
     /// Records `(token, event bits)` pairs, and collects the foreign wakers that wait for them.
@@ -208,7 +209,8 @@ impl Table {
             return Poll::Ready(());
         }
         let replaced = slot.wait(Direction::Write, waker, None);
-        drop((table, replaced));
+        drop(table);
+        drop(replaced);
         Poll::Pending
     }
 
@@ -217,7 +219,8 @@ impl Table {
         let mut table = self.0.lock();
         let slot = &mut table[readiness.key()];
         let (events, replaced) = (slot.fresh, slot.wait(Direction::Read, waker, None));
-        drop((table, replaced));
+        drop(table);
+        drop(replaced);
         match (events & FAILED, events & ENDED) {
             (0, 0) => Hangup::None,
             (0, _) => Hangup::Half,
@@ -310,7 +313,7 @@ impl Slot {
     ) -> Option<Waker> {
         let index = direction as usize;
         let Some(place) = place else {
-            self.own = self.own & !(1 << index) | u8::from(context::is_own_waker(&waker)) << index;
+            self.own = self.own & !(1 << index) | u8::from(running::is_own_waker(&waker)) << index;
             return self.sole(direction).replace(waker);
         };
         self.rare.get_or_insert_default().shared[index].enter(place, waker)

@@ -124,7 +124,8 @@ impl Registry {
         if state.tasks.is_empty() && state.tasks.capacity() > KEPT_CAPACITY {
             state.tasks = Slab::new();
         }
-        drop((state, entry));
+        drop(state);
+        drop(entry);
         if self.is_closed() {
             shard.ended.notify_all();
         }
@@ -199,7 +200,9 @@ impl Registry {
     /// Refuses new tasks, and makes each live one cancel itself when it next runs.
     pub(crate) fn close(&self) {
         self.closed.store(true, Ordering::Relaxed);
-        self.shards.iter().for_each(|shard| shard.state.lock().homes = Homes::default());
+        for shard in &self.shards {
+            shard.state.lock().homes = Homes::default();
+        }
     }
 
     /// Wakes the tasks whose spawn site or server is `chosen`.

@@ -27,7 +27,7 @@ struct Driver {
 /// # Panics
 /// If the OS refuses the thread.
 #[cold]
-pub(super) fn insert(
+pub(crate) fn insert(
     deadline: Instant,
     slack: Duration,
     waker: &Waker,

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 
-use crate::runtime::context;
+use crate::runtime::running;
 use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::sync::{Mutex, Process};
 
@@ -143,7 +143,8 @@ impl Timers {
             let new = Key::insert(bucket, key.tick, half_for(waker), waker.clone());
             std::mem::replace(key, new).remove(bucket)
         });
-        drop((buckets, replaced));
+        drop(buckets);
+        drop(replaced);
         true
     }
 
@@ -207,7 +208,7 @@ impl Timers {
 
 #[inline]
 fn half_for(waker: &Waker) -> usize {
-    context::is_own_waker(waker).into()
+    running::is_own_waker(waker).into()
 }
 
 #[inline]

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::standalone;
-use super::timers::{Inserted, Key, Timers};
-use crate::runtime::context;
+use super::context;
+use super::time::standalone;
+use super::time::timers::{Inserted, Key, Timers};
 
 /// Wakes a task at a deadline, or when its runtime shuts down. Dropping it cancels.
 pub(crate) struct Timer {

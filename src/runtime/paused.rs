@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use super::Handle;
+use super::scheduler::worker::Worker;
+use super::shared::Shared;
 use crate::clock::{Clock, Hold};
-use crate::runtime::Handle;
-use crate::runtime::scheduler::worker::Worker;
-use crate::runtime::shared::Shared;
 use crate::sync::atomic::Ordering;
 use crate::wait::wake_all;
 
@@ -76,7 +76,9 @@ impl Handle {
         clock.settled(|| self.shared.is_stopped()).await;
         clock.advance(duration);
         let mut due = Vec::new();
-        self.shared.workers.iter().for_each(|worker| worker.timers.fire(|| clock.now(), &mut due));
+        for worker in &self.shared.workers {
+            worker.timers.fire(|| clock.now(), &mut due);
+        }
         wake_all(due);
         clock.settled(|| self.shared.is_stopped()).await;
     }

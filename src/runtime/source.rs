@@ -9,9 +9,9 @@ use std::{fmt, io};
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 
-use super::readiness::{Direction, Hangup, IRREGULAR, READABLE, Readiness, Stamp};
-use crate::runtime::scheduler::worker::Worker;
-use crate::runtime::{Handle, scheduler::budget};
+use super::io::readiness::{Direction, Hangup, IRREGULAR, READABLE, Readiness, Stamp};
+use super::scheduler::worker::Worker;
+use super::{Handle, scheduler::budget};
 use crate::sys;
 use crate::wait::WaitGuard;
 
