@@ -83,15 +83,15 @@ fn a_waiter_that_is_cancelled_as_it_is_called_passes_it_on() {
 fn work_that_has_begun_gets_past_a_closed_entrance() {
     model(|| {
         let [bulkhead, _] = fixture(8);
-        let stalled = bulkhead.clone();
-        let hang = thread::spawn(move || {
-            stalled.health.note(Activity::Long);
-            stalled.charge(None, true)
+        let entered = bulkhead.clone();
+        let begun = thread::spawn(move || {
+            let mut entrance = Entrance::default();
+            entrance.has_begun = true;
+            enter(&entered, entrance);
         });
-        let mut entrance = Entrance::default();
-        entrance.has_begun = true;
-        enter(&bulkhead, entrance);
-        hang.join().unwrap();
+        bulkhead.health.note(Activity::Long);
+        let _hung = bulkhead.charge(None, true);
+        begun.join().unwrap();
     });
 }
 
