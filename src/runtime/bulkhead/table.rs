@@ -182,6 +182,13 @@ impl Table {
     }
 }
 
+impl Drop for Table {
+    /// An account that awaits a sweep keeps its bulkhead, which in turn keeps the accounts.
+    fn drop(&mut self) {
+        crate::wait::wake_all(self.temporary.sweep(self.cap));
+    }
+}
+
 impl State {
     /// Makes room among the names from `source`. False if all are in use.
     fn evict(&mut self, source: NameSource) -> bool {

@@ -202,3 +202,12 @@ fn with_256_workers_and_4096_bulkheads_no_thread_is_lost_and_no_waiter_is_forgot
         assert!(bulkheads.iter().all(|bulkhead| bulkhead.load() == (0, 0)));
     }
 }
+
+#[test]
+fn a_runtime_that_ends_before_a_sweep_leaves_no_account() {
+    let table = table(capacity(16, 1), Settings::default());
+    let bulkhead = server(&table, "computes");
+    bulkhead.expect_computing();
+    drop(table);
+    assert_eq!(Arc::strong_count(&bulkhead), 1);
+}
