@@ -40,9 +40,15 @@ pub(crate) fn start_noting_sleep() {
     EXCUSED.set(sleep_count());
 }
 
-/// Whether this thread may have slept since [`start_noting_sleep`], other than with an excuse.
-pub(crate) fn stop_noting_sleep() -> bool {
-    EXCUSED.take().is_none_or(|excused| sleep_count() != Some(excused))
+pub(crate) fn stop_noting_sleep() {
+    EXCUSED.set(None);
+}
+
+/// Whether this thread may have slept, other than with an excuse, since [`start_noting_sleep`] or the
+/// last call of this.
+pub(crate) fn has_slept() -> bool {
+    let count = sleep_count();
+    EXCUSED.replace(count).is_none_or(|excused| count != Some(excused))
 }
 
 /// Runs the runtime's own `code`, whose sleeps are not noted.
@@ -66,7 +72,7 @@ mod tests {
         let slept = |code: &dyn Fn()| {
             start_noting_sleep();
             code();
-            stop_noting_sleep()
+            has_slept()
         };
         // Once before, since a page fault in new code is a sleep too.
         slept(&|| Contention::during(sleep));

@@ -11,7 +11,9 @@ use loom::sync as imp;
 #[cfg(not(all(test, overspill_loom)))]
 use std::sync as imp;
 
-pub(crate) use contention::{Contention, excusing_sleep, start_noting_sleep, stop_noting_sleep};
+pub(crate) use contention::{
+    Contention, excusing_sleep, has_slept, start_noting_sleep, stop_noting_sleep,
+};
 pub(crate) use imp::{MutexGuard, atomic};
 pub(crate) use process::Process;
 #[cfg(not(all(test, overspill_loom)))]

@@ -3,6 +3,7 @@
 //! It holds a permit of its bulkhead meanwhile. Where a function here returns wakers, the permit has
 //! gone to a waiter. They may be anyone's code, so the watchdog must have another thread call them.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use crate::runtime::activity::{Activity, Sample, Wait};
 use crate::runtime::bulkhead::admission::Permit;
 use crate::runtime::bulkhead::{Bulkhead, BulkheadId};
 use crate::runtime::report::{Incident, Sighting, StallCause, TaskInfo};
-use crate::runtime::tuning::{HEAD_START, HEAVY};
+use crate::runtime::tuning::{HEAD_START, HEAVY, SHORTEST_BLOCK};
 use crate::stacks::Probe;
 use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::{sync, wait};
@@ -73,11 +74,22 @@ impl Away {
         Incident::new(self.sighting.clone(), self.work.task.clone(), cause, self.since)
     }
 
-    /// The CPU time that it has used.
-    pub(super) fn computed(&self, thread: &ThreadRecord) -> Duration {
-        let used = self.cpu.and_then(|before| thread.id.cpu_time()?.checked_sub(before));
-        used.unwrap_or_default()
+    /// The CPU time that it has used, if its thread's is now `cpu`.
+    pub(super) fn computed(&self, cpu: Option<Duration>) -> Duration {
+        self.cpu.and_then(|before| cpu?.checked_sub(before)).unwrap_or_default()
     }
+}
+
+/// This thread's CPU time, to within [`SHORTEST_BLOCK`]. A request's run enters and leaves several
+/// bulkheads in less time than that, and each reading is a system call.
+fn own_cpu_time(thread: &ThreadRecord, now: Instant) -> Option<Duration> {
+    thread_local! {
+        static LAST: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) };
+    }
+    if LAST.get().is_none_or(|(at, _)| now - at >= SHORTEST_BLOCK) {
+        LAST.set(thread.id.cpu_time().map(|cpu| (now, cpu)));
+    }
+    LAST.get().map(|(_, cpu)| cpu)
 }
 
 impl Rescue {
@@ -91,20 +103,24 @@ impl Rescue {
         permit: Option<Permit>,
     ) {
         // What goes on within an announced call is announced too.
-        let was_announced = self.end(thread) == Some(Reason::Announced);
-        let reason = if was_announced { Reason::Announced } else { reason };
+        let last = self.end_part(thread);
+        let reason = if last == Some(Reason::Announced) { Reason::Announced } else { reason };
         let may_compute = reason == Reason::Diverted;
         let mut permit = permit.or_else(|| self.charge(&work, may_compute));
         if let Some(permit) = permit.as_mut().filter(|_| !may_compute) {
             wait::wake_all(permit.set_may_compute(false));
         }
+        let now = Instant::now();
+        let cpu = if reason == Reason::Diverted { own_cpu_time(thread, now) } else { None };
         let mut away = thread.away.lock();
         // A look may have taken the thread for stalled meanwhile.
         let stall = away.take().map(|stall| self.close(stall));
-        *away = Some(self.list(thread, work, reason, permit, Instant::now()));
+        *away = Some(Away { cpu, ..self.list(thread, work, reason, permit, now) });
         drop(away);
         wait::wake_all(stall.unwrap_or_default());
-        if reason == Reason::Diverted {
+        if reason != Reason::Diverted {
+            sync::stop_noting_sleep();
+        } else if last != Some(Reason::Diverted) {
             sync::start_noting_sleep();
         }
     }
@@ -147,7 +163,8 @@ impl Rescue {
                 bulkhead.health.note(activity);
             }
             let permit = self.charge(&work, cause == StallCause::Running);
-            Away { sighting, ..self.list(thread, work, Reason::Stalled, permit, stall.since) }
+            let cpu = thread.id.cpu_time();
+            Away { sighting, cpu, ..self.list(thread, work, Reason::Stalled, permit, stall.since) }
         });
         if !rescue() && !std::mem::replace(&mut away.is_unrescued, true) {
             self.counters.rescues_refused.fetch_add(1, Relaxed);
@@ -163,9 +180,14 @@ impl Rescue {
         is_new
     }
 
-    /// For a thread whose run has ended. Says why that was away, if it was.
-    pub(crate) fn end(&self, thread: &ThreadRecord) -> Option<Reason> {
-        let slept = sync::stop_noting_sleep();
+    /// For a thread whose run has ended.
+    pub(crate) fn end(&self, thread: &ThreadRecord) {
+        self.end_part(thread);
+        sync::stop_noting_sleep();
+    }
+
+    /// Ends the part of a run that was in one bulkhead. Says why that was away, if it was.
+    fn end_part(&self, thread: &ThreadRecord) -> Option<Reason> {
         // Before the lock, so that no sample of what the thread does next is taken for this run.
         thread.subject.end_run();
         let mut slot = thread.away.lock();
@@ -177,7 +199,7 @@ impl Rescue {
             match reason {
                 Reason::Stalled => {}
                 Reason::Announced => bulkhead.health.note(Activity::Clean),
-                Reason::Diverted => self.score(thread, &mut away, &bulkhead, slept),
+                Reason::Diverted => self.score(thread, &mut away, &bulkhead),
             }
         }
         wait::wake_all(self.close(away));
@@ -245,7 +267,6 @@ impl Rescue {
         if needs_sweep {
             self.unpark_watchdog();
         }
-        let cpu = if reason == Reason::Announced { None } else { thread.id.cpu_time() };
         Away {
             key,
             reason,
@@ -253,7 +274,7 @@ impl Rescue {
             permit,
             sighting: thread.subject.sight(),
             since,
-            cpu,
+            cpu: None,
             last_moved: (None, since),
             is_unrescued: false,
             report: None,
@@ -262,9 +283,13 @@ impl Rescue {
     }
 
     /// Scores a diverted run that has ended, and counts it if it blocked.
-    fn score(&self, thread: &ThreadRecord, away: &mut Away, bulkhead: &Bulkhead, slept: bool) {
-        let age = away.since.elapsed();
-        let computed = if age >= HEAVY { away.computed(thread) } else { Duration::ZERO };
+    fn score(&self, thread: &ThreadRecord, away: &mut Away, bulkhead: &Bulkhead) {
+        let now = Instant::now();
+        let age = now - away.since;
+        // Each of these takes a system call, which a shorter run can do without.
+        let slept = age >= SHORTEST_BLOCK && sync::has_slept();
+        let cpu = if age >= HEAVY { own_cpu_time(thread, now) } else { None };
+        let computed = away.computed(cpu);
         let waits_for_locks = bulkhead.health.waits_for_locks.load(Relaxed);
         let sample = Sample {
             age,

@@ -139,7 +139,7 @@ fn look(rescue: &Rescue, thread: &ThreadRecord, away: &mut Away, now: Instant) -
     if age < SWEEP {
         return Vec::new();
     }
-    let (hangs, computed) = (age >= HANG, away.computed(thread));
+    let (hangs, computed) = (age >= HANG, away.computed(thread.id.cpu_time()));
     // Reading a thread's state is dear, so most runs of a bulkhead that blocks end unseen.
     if !hangs && computed < HEAVY && !computes(away) {
         return Vec::new();
