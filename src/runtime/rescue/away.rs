@@ -202,7 +202,10 @@ impl Rescue {
                 Reason::Diverted => self.score(thread, &mut away, &bulkhead),
             }
         }
+        let is_marked = away.work.bulkhead.as_ref().is_some_and(|it| it.health.get().is_marked());
+        thread.is_passing_on.store(is_marked, Relaxed);
         wait::wake_all(self.close(away));
+        thread.is_passing_on.store(false, Relaxed);
         Some(reason)
     }
 

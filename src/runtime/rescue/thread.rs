@@ -34,6 +34,8 @@ pub(crate) struct ThreadRecord {
     pub(super) is_away: AtomicBool,
     /// Its run is away, and a sweep has nothing more to find out.
     pub(super) is_settled: AtomicBool,
+    /// It is waking the waiters for a marked bulkhead's thread, which it has just given back.
+    pub(crate) is_passing_on: AtomicBool,
     #[cfg(feature = "tokio")]
     pub(crate) tokio: TokioThread,
 }
@@ -69,6 +71,7 @@ impl ThreadRecord {
                 away: Mutex::new(None),
                 is_away: AtomicBool::new(false),
                 is_settled: AtomicBool::new(false),
+                is_passing_on: AtomicBool::new(false),
                 #[cfg(feature = "tokio")]
                 tokio: TokioThread::default(),
             })

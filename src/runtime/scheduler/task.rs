@@ -88,6 +88,10 @@ fn schedule_from_run(local: &WorkerContext, runnable: Runnable, yielded: bool) {
 
 #[inline(never)]
 fn schedule_from_outside(runnable: Runnable) {
+    // A worker would only send it on to a spare, and keep other work waiting meanwhile (`route-sleeps`).
+    if ThreadRecord::with(|thread| thread.is_some_and(|it| it.is_passing_on.load(Relaxed))) {
+        return spill::run_on_spare(runnable);
+    }
     let home = runnable.metadata().clone();
     let worker = context::worker_in(&home.shared);
     worker.submit(Job::Run(runnable));
