@@ -52,7 +52,7 @@ impl Isolation {
         poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T, QueueFull>> {
         let Self { entrance, has_moved_task, is_labelled, .. } = self;
-        ThreadRecord::with(|thread| {
+        let polled = ThreadRecord::with(|thread| {
             let thread = thread.filter(|thread| thread.serves(bulkhead));
             #[cfg(feature = "tokio")]
             let is_on_tokio = thread.is_some_and(|thread| is_tokios(thread));
@@ -96,7 +96,12 @@ impl Isolation {
             });
             *is_labelled |= context::take_scoped_label();
             polled.map(Ok)
-        })
+        });
+        #[cfg(feature = "tokio")]
+        if polled.is_pending() {
+            self.relay.note_pending();
+        }
+        polled
     }
 
     /// Runs the destructors of a future that has not ended. They may block like the rest of it, and

@@ -29,6 +29,8 @@ use crate::trial::Answers;
 use crate::way::Way;
 
 const DEFAULT_SEEDS: Range<u64> = 0..20;
+/// A request calls `block_in_place`, gives a lock to the next, and hangs.
+const HANDS_ON_A_LOCK: u64 = 871;
 
 #[test]
 fn generated_apps_do_as_on_tokio_and_survive_an_outage() {
@@ -85,15 +87,17 @@ fn difference(app: &App, way: Way, answers: &Answers, control: &Answers) -> Opti
     None
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = env::var("OVERSPILL_SEEDS") else { return DEFAULT_SEEDS };
+fn seeds() -> Vec<u64> {
+    let Ok(text) = env::var("OVERSPILL_SEEDS") else {
+        return DEFAULT_SEEDS.chain([HANDS_ON_A_LOCK]).collect();
+    };
     let number = |text: &str| text.parse().expect("OVERSPILL_SEEDS is like `7` or `0..1000`");
     let seeds = match text.split_once("..") {
         Some((start, end)) => number(start)..number(end),
         None => number(&text)..number(&text) + 1,
     };
     assert!(!seeds.is_empty(), "OVERSPILL_SEEDS is an empty range");
-    seeds
+    seeds.collect()
 }
 
 fn patience() -> Duration {

@@ -56,6 +56,19 @@ fn a_dead_route_stops_none_that_shares_an_async_pool_or_lock_with_it() {
 }
 
 #[test]
+fn a_future_that_has_just_yielded_does_not_wait_with_the_stalled_worker() {
+    let ((runtime, _reports), gate) = (start(workers(1)), Gate::default());
+    let blocked = gate.clone();
+    let yielded = runtime.handle().spawn(overspill::bulkhead("healthy", async move {
+        tokio::spawn(async move { blocked.wait() });
+        tokio::task::yield_now().await;
+    }));
+    eventually("it blocks", || gate.arrived() == 1);
+    eventually("the other goes on", || yielded.is_finished());
+    gate.open();
+}
+
+#[test]
 fn a_queue_for_a_computing_route_does_not_all_enter_because_each_awaits_first() {
     alone(|| {
         each_way(|way| {

@@ -1,14 +1,17 @@
-//! Keeps a future that has a bulkhead out of the LIFO slot of a worker that then hangs.
+//! Keeps a future that has a bulkhead from being stranded on a worker that then hangs. tokio has two
+//! places from which no other worker can take a task:
 //!
-//! tokio puts the task that a poll has woken last in a slot from which no other worker can take it.
-//! If a request gives a permit back and then hangs, the permit's next owner would hang with it. So
-//! when one such future wakes another, the wake-up is held until the poll ends, which is when the slot
-//! would be looked at. If the poll does not end, the watchdog delivers it.
+//! - The LIFO slot, for the task that a poll has woken last. If a request gives a permit back and then
+//!   hangs, the permit's next owner would hang with it. So when one such future wakes another, the
+//!   wake-up is held until the poll ends. If the poll does not end, the watchdog delivers it.
+//! - The list of tasks that have yielded, or used up their budget. We cannot see who is on it, so the
+//!   watchdog wakes every such future that the worker has left pending since the list was last emptied.
 
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
-use super::scope::is_on_worker;
+use super::scope::{is_on_worker, may_be_on_worker_again};
+use super::with_local;
 use crate::runtime::bulkhead::BulkheadId;
 use crate::runtime::rescue::thread::ThreadRecord;
 use crate::sync::atomic::Ordering::Relaxed;
@@ -33,6 +36,17 @@ impl Relay {
         });
         waker
     }
+
+    /// Call it after each poll that is pending.
+    #[inline]
+    pub(crate) fn note_pending(&self) {
+        let Some((task, _)) = self.0.as_ref().filter(|_| is_on_worker()) else { return };
+        ThreadRecord::with(|thread| {
+            if let Some(thread) = thread {
+                thread.tokio.pending.lock().push(task.0.clone());
+            }
+        });
+    }
 }
 
 impl Wake for Task {
@@ -42,12 +56,16 @@ impl Wake for Task {
 
     fn wake_by_ref(self: &Arc<Self>) {
         ThreadRecord::with(|thread| {
-            match thread.filter(|thread| thread.scope() != BulkheadId::NONE && is_on_worker()) {
-                Some(thread) => {
-                    thread.tokio.held_wakers.lock().push(self.0.clone());
-                    thread.tokio.holds_wakers.store(true, Relaxed);
-                }
-                None => self.0.wake_by_ref(),
+            let thread = thread.filter(|thread| thread.scope() != BulkheadId::NONE);
+            if let Some(thread) = thread.filter(|_| is_on_worker()) {
+                thread.tokio.held_wakers.lock().push(self.0.clone());
+                thread.tokio.holds_wakers.store(true, Relaxed);
+                return;
+            }
+            self.0.wake_by_ref();
+            if thread.is_some() && may_be_on_worker_again() {
+                // The watchdog does not watch this thread now. A new task pushes that one out of the slot.
+                with_local(|local| local.guard.send_scout());
             }
         });
     }
@@ -62,6 +80,18 @@ pub(super) fn release_own(thread: &ThreadRecord) {
     }
 }
 
-pub(super) fn take_held(thread: &ThreadRecord) -> Vec<Waker> {
+fn take_held(thread: &ThreadRecord) -> Vec<Waker> {
     std::mem::take(&mut thread.tokio.held_wakers.lock())
+}
+
+/// For a thread whose worker is emptying its list of the tasks that have yielded.
+pub(super) fn forget_pending(thread: &ThreadRecord) {
+    thread.tokio.pending.lock().clear();
+}
+
+/// For the watchdog: the wakers of all that may be stranded on a thread that does not move.
+pub(super) fn take_stranded(thread: &ThreadRecord) -> Vec<Waker> {
+    let mut wakers = take_held(thread);
+    wakers.append(&mut thread.tokio.pending.lock());
+    wakers
 }

@@ -33,6 +33,8 @@ enum Wire {
     /// It is being given to tokio, which calls it at once if the thread has no worker.
     Setting,
     Set,
+    /// The future has called `block_in_place`, after which the thread may have its worker again.
+    Announced,
 }
 
 struct Tripwire;
@@ -85,6 +87,11 @@ pub(crate) fn prepare_to_block() -> bool {
 #[inline]
 pub(super) fn is_on_worker() -> bool {
     WIRE.get() == Wire::Set
+}
+
+/// Whether this thread has given its worker up, and may have taken it back unseen.
+pub(super) fn may_be_on_worker_again() -> bool {
+    WIRE.get() == Wire::Announced
 }
 
 impl Local {
@@ -192,6 +199,7 @@ impl Local {
     /// The future that is being polled has called `block_in_place`.
     fn announce(&self) {
         self.lose_worker();
+        WIRE.set(Wire::Announced);
         let work = self.guard.describe(&self.shared, &self.thread);
         if let Some(bulkhead) = &work.bulkhead {
             *bulkhead.health.announced_at.lock() = Some(Instant::now());
@@ -204,6 +212,7 @@ impl Wake for Tripwire {
     fn wake(self: Arc<Self>) {
         if WIRE.replace(Wire::Tripped) == Wire::Set {
             with_local(|local| {
+                relay::forget_pending(&local.thread);
                 if local.thread.scope() != BulkheadId::NONE {
                     local.announce();
                 }

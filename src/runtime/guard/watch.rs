@@ -169,7 +169,7 @@ impl Workers {
         if has_moved {
             self.end_run(worker, round);
         } else {
-            round.woken.extend(relay::take_held(thread));
+            round.woken.extend(relay::take_stranded(thread));
         }
         let sample = self.watches[worker].observation.add(wait, look.cpu, patience, now);
         self.judge(worker, thread, sample, round);
@@ -209,7 +209,7 @@ impl Workers {
                         self.last_stall = Some(round.now);
                     }
                 }
-                round.woken.extend(relay::take_held(thread));
+                round.woken.extend(relay::take_stranded(thread));
                 return;
             }
             Activity::Heavy if !std::mem::replace(&mut watch.was_heavy, true) => {
@@ -299,7 +299,7 @@ impl Watched for Workers {
         }
         for holder in self.guard.holders.iter().filter(|_| self.guard.is_retired.load(Relaxed)) {
             if let Holder::Thread(thread) = &*holder.lock() {
-                round.woken.extend(relay::take_held(thread));
+                round.woken.extend(relay::take_stranded(thread));
             }
         }
         let workers = if self.guard.size.is_multi_thread { self.watches.len() } else { 0 };

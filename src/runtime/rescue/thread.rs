@@ -55,6 +55,8 @@ pub(crate) struct TokioThread {
     /// The wake-ups that its present poll has caused, which are held back until that ends or stalls.
     pub(crate) held_wakers: Mutex<Vec<std::task::Waker>>,
     pub(crate) holds_wakers: AtomicBool,
+    /// The tasks that may be on its worker's list of those that have yielded.
+    pub(crate) pending: Mutex<Vec<std::task::Waker>>,
 }
 
 impl ThreadRecord {
