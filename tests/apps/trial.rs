@@ -72,6 +72,10 @@ impl Trial<'_> {
             self.collect(round, "before the outage")?;
         }
 
+        // A kept connection may be in tokio's LIFO slot just as a job hangs, as the docs say.
+        if self.world.way == Way::GuardedTokio {
+            self.idle.clear();
+        }
         // Jobs go first: on guarded tokio, one that hangs may strand a request that has just yielded.
         dead.sort_by_key(|&part| self.app.parts[part].kind == Kind::Route);
         self.world.outage.begin();
