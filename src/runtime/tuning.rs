@@ -43,7 +43,7 @@ pub(crate) const LOOKS_PER_SWEEP: usize = 64;
 /// One diverted run is sampled this often, so that those which end unreported get a line too.
 pub(crate) const SAMPLE_PERIOD: Duration = Duration::from_millis(50);
 /// A diverted run holds nobody up, so it is reported only once it has taken this long. It is also the
-/// time between looks at announced work.
+/// time between looks at announced work, and the most that a lock's holder gets in a throttled process.
 pub(crate) const HANG: Duration = Duration::from_millis(250);
 /// Announced work hangs, and a bulkhead is stuck, once it has not moved at all for this long.
 pub(crate) const STANDSTILL: Duration = Duration::from_secs(2);

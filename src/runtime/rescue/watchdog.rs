@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::Rescue;
 use super::awake::Awake;
 use super::sweep::Sweeper;
-use crate::runtime::tuning::{CONFIRMATION, LONG, TICK};
+use crate::runtime::tuning::{CONFIRMATION, HANG, LONG, TICK};
 use crate::sync::atomic::Ordering::Relaxed;
 
 /// A set of workers: ours, or those of a tokio that is guarded.
@@ -50,6 +50,7 @@ pub(crate) fn run(
     crate::sys::sharpen_sleeps();
     let start = Instant::now();
     let (mut sweeper, mut last_round, mut last_run) = (Sweeper::new(start), start, start);
+    let mut is_busy = false;
     while !rescue.is_stopped.load(Relaxed) {
         let now = Instant::now();
         // For the soak test, the looks never slow down.
@@ -57,18 +58,11 @@ pub(crate) fn run(
         let mut round =
             Round { now, busy: 0, has_run: false, woken: Vec::new(), alarm: None, pause };
         let gap = now.saturating_duration_since(last_round);
-        if gap > LONG {
-            // The watchdog itself could not get a CPU.
-            rescue.set_patience(LONG);
-        }
+        rescue.set_patience(next_patience(rescue.patience(), gap, is_busy));
         for workers in &mut watched {
             workers.look(&mut round);
         }
-        if gap > LONG || 2 * round.busy >= cores {
-            rescue.set_patience(rescue.patience() + gap);
-        } else {
-            rescue.set_patience(rescue.patience().saturating_sub(gap));
-        }
+        is_busy = 2 * round.busy >= cores;
         let next_sweep = sweeper.run(rescue, now, &mut round.woken);
         wake(round.woken);
         last_round = now;
@@ -99,8 +93,42 @@ pub(crate) fn run(
     }
 }
 
+/// The patience moves with the clock towards what a lock's holder may need to get a CPU. That is longest
+/// if the watchdog could not get one either, for the `gap` since its last look, as under a quota.
+fn next_patience(patience: Duration, gap: Duration, is_busy: bool) -> Duration {
+    let needed = if gap > LONG {
+        HANG
+    } else if is_busy {
+        LONG
+    } else {
+        Duration::ZERO
+    };
+    needed.clamp(patience.saturating_sub(gap), patience + gap)
+}
+
 impl Rescue {
     fn set_patience(&self, patience: Duration) {
-        self.patience.store(patience.min(LONG).as_micros() as u32, Relaxed);
+        self.patience.store(patience.as_micros() as u32, Relaxed);
+    }
+}
+
+#[cfg(all(test, not(overspill_loom)))]
+mod tests {
+    use super::*;
+
+    /// The patience after looks at these gaps, in milliseconds, over and over.
+    fn settled(gaps: &[u64], is_busy: bool, from: Duration) -> Duration {
+        let gaps = gaps.iter().cycle().take(100 * gaps.len());
+        gaps.fold(from, |patience, &gap| {
+            next_patience(patience, Duration::from_millis(gap), is_busy)
+        })
+    }
+
+    #[test]
+    fn patience_follows_how_hard_it_is_to_get_a_cpu() {
+        assert_eq!(settled(&[5], true, Duration::ZERO), LONG);
+        assert_eq!(settled(&[5, 5, 90], true, Duration::ZERO), HANG);
+        assert_eq!(settled(&[5], true, HANG), LONG);
+        assert_eq!(settled(&[5], false, HANG), Duration::ZERO);
     }
 }
