@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 
 use super::activity::Activity;
 use super::bulkhead::admission::{Applicant, Permit};
-use super::bulkhead::entrance::{Decision, Entrance};
+use super::bulkhead::entrance::{Decision, Entrance, Place};
 use super::bulkhead::{Bulkhead, BulkheadId};
 use super::context::{self, WorkerContext};
 #[cfg(feature = "tokio")]
@@ -77,7 +77,8 @@ impl Isolation {
                     .socket_of
                     .or(scope.outer_route.filter(|_| bulkhead.socket_owner().is_none()));
                 let applicant = Applicant { socket_of, ..applicant };
-                match entrance.decide(bulkhead, applicant, worker.is_some(), cx.waker()) {
+                let place = if worker.is_some() { Place::Worker } else { place_off_worker(thread) };
+                match entrance.decide(bulkhead, applicant, place, cx.waker()) {
                     Decision::Move => {
                         worker.expect("it can move").move_task(cx.waker());
                         *has_moved_task = true;
@@ -218,6 +219,15 @@ fn run_on_ours<R>(thread: &ThreadRecord, permit: Option<Permit>, code: impl FnOn
 #[cold]
 fn own_worker(thread: Option<&Arc<ThreadRecord>>) -> Option<Rc<WorkerContext>> {
     context::local().filter(|_| thread.is_some_and(|thread| !thread.is_away()))
+}
+
+fn place_off_worker(thread: Option<&Arc<ThreadRecord>>) -> Place {
+    match thread {
+        #[cfg(feature = "tokio")]
+        Some(thread) if is_tokios(thread) => Place::Other,
+        Some(thread) if thread.is_away() => Place::Spare,
+        _ => Place::Other,
+    }
 }
 
 /// The bulkhead for the requests of this name. `None` off a runtime's threads, or if there is no room

@@ -132,7 +132,9 @@ fn a_dead_site_takes_its_share_or_at_most_all_but_the_reserve_and_stops_no_other
         await_full(&runtime, "task", 5000);
         assert_healthy(&runtime);
         let most = if awaits == 0 { 24 } else { 72 } + 2 * workers;
-        assert!((24..=most).contains(&count(&runtime, "task", |it| it.threads)));
+        eventually("its share is taken", || count(&runtime, "task", |it| it.threads) >= 24);
+        let threads = count(&runtime, "task", |it| it.threads);
+        assert!(threads <= most, "{threads} with {workers} workers, {awaits} awaits");
         assert!(runtime.stats().rescues_refused > 0);
         database.open();
         finish_all(queries);

@@ -16,12 +16,22 @@ pub(crate) struct Entrance {
     is_entering: bool,
 }
 
+/// The thread that is about to poll the work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// It holds one of our workers, and the work's task can move.
+    Worker,
+    /// It is one of ours, and has no worker. So the poll takes a thread, whether it blocks or not.
+    Spare,
+    Other,
+}
+
 pub(crate) enum Decision {
     /// Poll it where it is.
     Run,
     /// Its bulkhead is marked. Move its task to a spare thread, and ask again there.
     Move,
-    /// Its bulkhead is marked. Poll it where it is, once that thread has no worker.
+    /// Poll it where it is, once that thread has no worker.
     Divert(Permit),
     /// The waker is called when it should ask again.
     Wait,
@@ -37,17 +47,19 @@ impl Entrance {
         is_clear
     }
 
-    /// `applicant.has_begun` is ignored, since this knows. Only work that `can_move` is told to.
+    /// `applicant.has_begun` is ignored, since this knows. Only work on a worker is told to move.
     pub(crate) fn decide(
         &mut self,
         bulkhead: &Arc<Bulkhead>,
         applicant: Applicant,
-        can_move: bool,
+        place: Place,
         waker: &Waker,
     ) -> Decision {
         let (health, has_begun) = (bulkhead.health.get(), self.has_begun);
         let is_open = health.load == Load::OPEN || health.load == Load::FULL && has_begun;
-        let must_move = health.is_marked() && can_move;
+        let must_move = health.is_marked() && place == Place::Worker;
+        let takes_thread =
+            health.is_marked() || place == Place::Spare && !bulkhead.health.is_perfect();
         let permit = match &mut self.waiter {
             Some(waiter) if must_move => {
                 return if waiter.is_called(waker) { Decision::Move } else { Decision::Wait };
@@ -56,7 +68,7 @@ impl Entrance {
                 Some(permit) => Some(permit),
                 None => return Decision::Wait,
             },
-            None if is_open && (must_move || !health.is_marked()) => None,
+            None if is_open && (must_move || !takes_thread) => None,
             None => {
                 let may_be_refused = applicant.may_be_refused && !has_begun;
                 match bulkhead.request(Applicant { has_begun, may_be_refused, ..applicant }, waker)
@@ -76,7 +88,7 @@ impl Entrance {
         self.waiter = None;
         self.has_begun = true;
         // A backlog that has stopped blocking stays on the workers, and passes its threads on at once.
-        let Some(permit) = permit.filter(|_| health.is_marked()) else { return Decision::Run };
+        let Some(permit) = permit.filter(|_| takes_thread) else { return Decision::Run };
         self.is_entering = !has_begun && health.computes();
         Decision::Divert(permit)
     }

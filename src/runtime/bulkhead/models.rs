@@ -10,7 +10,7 @@ use loom::future::block_on;
 use loom::thread;
 
 use super::admission::{Answer, Applicant, Permit};
-use super::entrance::{Decision, Entrance};
+use super::entrance::{Decision, Entrance, Place};
 use super::share::Capacity;
 use super::table::{Settings, Table};
 use super::{Bulkhead, Kind};
@@ -38,7 +38,7 @@ fn enter(bulkhead: &Arc<Bulkhead>, mut entrance: Entrance) {
     wait_until(|waker| {
         entrance.pass(bulkhead)
             || !matches!(
-                entrance.decide(bulkhead, Applicant::default(), false, waker),
+                entrance.decide(bulkhead, Applicant::default(), Place::Other, waker),
                 Decision::Wait
             )
     });

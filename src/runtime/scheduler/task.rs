@@ -14,7 +14,7 @@ use super::{budget, spill};
 use crate::join::{Joinable, Promise};
 use crate::runtime::activity::Activity;
 use crate::runtime::bulkhead::admission::{Applicant, Permit};
-use crate::runtime::bulkhead::entrance::{Decision, Entrance};
+use crate::runtime::bulkhead::entrance::{Decision, Entrance, Place};
 use crate::runtime::context;
 use crate::runtime::rescue::away::Reason;
 use crate::runtime::rescue::thread::ThreadRecord;
@@ -243,11 +243,12 @@ impl Member {
         cx: &mut Context<'_>,
     ) -> Poll<()> {
         let home = self.bulkhead.clone();
+        let place = if local.is_some() { Place::Worker } else { Place::Spare };
         let mut decision = Decision::Run;
         if home.shared.tasks.is_closed() {
             self.give_up();
         } else {
-            decision = self.ask(body.as_mut(), local.is_some(), cx.waker());
+            decision = self.ask(body.as_mut(), place, cx.waker());
         }
         // Only a task that has to wait pays for watching its peer.
         if matches!(decision, Decision::Wait)
@@ -256,7 +257,7 @@ impl Member {
                 || home.shared.tasks.is_cut(self.key))
         {
             self.give_up();
-            decision = self.ask(body.as_mut(), local.is_some(), cx.waker());
+            decision = self.ask(body.as_mut(), place, cx.waker());
         }
         match (decision, local) {
             (Decision::Wait, _) => Poll::Pending,
@@ -279,7 +280,7 @@ impl Member {
         }
     }
 
-    fn ask(&mut self, body: Pin<&mut (dyn Body + '_)>, can_move: bool, waker: &Waker) -> Decision {
+    fn ask(&mut self, body: Pin<&mut (dyn Body + '_)>, place: Place, waker: &Waker) -> Decision {
         match body.standing(None) {
             _ if self.is_unwanted => {}
             Standing::Unwanted => self.give_up(),
@@ -292,7 +293,7 @@ impl Member {
         let home = self.bulkhead.shared.tasks.home(self.key);
         let socket_of = home.and_then(|home| home.socket_owner());
         let applicant = Applicant { socket_of, ..Applicant::default() };
-        self.entrance.decide(&self.bulkhead.bulkhead, applicant, can_move, waker)
+        self.entrance.decide(&self.bulkhead.bulkhead, applicant, place, waker)
     }
 
     /// Its destructors may release what others wait for, so they count as work that has begun.
