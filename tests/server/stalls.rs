@@ -148,7 +148,7 @@ fn leave_descriptors(label: Option<&'static str>) {
 
 #[test]
 fn a_handler_stuck_on_a_full_log_is_counted_and_later_named() {
-    let (mut reader, writer) = io::pipe().unwrap();
+    let (reader, writer) = io::pipe().unwrap();
     let log = Arc::new(Mutex::new(writer));
     let (reporter_log, (sender, reports)) = (log.clone(), mpsc::channel());
     let hook = move |stall: &overspill::runtime::Stall| {
@@ -162,6 +162,8 @@ fn a_handler_stuck_on_a_full_log_is_counted_and_later_named() {
     let noisy = bind().serve(&runtime, move || logs.clone()).unwrap();
     let quiet = bind().serve(&runtime, echo).unwrap();
 
+    // Dropped before the runtime, which would wait for the handler if the test failed.
+    let mut reader = reader;
     let mut culprit = connect(&noisy);
     culprit.write_all(b"x").unwrap();
     io::Read::read_exact(&mut reader, &mut [0]).unwrap();

@@ -203,11 +203,9 @@ impl Workers {
                     *stalled += 1;
                     guard.rescue(shared, *stalled)
                 };
-                if shared.rescue.take_away(thread, stall, work, flag, rescue) {
-                    shared.rescue.counters.stalls.fetch_add(1, Relaxed);
-                    if sample.wait != Wait::Nothing {
-                        self.last_stall = Some(round.now);
-                    }
+                let is_new = shared.rescue.take_away(thread, stall, work, flag, rescue);
+                if is_new && sample.wait != Wait::Nothing {
+                    self.last_stall = Some(round.now);
                 }
                 round.woken.extend(relay::take_stranded(thread));
                 return;

@@ -156,13 +156,14 @@ impl Rescue {
         let activity = stall.sample.classify();
         let cause =
             if let Activity::Blocked(cause) = activity { cause } else { StallCause::Running };
-        // Before the rescue, so that the worker's next run finds the bulkhead scored and charged.
+        // Before the rescue, so that the worker's next run finds the stall scored, charged and counted.
         let away = slot.get_or_insert_with(|| {
             if let Some(bulkhead) = &work.bulkhead {
                 bulkhead.health.waits_for_locks.store(stall.sample.wait != Wait::Outside, Relaxed);
                 bulkhead.health.note(activity);
             }
             let permit = self.charge(&work, cause == StallCause::Running);
+            self.counters.stalls.fetch_add(1, Relaxed);
             let cpu = thread.id.cpu_time();
             Away { sighting, cpu, ..self.list(thread, work, Reason::Stalled, permit, stall.since) }
         });

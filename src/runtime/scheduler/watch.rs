@@ -15,7 +15,6 @@ use crate::runtime::rescue::probes::Probes;
 use crate::runtime::rescue::watchdog::{Round, Watched};
 use crate::runtime::shared::Shared;
 use crate::runtime::tuning::{ALERT, CONFIRMATION, HEAVY, TICK};
-use crate::sync::atomic::Ordering::Relaxed;
 
 /// What the watchdog and the standby have seen of a worker, between them.
 pub(crate) struct Watch {
@@ -104,7 +103,6 @@ impl Watch {
                     Stall { sample, since: self.observation.since, probe: probes.stack.as_ref() };
                 let (flag, rescue) = (|| worker.seat.flag(run), || send_spare(shared, worker));
                 if shared.rescue.take_away(&thread, stall, work, flag, rescue) {
-                    shared.rescue.counters.stalls.fetch_add(1, Relaxed);
                     // Quicker looks find the next blocked run sooner. They do not help with computing.
                     if wait != Wait::Nothing {
                         self.last_stall = Some(now);
