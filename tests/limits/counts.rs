@@ -38,7 +38,8 @@ fn queued_work() {
 fn blocked_threads() {
     alone(|| {
         cap_memory(512);
-        let runtime = Runtime::builder().workers(1).stack_size(256 << 10).build().unwrap();
+        let builder = Runtime::builder().workers(1).stack_size(256 << 10).keep_alive(50 * MS);
+        let runtime = builder.build().unwrap();
         let (closures, tasks) = (Gate::default(), Gate::default());
         let mut all = Vec::new();
         for (closure, task) in std::iter::repeat_n((closures.clone(), tasks.clone()), 600) {
@@ -50,8 +51,10 @@ fn blocked_threads() {
         eventually("the caps are reached", || {
             closures.arrived() == 512 && tasks.arrived() >= share
         });
-        let stats = runtime.stats();
-        assert!(stats.blocking_threads == 512 && stats.temporary_threads < share + 16, "{stats:?}");
+        // A burst also starts threads whose tasks then find the share taken. Those go idle.
+        eventually("idle threads expire", || runtime.stats().temporary_threads <= share + 2);
+        assert_eq!((runtime.stats().blocking_threads, closures.arrived()), (512, 512));
+        assert!(tasks.arrived() <= share + 2);
         assert_eq!(finish(runtime.spawn(async { 7 })).unwrap(), 7);
         [closures, tasks].iter().for_each(Gate::open);
         all.into_iter().for_each(|work| finish(work).unwrap());
