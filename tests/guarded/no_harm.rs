@@ -148,22 +148,33 @@ fn a_queue_for_the_cpus_is_served_however_few_descriptors_there_are() {
 }
 
 #[test]
-fn a_contended_mutex_on_busy_cpus_adds_few_threads() {
+fn a_contended_mutex_on_busy_cpus_keeps_no_route_off_the_workers() {
     alone(|| {
         each_way(|way| {
             let lock = Arc::new(Mutex::new(()));
+            let shared = lock.clone();
             let handler = async move || {
                 compute(MS / 10);
-                let _held = lock.lock().unwrap();
+                let _held = shared.lock().unwrap();
                 compute(MS / 50);
             };
             let served = way.serve(hello().route("/count", get(handler)));
-            let before = threads();
-            let ask = |_| served.crowd.get_in_turn(std::iter::repeat_n("/count", 20));
-            for client in Vec::from_iter((0..300).map(ask)) {
-                finish(client).unwrap();
-            }
-            assert!(threads() < before + 50, "{:?}", served.runtime.stats());
+            let ask = |_| served.crowd.get_in_turn(std::iter::repeat_n("/count", 10));
+            let start_round = || Vec::from_iter((0..300).map(ask));
+            let counts = || (served.runtime.stats().stalls, served.runtime.stats().diverted_runs);
+
+            // One long hold marks the route, as it would if the OS stopped the holder.
+            let held = lock.lock().unwrap();
+            let clients = start_round();
+            eventually("the route takes threads", || counts().1 >= 100);
+            drop(held);
+            clients.into_iter().for_each(|client| _ = finish(client).unwrap());
+
+            eventually("a whole round stays on the workers", || {
+                let before = counts();
+                start_round().into_iter().for_each(|client| _ = finish(client).unwrap());
+                counts() == before
+            });
         });
     });
 }
