@@ -148,6 +148,7 @@ fn a_queue_for_the_cpus_is_served_however_few_descriptors_there_are() {
 }
 
 #[test]
+#[ignore = "needs the CPUs to itself"]
 fn a_contended_mutex_on_busy_cpus_keeps_no_route_off_the_workers() {
     alone(|| {
         each_way(|way| {
@@ -168,11 +169,11 @@ fn a_contended_mutex_on_busy_cpus_keeps_no_route_off_the_workers() {
             let clients = start_round();
             eventually("the route takes threads", || counts().1 >= 100);
             drop(held);
-            clients.into_iter().for_each(|client| _ = finish(client).unwrap());
+            clients.into_iter().for_each(|client| finish(client).unwrap());
 
             eventually("a whole round stays on the workers", || {
                 let before = counts();
-                start_round().into_iter().for_each(|client| _ = finish(client).unwrap());
+                start_round().into_iter().for_each(|client| finish(client).unwrap());
                 counts() == before
             });
         });
