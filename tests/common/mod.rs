@@ -121,7 +121,8 @@ pub fn alone<F: FnOnce()>(body: F) {
     let path = std::any::type_name::<F>().trim_end_matches("::{{closure}}");
     let (_, name) = path.split_once("::").unwrap();
     let mut test = Command::new(env::current_exe().unwrap());
-    let output = test.args([name, "--exact"]).env("OVERSPILL_TEST_ALONE", "1").output().unwrap();
+    test.args([name, "--exact", "--include-ignored"]).env("OVERSPILL_TEST_ALONE", "1");
+    let output = test.output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(report.contains("ok. 1 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
 }
