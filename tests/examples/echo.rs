@@ -31,6 +31,21 @@ impl Running {
             .filter(|task| has(task, "comm", name) && (!blocked || has(task, "wchan", "nanosleep")))
             .count()
     }
+
+    /// Sends a request that blocks, and waits until it does. The runtime's own threads sleep
+    /// briefly too as they deal with the stall, so the number of sleepers means nothing.
+    fn block(&self) -> TcpStream {
+        let client = self.send(b"B");
+        eventually("it blocks", || self.threads("overspill", true) > 0);
+        client
+    }
+}
+
+fn has_an_answer(client: &TcpStream) -> bool {
+    client.set_nonblocking(true).unwrap();
+    let has_one = client.peek(&mut [0]).is_ok();
+    client.set_nonblocking(false).unwrap();
+    has_one
 }
 
 #[test]
@@ -41,10 +56,9 @@ fn it_answers_past_a_blocked_request_and_drains_it_on_a_signal() {
         ("--mode thread-per-connection", Signal::TERM),
     ] {
         let mut echo = start(&format!("--block-ms 1500 {flags}"));
-        let mut blocked = echo.send(b"B");
-        eventually("it blocks", || echo.threads("overspill", true) == 1);
+        let mut blocked = echo.block();
         let _idle = echo.ping();
-        assert_eq!(echo.threads("overspill", true), 1, "the ping waited for it");
+        assert!(!has_an_answer(&blocked), "{flags}: the ping waited for it");
         echo.stop(signal);
         let mut answer = String::new();
         blocked.read_to_string(&mut answer).unwrap();
@@ -55,8 +69,7 @@ fn it_answers_past_a_blocked_request_and_drains_it_on_a_signal() {
 #[test]
 fn it_exits_cleanly_with_a_handler_stuck() {
     let mut echo = start("--block-ms 600000");
-    let (_stuck, began) = (echo.send(b"B"), Instant::now());
-    eventually("it blocks", || echo.threads("overspill", true) == 1);
+    let (_stuck, began) = (echo.block(), Instant::now());
     echo.stop(Signal::TERM);
     assert!(began.elapsed() < PATIENCE);
 }
