@@ -1,4 +1,4 @@
-//! Serves a folder. `docs/files.md` has the protocol, and `docs/config.md` the settings.
+//! Serves a folder. `docs/files/` has the manual, and `docs/config.md` the settings.
 
 #[path = "common/mod.rs"]
 mod common;
@@ -55,7 +55,8 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
         Ok(())
     })?;
     let bound = builder.bind(&listen)?;
-    let service = config.file_service()?.open(config.data_dir())?;
+    // Even if there is no such file yet: the next start would read it.
+    let service = config.file_service()?.secret_file("config.json").open(config.data_dir())?;
     let runtime = common::runtime(args.workers)?;
     let server = service.serve(&runtime, bound)?;
 
@@ -89,11 +90,14 @@ fn serve(args: Args, await_signal: &mut dyn FnMut()) -> io::Result<()> {
     let http = http.transpose()?;
     #[cfg(feature = "metrics")]
     if let Some(addr) = config.metrics_addr() {
-        let metrics = overspill::metrics::Metrics::new(&runtime);
+        let listener = runtime.block_on(overspill::net::TcpListener::bind(&*addr))?;
+        // Beyond loopback it is meant for the whole network, which may know it by any name.
+        let own_name = addr.rsplit_once(':').map_or(&*addr, |(host, _)| host);
+        let host = if listener.local_addr()?.ip().is_loopback() { own_name } else { "*" };
+        let metrics = overspill::metrics::Metrics::new(&runtime).allow_host(host);
         metrics.watch_server("files", &server);
         http.iter().for_each(|http| metrics.watch_server("files-http", http));
         metrics.watch_files("files", &service);
-        let listener = runtime.block_on(overspill::net::TcpListener::bind(addr))?;
         let endpoint =
             overspill::http::serve(listener, metrics).max_connections(64).start(&runtime)?;
         details += &format!("metrics: http://{}/metrics\n", endpoint.local_addr());

@@ -113,6 +113,11 @@ impl<T: Send + Sync + 'static> Acceptor<T> {
                 server.warn("clients must wait", &why);
                 time::sleep(ERROR_PAUSE).await;
             }
+            if server.open() >= self.options.pause_at {
+                let why = io::Error::other("the file service's `max_connections` are open");
+                server.warn("clients must wait", &why);
+                server.fewer_than(self.options.pause_at).await;
+            }
             let on_shortage = |error: &io::Error| server.warn("clients must wait", error);
             match socket::accept(&self.listener, self.nonblocking, on_shortage).await {
                 Ok((stream, link)) => self.admit(stream, link.as_socket()),

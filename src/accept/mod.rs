@@ -4,6 +4,8 @@
 mod acceptor;
 mod header;
 mod options;
+#[cfg(feature = "files")]
+mod own_user;
 mod per_address;
 mod proxy;
 mod screening;
@@ -11,6 +13,8 @@ mod state;
 
 pub(crate) use acceptor::{Acceptor, Client};
 pub(crate) use options::{Options, builder_methods};
+#[cfg(feature = "files")]
+pub(crate) use own_user::is_own_user;
 pub use proxy::ProxyProtocol;
 pub(crate) use screening::Pass;
 pub(crate) use state::{Permit, ServerState, Stage};

@@ -20,11 +20,20 @@ pub(crate) struct Options {
     pub(crate) proxy: Option<ProxyProtocol>,
     pub(crate) per_address: Option<usize>,
     pub(crate) hooks: Vec<Hook>,
+    /// While this many connections are open, new clients wait in the backlog. Only the file service sets it.
+    pub(crate) pause_at: usize,
 }
 
 impl Options {
     pub(crate) fn new() -> Self {
-        Self { nodelay: true, keepalive: None, proxy: None, per_address: None, hooks: Vec::new() }
+        Self {
+            nodelay: true,
+            keepalive: None,
+            proxy: None,
+            per_address: None,
+            hooks: Vec::new(),
+            pause_at: usize::MAX,
+        }
     }
 
     pub(crate) fn add_hook<G: Send + Sync + 'static>(

@@ -38,6 +38,10 @@ pub(crate) struct ServerState<T: ?Sized> {
     grace_over: AtomicBool,
     /// Woken when the last connection closes.
     drain_waiter: Mutex<Option<Waker>>,
+    /// The acceptor, while it waits for a connection to close; and whether it does. That flag and `open` are
+    /// SeqCst there, so that the acceptor sees the close, or the closer sees the acceptor.
+    paused: Mutex<Option<Waker>>,
+    is_paused: AtomicBool,
     last_log: Mutex<Option<Instant>>,
     /// Bytes received and sent.
     #[cfg(feature = "metrics")]
@@ -61,6 +65,8 @@ impl<T> ServerState<T> {
             stage,
             grace_over: AtomicBool::new(false),
             drain_waiter,
+            paused: Mutex::default(),
+            is_paused: AtomicBool::new(false),
             last_log,
             #[cfg(feature = "metrics")]
             traffic: crate::counters::Counters::new(),
@@ -153,6 +159,17 @@ impl<T: ?Sized> ServerState<T> {
         }
     }
 
+    /// Waits until fewer than `count` connections are open. Only the acceptor calls this.
+    pub(super) async fn fewer_than(&self, count: usize) {
+        poll_fn(|cx| {
+            *self.paused.lock() = Some(cx.waker().clone());
+            self.is_paused.store(true, Ordering::SeqCst);
+            if self.open.load(Ordering::SeqCst) < count { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+        self.is_paused.store(false, Ordering::Relaxed);
+    }
+
     /// Waits until no connection is open. One task at a time may wait.
     pub(crate) async fn drained(&self) {
         poll_fn(|cx| {
@@ -174,10 +191,18 @@ impl<T> Deref for Permit<T> {
 
 impl<T> Drop for Permit<T> {
     fn drop(&mut self) {
-        // Release: whoever sees none open also sees all that the connections did.
-        if self.open.fetch_sub(1, Ordering::Release) == 1 {
-            let drain_waiter = self.drain_waiter.lock().take();
-            drain_waiter.into_iter().for_each(Waker::wake);
+        let wake = |waiter: &Mutex<Option<Waker>>| {
+            let waker = waiter.lock().take();
+            if let Some(waker) = waker {
+                waker.wake();
+            }
+        };
+        // Whoever sees none open also sees all that the connections did.
+        if self.open.fetch_sub(1, Ordering::SeqCst) == 1 {
+            wake(&self.drain_waiter);
+        }
+        if self.is_paused.load(Ordering::SeqCst) {
+            wake(&self.paused);
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::server::Mode;
 const KEYS: &str = "Host, Port, DataDir, UserProtoMsg, PageSize, MaxOpenFiles, LogCountPerFile, \
     LogDir, UserPoolIoSched, IoThreads, PriorIoThreads, SetCpuAffinity, WaitingQueueLen, servers, \
     use_netpoll_mode, Token, ReadToken, TlsCert, TlsKey, TlsCa, SyncWrites, MaxFileSize, \
-    MaxStoreSize, MaxAge, HttpPort, MetricsHost, MetricsPort";
+    MaxStoreSize, MaxAge, HttpPort, MetricsHost, MetricsPort, MaxConnections, AllowAnyone";
 const MOST_THREADS: usize = 4096;
 
 /// `UserPoolIoSched`.
@@ -57,6 +57,8 @@ impl Config {
             "userprotomsg" => self.protobuf = field.boolean()?,
             "token" => self.token = secret(field)?,
             "readtoken" => self.read_token = secret(field)?,
+            "allowanyone" => self.allow_anyone = field.boolean()?,
+            "maxconnections" => self.max_connections = field.number(usize::MAX)?,
             "syncwrites" => self.sync_writes = field.boolean()?,
             "maxfilesize" => self.max_file_size = field.size(u64::MAX)?,
             "maxstoresize" => self.max_store_size = field.size(u64::MAX)?,

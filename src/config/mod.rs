@@ -29,7 +29,7 @@ mod keys;
 mod units;
 
 use std::net::{IpAddr, Ipv6Addr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 use std::{fs, io};
@@ -53,6 +53,9 @@ use crate::server::{self, Mode, Server};
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Config {
+    /// The file that it was read from, which a file service must not serve.
+    source: Source,
+
     host: Option<String>,
     port: Option<u16>,
     http_port: Option<u16>,
@@ -72,6 +75,8 @@ pub struct Config {
     protobuf: Option<bool>,
     token: Option<Token>,
     read_token: Option<Token>,
+    allow_anyone: Option<bool>,
+    max_connections: Option<usize>,
     sync_writes: Option<bool>,
     max_file_size: Option<u64>,
     max_store_size: Option<u64>,
@@ -83,6 +88,16 @@ pub struct Config {
     queue_len: Option<usize>,
 }
 
+/// It is no setting, so it does not make two configs differ.
+#[derive(Clone, Debug, Default, Eq)]
+struct Source(#[cfg_attr(not(feature = "files"), allow(dead_code))] Option<PathBuf>);
+
+impl PartialEq for Source {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 impl Config {
     /// Reads a file, in UTF-8 or, with a byte-order mark, UTF-16.
     ///
@@ -91,7 +106,8 @@ impl Config {
     pub fn load(path: impl AsRef<Path>) -> io::Result<Self> {
         let path = path.as_ref();
         let config = fs::read(path).and_then(|bytes| encoding_rs::UTF_8.decode(&bytes).0.parse());
-        config.map_err(|error| context(path.display(), error))
+        let config = config.map_err(|error| context(path.display(), error))?;
+        Ok(Self { source: Source(Some(std::path::absolute(path)?)), ..config })
     }
 
     /// Overrides one key, as a flag or an environment variable would.

@@ -1,7 +1,6 @@
 use std::io;
 use std::ops::{Deref, DerefMut};
 
-use crate::fs::lease::despite_leases;
 use crate::pool::{IoPool, Pool};
 use crate::runtime::Handle;
 
@@ -32,18 +31,6 @@ impl Disk {
             Self::Pool(pool) => Ok(pool.spawn_async(job).await?.await?),
             Self::InPlace => Ok(crate::block_in_place(job)),
         }
-    }
-
-    /// Runs a job that opens a file, again and again while that is under a lease.
-    pub(super) async fn run_despite_leases<T: Send + 'static>(
-        self,
-        job: impl FnOnce() -> io::Result<T> + Clone + Send + 'static,
-    ) -> io::Result<T> {
-        despite_leases(move || {
-            let attempt = self.clone().run(job.clone());
-            async { attempt.await? }
-        })
-        .await
     }
 
     /// Drops `value` on the pool, and does not wait for that.

@@ -1,8 +1,8 @@
 //! A remote file store: a [`Service`] and its [`Client`]. Needs the feature `files`, a default.
 //!
 //! An upload replaces a file atomically, and is on the disk before it is acknowledged. Files are
-//! stored as themselves, so any folder can be served. `docs/files.md` in the repository has the
-//! protocol and the limits. With the feature `http`, `Service::http` serves the same store to curl,
+//! stored as themselves, so any folder can be served. `docs/files/` in the repository has the
+//! promises, the protocol and the limits. With the feature `http`, `Service::http` serves the same store to curl,
 //! build caches and WebDAV clients.
 //!
 //! ```
@@ -24,9 +24,12 @@
 //! ```
 
 mod client;
+mod digest;
 mod disk;
+mod job;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod mode;
 mod server;
 mod store;
 mod wire;
@@ -39,6 +42,9 @@ pub use server::{Service, ServiceBuilder, Stats};
 pub use wire::Encoding;
 
 use crate::secret::Token;
+
+/// The target of the service's log.
+pub(crate) const LOG: &str = "overspill::files";
 
 /// The most of a body that is held in memory, or given to the disk, at a time.
 const CHUNK: usize = 256 * 1024;

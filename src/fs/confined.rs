@@ -51,20 +51,15 @@ pub(crate) fn confine(name: &Path) -> io::Result<PathBuf> {
 pub(crate) fn open(root: BorrowedFd<'_>, name: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     let mode = if flags.contains(OFlags::CREATE) { FILE_MODE } else { Mode::empty() };
     sys::open_beneath(root, name, flags | OFlags::CLOEXEC, mode).map_err(|error| match error {
-        Errno::XDEV => denied("a symbolic link may lead out of the directory"),
+        Errno::XDEV => leads_out(),
         // A socket, which cannot be opened at all.
         Errno::NXIO => not_regular(),
         error => error.into(),
     })
 }
 
-/// Opens a directory, and creates it and its parents if they are missing. Even if it fails, `made`
-/// is raised so that the path's last `made` components include all that it created.
-pub(crate) fn open_or_make(
-    root: BorrowedFd<'_>,
-    name: &Path,
-    made: &mut usize,
-) -> io::Result<OwnedFd> {
+/// Opens a directory, and creates it and its parents if they are missing.
+pub(crate) fn open_or_make(root: BorrowedFd<'_>, name: &Path) -> io::Result<OwnedFd> {
     let (mut missing, mut opened) = (vec![name], open(root, name, DIRECTORY));
     while opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
         && let Some(above) =
@@ -73,10 +68,9 @@ pub(crate) fn open_or_make(
         missing.push(above);
         opened = open(root, above, DIRECTORY);
     }
-    for (height, step) in missing.iter().enumerate().rev().skip(1) {
+    for step in missing.iter().rev().skip(1) {
         match at::mkdirat(opened?, split(step)?.1, Mode::from_raw_mode(0o777)) {
-            Ok(()) => *made = (height + 1).max(*made),
-            Err(Errno::EXIST) => {}
+            Ok(()) | Err(Errno::EXIST) => {}
             Err(error) => return Err(error.into()),
         }
         opened = open(root, step, DIRECTORY);
@@ -106,11 +100,8 @@ pub(crate) fn open_file(root: BorrowedFd<'_>, name: &Path, flags: OFlags) -> io:
 }
 
 /// Opens a regular file or a directory whose whole path is in the kernel's cache. It does not block.
-pub(crate) fn open_cached(root: BorrowedFd<'_>, name: &Path, access: OFlags) -> Option<fs::File> {
+pub(super) fn open_cached(root: BorrowedFd<'_>, name: &Path, access: OFlags) -> Option<fs::File> {
     let found = sys::open_cached(Some(root), name, sys::OPEN_TO_INSPECT)?;
-    if access == sys::OPEN_TO_INSPECT {
-        return Some(found);
-    }
     let kind = at::FileType::from_raw_mode(at::fstat(found).ok()?.st_mode);
     (kind.is_file() || kind.is_dir()).then(|| sys::open_cached(Some(root), name, access))?
 }
@@ -121,6 +112,10 @@ pub(crate) fn regular(file: fs::File) -> io::Result<fs::File> {
         kind if kind.is_dir() => Err(Errno::ISDIR.into()),
         _ => Err(not_regular()),
     }
+}
+
+pub(crate) fn leads_out() -> io::Error {
+    denied("a symbolic link may lead out of the directory")
 }
 
 pub(crate) fn not_regular() -> io::Error {

@@ -145,7 +145,7 @@ impl Dir {
     /// Creates a directory, and any of its parents that are missing.
     pub async fn create_dir_all(&self, name: impl AsRef<Path>) -> io::Result<()> {
         self.run(self.home.pool(), "create", name.as_ref(), |root, name| {
-            open_or_make(root, name, &mut 0).map(drop)
+            open_or_make(root, name).map(drop)
         })
         .await
     }

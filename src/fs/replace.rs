@@ -4,10 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
-#[cfg(feature = "files")]
-use std::os::fd::BorrowedFd;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::fs::{self as at, AtFlags, FileType, FlockOperation, Mode, OFlags};
@@ -19,7 +18,7 @@ use crate::sys;
 ///
 /// It is locked while it lives. So a sweep, in any process, can tell it from one that a crash left.
 pub(crate) struct Temporary {
-    directory: OwnedFd,
+    directory: Arc<OwnedFd>,
     name: String,
     file: File,
     /// Whether it stays when it is dropped, so that its transfer can resume.
@@ -35,10 +34,11 @@ pub(crate) struct Replacement {
 
 impl Temporary {
     /// The umask applies to `mode`.
-    pub(crate) fn create(directory: OwnedFd, mode: Mode) -> io::Result<Self> {
+    pub(crate) fn create(directory: impl Into<Arc<OwnedFd>>, mode: Mode) -> io::Result<Self> {
+        let directory = directory.into();
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         loop {
-            let name = random_name();
+            let name = Self::random_name();
             let file = at::openat(&directory, &name, flags, mode)?;
             // Where there are no locks, a sweep cannot get one either.
             let _ = rustix::io::retry_on_intr(|| at::flock(&file, FlockOperation::LockExclusive));
@@ -59,16 +59,31 @@ impl Temporary {
         &self.file
     }
 
-    #[cfg(feature = "files")]
-    pub(crate) fn directory(&self) -> BorrowedFd<'_> {
-        self.directory.as_fd()
+    /// Not made from the final name, which may already be as long as a name can be.
+    pub(crate) fn random_name() -> String {
+        format!("{TEMPORARY_PREFIX}{:016x}", RandomState::new().hash_one(()))
     }
 
-    pub(crate) fn rename(&self, to: &OsStr, replace: bool) -> io::Result<()> {
-        let (directory, from) = (self.directory.as_fd(), self.name.as_str());
+    #[cfg(feature = "files")]
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    #[cfg(feature = "files")]
+    pub(crate) fn directory(&self) -> Arc<OwnedFd> {
+        self.directory.clone()
+    }
+
+    pub(crate) fn rename_into(
+        &self,
+        directory: BorrowedFd<'_>,
+        to: &OsStr,
+        replace: bool,
+    ) -> io::Result<()> {
+        let (own, from) = (self.directory.as_fd(), self.name.as_str());
         match replace {
-            true => at::renameat(directory, from, directory, to)?,
-            false => sys::rename_between_unless_taken(directory, from.as_ref(), directory, to)?,
+            true => at::renameat(own, from, directory, to)?,
+            false => sys::rename_between_unless_taken(own, from.as_ref(), directory, to)?,
         }
         self.renamed.store(true, Relaxed);
         Ok(())
@@ -77,7 +92,7 @@ impl Temporary {
     /// Replaces `name` durably. On an error before the rename, the old file is untouched.
     pub(crate) fn commit(self, name: &OsStr) -> io::Result<()> {
         self.file.sync_all()?;
-        self.rename(name, true)?;
+        self.rename_into(self.directory.as_fd(), name, true)?;
         Ok(at::fsync(&self.directory)?)
     }
 
@@ -118,11 +133,16 @@ impl Temporary {
             return Err(Errno::PERM.into());
         }
         let file = confined::regular(file.into())?;
-        Ok(Self { directory, name, file, kept: true, renamed: false.into() })
+        Ok(Self { directory: directory.into(), name, file, kept: true, renamed: false.into() })
     }
 
     pub(crate) fn is_part(&self) -> bool {
         self.kept
+    }
+
+    /// Has it stay when it is dropped, as a part does.
+    pub(crate) fn keep(&mut self) {
+        self.kept = true;
     }
 
     /// Has a part removed when it is dropped, like any temporary file.
@@ -137,8 +157,8 @@ impl Temporary {
     }
 
     /// Makes a part an ordinary temporary file in `directory`. On another file system, that is a copy.
-    pub(crate) fn move_to(&mut self, directory: OwnedFd) -> io::Result<()> {
-        let to = random_name();
+    pub(crate) fn move_to(&mut self, directory: Arc<OwnedFd>) -> io::Result<()> {
+        let to = Self::random_name();
         match at::renameat(&self.directory, &self.name, &directory, &to) {
             Ok(()) => (self.directory, self.name, self.kept) = (directory, to, false),
             Err(rustix::io::Errno::XDEV) => {
@@ -160,11 +180,6 @@ impl Drop for Temporary {
             let _ = at::unlinkat(&self.directory, &self.name, AtFlags::empty());
         }
     }
-}
-
-/// Not made from the final name, which may already be as long as a name can be.
-fn random_name() -> String {
-    format!("{TEMPORARY_PREFIX}{:016x}", RandomState::new().hash_one(()))
 }
 
 impl Replacement {

@@ -22,13 +22,15 @@
 
 mod body;
 mod client;
+#[cfg(any(feature = "files", feature = "metrics"))]
+pub(crate) mod pages;
 pub mod rt;
 mod server;
 
 pub use body::Body;
 pub use client::{Client, ClientBuilder};
 #[cfg(feature = "files")]
-pub(crate) use server::FileQueue;
+pub(crate) use server::{FileQueue, ForFiles};
 pub use server::{Listener, Peer, RouteLabel, RouteLabelFuture, RouteLabelLayer, Serve, serve};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -26,10 +26,12 @@ use std::future::{Ready, ready};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use hyper::header::{CONTENT_TYPE, HeaderValue};
-use hyper::{Request, Response};
+use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
+use hyper::http::request::Parts;
+use hyper::{Request, Response, StatusCode};
 
 pub(crate) use self::page::Page;
+use crate::http::pages::{Evidence, Hosts, header};
 use crate::runtime::Handle;
 use crate::server::Server;
 use crate::sync::Mutex;
@@ -37,8 +39,8 @@ use crate::{client, pool};
 
 /// A runtime's metrics, and those of what it has been told to watch. Clones share them.
 ///
-/// It is a tower service, which answers every request with the page. Watching a second thing of the
-/// same kind and name replaces the first.
+/// It is a tower service, which answers every request with the page, unless that may come from
+/// [another site](Self::allow_host). Watching a second thing of the same kind and name replaces the first.
 ///
 /// ```
 /// use overspill::{metrics::Metrics, server::Server};
@@ -62,6 +64,7 @@ pub struct Metrics {
     runtime: Handle,
     /// The path at which it serves the blocked threads.
     blocked_path: Option<Arc<str>>,
+    hosts: Hosts,
     /// By kind and name.
     watched: Arc<Mutex<BTreeMap<(&'static str, String), Collector>>>,
 }
@@ -72,7 +75,12 @@ type Collector = Arc<dyn Fn(&mut Page, &str) + Send + Sync>;
 impl Metrics {
     /// With the runtime's workers, threads and stalls.
     pub fn new(runtime: &Handle) -> Self {
-        Self { runtime: runtime.clone(), blocked_path: None, watched: Arc::default() }
+        Self {
+            runtime: runtime.clone(),
+            blocked_path: None,
+            hosts: Hosts::default(),
+            watched: Arc::default(),
+        }
     }
 
     /// Answers requests for `path` with [`Handle::blocked_threads`] in place of the metrics.
@@ -81,6 +89,15 @@ impl Metrics {
     #[must_use]
     pub fn with_blocked_threads_at(self, path: &str) -> Self {
         Self { blocked_path: Some(path.into()), ..self }
+    }
+
+    /// Adds a name, without a port, by which people reach it; or `*` for any name.
+    ///
+    /// A web page can point its own site's name at any address. So a `Host` that is not an IP address,
+    /// `localhost` or one of these gets 403, unless the request is Prometheus's or another scraper's.
+    #[must_use]
+    pub fn allow_host(self, name: impl Into<String>) -> Self {
+        Self { hosts: self.hosts.with(name.into()), ..self }
     }
 
     /// Adds a server's connections and bytes.
@@ -133,15 +150,28 @@ impl<B> tower_service::Service<Request<B>> for Metrics {
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (page, kind) = if self.blocked_path.as_deref() == Some(request.uri().path()) {
-            (self.runtime.blocked_threads(), "text/plain; charset=utf-8")
-        } else {
-            (self.render(), "text/plain; version=0.0.4; charset=utf-8")
+        const PLAIN: &str = "text/plain; charset=utf-8";
+        let (head, _) = request.into_parts();
+        let evidence = Evidence { names_a_tool: is_scraper(&head), ..Evidence::default() };
+        let (status, page, kind) = match self.hosts.keep_pages_out(&head, evidence) {
+            Err(why) => (StatusCode::FORBIDDEN, format!("{why}\n"), PLAIN),
+            Ok(()) if self.blocked_path.as_deref() == Some(head.uri.path()) => {
+                (StatusCode::OK, self.runtime.blocked_threads(), PLAIN)
+            }
+            Ok(()) => (StatusCode::OK, self.render(), "text/plain; version=0.0.4; charset=utf-8"),
         };
         let mut response = Response::new(page);
+        *response.status_mut() = status;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
         ready(Ok(response))
     }
+}
+
+/// Scrapers name the versions of the format that they take, or say that they are Prometheus.
+fn is_scraper(head: &Parts) -> bool {
+    header(head, ACCEPT).is_some_and(|formats| formats.contains("version="))
+        || header(head, USER_AGENT).is_some_and(|agent| agent.starts_with("Prometheus/"))
+        || head.headers.contains_key("x-prometheus-scrape-timeout-seconds")
 }
 
 impl fmt::Debug for Metrics {

@@ -236,6 +236,13 @@ impl<A: Clone> Bound<A> {
         false
     }
 
+    /// Has new clients wait while this many connections are open.
+    #[cfg(feature = "files")]
+    pub(crate) fn pause_at(mut self, connections: usize) -> Self {
+        self.options.accepting.pause_at = connections;
+        self
+    }
+
     /// Starts accepting. `factory` makes each connection's handler, in that connection's own task
     /// or thread.
     #[track_caller]

@@ -124,6 +124,13 @@ impl Conn {
         self.intend(Intent::Close);
     }
 
+    /// Closes while the peer may have more of a request to send, before it reads.
+    #[cfg(feature = "files")]
+    pub(crate) fn close_mid_request(&mut self) {
+        self.remote.extend().is_mid_request = true;
+        self.close();
+    }
+
     /// Closes once the handler is ready and no part of a request is waiting.
     pub fn close_when_idle(&mut self) {
         self.intend(Intent::CloseWhenIdle);
@@ -153,15 +160,20 @@ impl Conn {
 
     /// The address that the client connected to: this machine's, or that of a
     /// [balancer](super::ProxyProtocol). `None` on a Unix socket.
-    #[allow(unsafe_code, reason = "a number is smaller than an address, or a shared socket")]
     pub fn local_addr(&self) -> Option<SocketAddr> {
         let told = self.remote.extended().and_then(|it| it.pass.as_ref()?.destination);
-        if told.is_some() || self.socket == NO_SOCKET {
-            return told;
-        }
+        told.or_else(|| rustix::net::getsockname(self.socket()?).ok()?.try_into().ok())
+    }
+
+    #[cfg(feature = "files")]
+    pub(crate) fn is_own_user(&self) -> bool {
+        self.socket().is_some_and(crate::accept::is_own_user)
+    }
+
+    #[allow(unsafe_code, reason = "a number is smaller than an address, or a shared socket")]
+    fn socket(&self) -> Option<BorrowedFd<'_>> {
         // SAFETY: a `Conn` is only lent to callbacks, by a driver that holds its socket meanwhile.
-        let socket = unsafe { BorrowedFd::borrow_raw(self.socket) };
-        rustix::net::getsockname(socket).ok()?.try_into().ok()
+        (self.socket != NO_SOCKET).then(|| unsafe { BorrowedFd::borrow_raw(self.socket) })
     }
 
     /// What the TLS handshake settled. `None` on a plain connection.

@@ -306,6 +306,9 @@ impl<H: Handler, T: Transport> Connection<H, T> {
             if self.session.input_has_ended() {
                 return Poll::Ready(Ok(()));
             }
+            let conn = &self.session.conn;
+            let is_mid_request = conn.remote.extended().is_some_and(|it| it.is_mid_request);
+            self.linger.expect_input(is_mid_request && conn.server.stage() == Stage::Serving);
             let lingered = self.linger.poll(cx, socket, &mut self.deadline, close_timeout, read);
             return lingered.map_err(|undelivered| match undelivered {
                 Undelivered::TimedOut => CloseReason::CloseTimeout,

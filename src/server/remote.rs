@@ -18,6 +18,8 @@ pub(super) struct Extended {
     pub(super) tls: Option<crate::tls::Info>,
     /// In place of the server's, if the handler has set one.
     pub(super) idle_timeout: Option<Option<Duration>>,
+    /// The connection is closing while the peer may still be sending a request.
+    pub(super) is_mid_request: bool,
 }
 
 impl Remote {
@@ -50,6 +52,7 @@ impl Remote {
                     #[cfg(feature = "tls")]
                     tls: None,
                     idle_timeout: None,
+                    is_mid_request: false,
                 }));
                 self.extend()
             }

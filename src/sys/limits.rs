@@ -1,4 +1,4 @@
-//! How many threads and descriptors the system allows this process.
+//! How many threads and descriptors, and how much memory, the system allows this process.
 
 use rustix::process::{Resource, getrlimit};
 
@@ -20,7 +20,16 @@ pub(crate) fn thread_allowance(stack_size: usize) -> usize {
     // This limit counts only writable memory, so the space that a heap reserves takes none of it.
     let by_data = limit(Resource::Data) / 4 * 3;
     let stacks = by_address_space.min(by_data) / stack_size.saturating_add(THREAD_OVERHEAD);
-    stacks.min(limit(Resource::Nproc).min(super::cgroup_thread_limit()) / 2)
+    stacks.min(limit(Resource::Nproc).min(super::cgroup_limit("pids", &["pids.max"])) / 2)
+}
+
+/// The memory that the process may use: the least of its own limits, its cgroup's, and what the machine has.
+#[cfg(feature = "files")]
+pub(crate) fn memory_limit() -> usize {
+    let cgroup = super::cgroup_limit("memory", &["memory.max", "memory.limit_in_bytes"]);
+    // The allocator reserves far more address space than it uses.
+    let own = limit(Resource::Data).min(limit(Resource::As) / 2);
+    own.min(cgroup).min(super::physical_memory())
 }
 
 pub(super) fn limit(resource: Resource) -> usize {

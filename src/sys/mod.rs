@@ -19,6 +19,8 @@ mod limits;
 use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
 
+#[cfg(feature = "files")]
+pub(crate) use limits::memory_limit;
 pub(crate) use limits::{descriptor_limit, thread_allowance};
 pub(crate) use platform::*;
 use rustix::fs::{self as at, AtFlags};

@@ -60,7 +60,7 @@ pub(crate) fn room_for_stacks(limit: usize) -> usize {
     limit / 2
 }
 
-pub(crate) fn cgroup_thread_limit() -> usize {
+pub(crate) fn cgroup_limit(_controller: &str, _files: &[&str]) -> usize {
     usize::MAX
 }
 
@@ -118,6 +118,32 @@ pub(crate) fn open_beneath(
 /// POSIX cannot ask the cache alone, so every read goes to the pool.
 pub(crate) fn open_cached(_: Option<BorrowedFd<'_>>, _: &Path, _: OFlags) -> Option<File> {
     None
+}
+
+/// POSIX cannot do that in one call, so every name is resolved a step at a time.
+#[cfg(feature = "files")]
+pub(crate) fn open_without_links(
+    _: BorrowedFd<'_>,
+    _: &Path,
+    _: OFlags,
+    _: bool,
+) -> Option<OwnedFd> {
+    None
+}
+
+/// Unknown, so only the process's own limits count.
+#[cfg(feature = "files")]
+pub(crate) fn physical_memory() -> usize {
+    usize::MAX
+}
+
+/// POSIX cannot say whose a TCP socket is.
+#[cfg(feature = "files")]
+pub(crate) fn peer_user(
+    _: std::net::SocketAddr,
+    _: std::net::SocketAddr,
+) -> io::Result<Option<u32>> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 pub(crate) fn read_cached(_: &File, _: &mut [u8], _: u64) -> Option<usize> {

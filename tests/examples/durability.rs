@@ -200,7 +200,7 @@ fn each_sync_comes_before_the_acknowledgement() {
     };
     let calls =
         Vec::from_iter(fs::read_to_string(site.path("trace")).unwrap().lines().filter_map(brief));
-    let expected = "mkdirat, mkdirat /a, fsync /a/b/.overspill, renameat /a/b, fsync /a/b, fsync /a, fsync, sendto, \
+    let expected = "fsync /.overspill, mkdirat, mkdirat /a, renameat, fsync /a/b, fsync /a, fsync, sendto, \
         fsync /a/b/.overspill, renameat /a/b, fsync /a/b, sendto, unlinkat /a/b, fsync /a/b, sendto";
     assert_eq!(calls.join(", "), expected);
 }

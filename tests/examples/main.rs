@@ -16,6 +16,10 @@ mod http;
 #[cfg(all(feature = "config", feature = "files", feature = "http"))]
 mod http_store;
 mod kv;
+#[cfg(all(feature = "config", feature = "files", feature = "http"))]
+mod limited;
+#[cfg(all(feature = "config", feature = "files", feature = "http"))]
+mod model;
 mod proxy;
 #[cfg(target_os = "linux")]
 mod sandbox;

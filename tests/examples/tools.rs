@@ -1,9 +1,10 @@
-//! `file_server`'s HTTP port, used by real tools with the settings in `docs/files-http.md`.
+//! `file_server`'s HTTP port, used by real tools with the settings in `docs/files/http.md`.
 
 use std::fs;
 use std::net::TcpStream;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::{Child, Command, Stdio};
+use std::time::SystemTime;
 
 use serde_json::Value;
 
@@ -32,6 +33,18 @@ fn tool(site: &Site, line: &str) -> Command {
     command.args(words).current_dir(site.path("")).env_clear();
     command.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", site.path(""));
     command
+}
+
+/// HAProxy with `ops/haproxy-cache.cfg`, and its address.
+fn haproxy(stores: [&HttpStore; 3], port: u16) -> (Background, String) {
+    let (mut haproxy, front) =
+        (Command::new("/usr/sbin/haproxy"), format!("{}:{port}", own_host()));
+    let config = concat!(env!("CARGO_MANIFEST_DIR"), "/../ops/haproxy-cache.cfg");
+    haproxy.args(["-q", "-db", "-f", config]).env("FRONT", &front);
+    haproxy.envs(["STORE_1", "STORE_2", "STORE_3"].into_iter().zip(stores.map(|it| &it.addr)));
+    let haproxy = Background(haproxy.stdin(Stdio::null()).spawn().unwrap());
+    eventually("it listens", || TcpStream::connect(&front).is_ok());
+    (haproxy, front)
 }
 
 /// Links and runs what a compiler's cache has given, and removes it.
@@ -106,9 +119,22 @@ fn ccache_hits_from_a_second_empty_cache() {
 #[ignore = "needs cc, and an sccache with WebDAV, which Debian 12's lacks"]
 fn sccache_hits_from_a_second_empty_cache() {
     let store = HttpStore::start(WITH_TOKEN);
-    let site = &store.site;
-    fs::write(site.path("main.c"), PROGRAM).unwrap();
-    let sockets = tempfile::tempdir().unwrap();
+    compile_twice_with_sccache(&store.addr, 1);
+}
+
+#[test]
+#[ignore = "needs haproxy, cc, and an sccache with WebDAV"]
+fn sccache_hits_through_haproxy() {
+    let stores = [(); 3].map(|()| HttpStore::start(WITH_TOKEN));
+    let (_haproxy, front) = haproxy(stores.each_ref(), 18091);
+    compile_twice_with_sccache(&front, 30);
+    let has_a_file = |store: &HttpStore| !tree(&store.site.path("data")).is_empty();
+    assert!(stores.iter().all(has_a_file));
+}
+
+/// The first time must store each of the programs, and the second must find them all.
+fn compile_twice_with_sccache(addr: &str, programs: u64) {
+    let (site, sockets) = (&Site::new(""), tempfile::tempdir().unwrap());
     for (cache, token, outcome) in
         [("first", "secret", "/cache_writes"), ("second", "reader", "/cache_hits/counts/C~1C++")]
     {
@@ -116,7 +142,7 @@ fn sccache_hits_from_a_second_empty_cache() {
         let sccache = |line: &str| {
             let mut sccache = tool(site, line);
             sccache.env("SCCACHE_DIR", site.path(cache)).env("SCCACHE_SERVER_UDS", &socket);
-            sccache.env("SCCACHE_WEBDAV_ENDPOINT", format!("http://{}", store.addr));
+            sccache.env("SCCACHE_WEBDAV_ENDPOINT", format!("http://{addr}"));
             sccache.env("SCCACHE_WEBDAV_KEY_PREFIX", "sccache").env("SCCACHE_WEBDAV_TOKEN", token);
             sccache
         };
@@ -126,13 +152,16 @@ fn sccache_hits_from_a_second_empty_cache() {
             assert_eq!(server.0.try_wait().unwrap(), None);
             std::os::unix::net::UnixStream::connect(&socket).is_ok()
         });
-        output_of(&mut sccache("sccache cc -c main.c -o main.o"));
+        for number in 0..programs {
+            fs::write(site.path("main.c"), format!("int variable{number}; {PROGRAM}")).unwrap();
+            output_of(&mut sccache("sccache cc -c main.c -o main.o"));
+        }
         // It writes to the store after it has answered.
         eventually(outcome, || {
             let stats = output_of(&mut sccache("sccache --show-stats --stats-format json"));
             let stats: Value = serde_json::from_str(&stats).unwrap();
             assert!(stats["cache_location"].as_str().unwrap().starts_with("webdav"), "{stats}");
-            stats["stats"].pointer(outcome).is_some_and(|count| count == 1)
+            stats["stats"].pointer(outcome).is_some_and(|count| count == programs)
         });
         check_object(site);
     }
@@ -147,6 +176,7 @@ fn rclone_syncs_moves_copies_and_checks_a_tree() {
         let mut rclone = tool(site, &format!("rclone --retries 1 --low-level-retries 1 {words}"));
         rclone
             .env("RCLONE_CONFIG_STORE_TYPE", "webdav")
+            .env("RCLONE_CONFIG_STORE_VENDOR", "owncloud")
             .env("RCLONE_CONFIG_STORE_BEARER_TOKEN", "secret");
         output_of(rclone.env("RCLONE_CONFIG_STORE_URL", format!("http://{}", store.addr)))
     };
@@ -158,8 +188,16 @@ fn rclone_syncs_moves_copies_and_checks_a_tree() {
     rclone("sync in store:one/tree");
     fs::remove_dir_all(site.path("in/stale")).unwrap();
     fs::write(site.path("in/empty"), "no longer").unwrap();
+    // A change that keeps the size, made a few seconds later.
+    let same_size = site.path("in").join(files[2]);
+    fs::write(&same_size, "!").unwrap();
+    fs::File::open(&same_size).unwrap().set_modified(SystemTime::now() + 3000 * MS).unwrap();
+    let inode = || site.path("data/one/tree/a/large").metadata().unwrap().ino();
+    let unchanged = inode();
     rclone("sync in store:one/tree");
-    assert_eq!(tree(&site.path("data/one/tree")), tree(&site.path("in")));
+    eventually("the trees agree", || tree(&site.path("data/one/tree")) == tree(&site.path("in")));
+    assert_eq!(fs::read(site.path("data/one/tree").join(files[2])).unwrap(), b"!");
+    assert_eq!(inode(), unchanged);
 
     // Only what stays on the server keeps its mode.
     let large = |folder: &str| site.path(folder).join("a/large");
@@ -181,17 +219,7 @@ fn rclone_syncs_moves_copies_and_checks_a_tree() {
 fn with_one_of_three_servers_stopped_the_keys_of_the_others_still_hit() {
     const KEYS: usize = 90;
     let [one, two, three] = [(); 3].map(|()| HttpStore::start(WITH_TOKEN));
-    let (site, front) = (Site::new(""), format!("{}:18090", own_host()));
-    let mut haproxy = Command::new("/usr/sbin/haproxy");
-    haproxy.args([
-        "-q",
-        "-db",
-        "-f",
-        concat!(env!("CARGO_MANIFEST_DIR"), "/../ops/haproxy-cache.cfg"),
-    ]);
-    haproxy.envs([("STORE_1", &one.addr), ("STORE_2", &two.addr), ("STORE_3", &three.addr)]);
-    let _haproxy = Background(haproxy.env("FRONT", &front).stdin(Stdio::null()).spawn().unwrap());
-    eventually("it listens", || TcpStream::connect(&front).is_ok());
+    let (site, (_haproxy, front)) = (Site::new(""), haproxy([&one, &two, &three], 18090));
     fs::write(site.path("value"), "value").unwrap();
     let statuses = |words: &str| {
         let line = format!(
@@ -219,5 +247,45 @@ fn with_one_of_three_servers_stopped_the_keys_of_the_others_still_hit() {
     for (key, _) in (1..).zip(&lost).filter(|(_, lost)| !**lost) {
         let has = |store: &HttpStore| store.site.path(&format!("data/c/{key}")).exists();
         assert!(has(&one) != has(&three), "key {key} has moved");
+    }
+}
+
+#[test]
+#[ignore = "needs haproxy and curl"]
+fn haproxy_keeps_a_bazel_cache_on_one_server() {
+    let stores = [(); 3].map(|()| HttpStore::start(WITH_TOKEN));
+    let (site, (_haproxy, front)) = (Site::new(""), haproxy(stores.each_ref(), 18092));
+    fs::write(site.path("value"), "value").unwrap();
+    let names = format!("http://{front}/bazel/{{ac,cas}}/{}[10-29]", "a".repeat(62));
+    output_of(&mut tool(&site, &format!("curl -fsS -u :secret -T value {names}")));
+    let mut shares = stores.each_ref().map(|store| tree(&store.site.path("data/bazel")).len());
+    shares.sort();
+    assert_eq!(shares, [0, 0, 42]);
+}
+
+#[test]
+#[ignore = "needs curl, and root or sudo"]
+fn with_no_token_another_user_is_refused_unless_anyone_is_allowed() {
+    let as_nobody = |line: String| {
+        let mut command = Command::new("env");
+        match rustix::process::geteuid().is_root() {
+            true => std::os::unix::process::CommandExt::uid(&mut command, 65534),
+            false => command.args(["sudo", "-n", "-u", "nobody"]),
+        };
+        output_of(command.args(["sh", "-c", &line]).current_dir("/"))
+    };
+    for (allowed, status, native) in [(false, "403", "DENIED"), (true, "200", "OK")] {
+        let store = HttpStore::start(&format!(r#""AllowAnyone": {allowed}"#));
+        assert_eq!(store.ask("PUT /key", "", b"key").unwrap(), 201);
+        let curl = "curl -q -s --noproxy '*' -m 60";
+        let url = format!("http://{}/key", store.addr);
+        assert_eq!(as_nobody(format!("{curl} -o /dev/null -w %{{http_code}} {url}")), status);
+        // The second header cannot be read, which ends the connection.
+        let frames = r#"\0\0\0\024{"operation":"PING"}\0\0\0\002{]"#;
+        let answer = as_nobody(format!(
+            "printf '{frames}' | {curl} telnet://{} | tr -cd A-Z",
+            store.server.addr
+        ));
+        assert!(answer.starts_with(native), "{answer}");
     }
 }

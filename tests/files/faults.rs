@@ -223,7 +223,7 @@ fn a_second_server_sweeps_leftovers_but_not_the_firsts_uploads() {
     raw.send(&upload("a/f", body.len(), &body[..400_000]));
     eventually("it begins", || temporaries(&store.data) == 1);
     let leftover = store.data.join("a/b/.overspill-tmp-0");
-    fs::create_dir(store.data.join("a/b")).and(fs::write(&leftover, "torn")).unwrap();
+    fs::create_dir_all(store.data.join("a/b")).and(fs::write(&leftover, "torn")).unwrap();
     let second = Service::builder().open(&store.data).unwrap();
     second.serve(&store.runtime, Server::builder().bind("127.0.0.1:0").unwrap()).unwrap();
     eventually("it is swept", || !leftover.exists());

@@ -82,7 +82,6 @@ fn nothing_leads_out_of_the_folder_or_to_a_special_file() {
 }
 
 #[test]
-#[cfg(not(overspill_portable))]
 fn a_link_that_stays_inside_is_followed() {
     let store = Store::new();
     let mut raw = store.raw();

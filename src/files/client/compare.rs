@@ -10,7 +10,8 @@ use std::sync::Arc;
 use super::source::Source;
 use super::{Client, failed};
 use crate::error::context;
-use crate::files::wire::{Operation, Request, digest};
+use crate::files::digest;
+use crate::files::wire::{Operation, Request};
 
 /// A shorter transfer is as quickly done again as resumed.
 pub(super) const SHORTEST_RESUMED: u64 = 1 << 20;

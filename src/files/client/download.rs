@@ -9,8 +9,8 @@ use super::{Client, Dialler, Progress, failed};
 use crate::client::Lease;
 use crate::error::context;
 use crate::files::disk::DropOnPool;
-use crate::files::wire::{Request, Response, mode};
-use crate::files::{CHUNK, Disk};
+use crate::files::wire::{Request, Response};
+use crate::files::{CHUNK, Disk, mode};
 use crate::fs::Temporary;
 use crate::pool::IoPool;
 

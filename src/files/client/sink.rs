@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use crate::files::disk::BlockingDrop;
-use crate::files::wire::{digest, mode};
+use crate::files::{digest, mode};
 use crate::fs::{Temporary, confined};
 
 pub(super) enum Sink {

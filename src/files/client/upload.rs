@@ -8,7 +8,8 @@ use super::source::Source;
 use super::{Client, Progress, failed};
 use crate::error::context;
 use crate::files::CHUNK;
-use crate::files::wire::{Request, mode};
+use crate::files::mode;
+use crate::files::wire::Request;
 use crate::fs::File;
 
 /// How often, and how far apart, it asks for a part that is busy. The server may still be writing
@@ -101,10 +102,7 @@ impl<'a> Upload<'a> {
             Ok((source, contents.transpose().map_err(|error| unreadable(&owned, error))?))
         };
         let (source, contents) = pool.run(open).await?;
-        let mode = mode::of_copy(source.mode);
-        if mode != mode::DEFAULT {
-            self.request.mode = Some(mode);
-        }
+        self.request.mode = Some(mode::of_copy(source.mode));
         if let Some(contents) = contents {
             return self.send_bytes(&contents).await;
         }

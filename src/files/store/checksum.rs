@@ -7,7 +7,8 @@
 use std::fs::File;
 use std::time::{Duration, SystemTime};
 
-/// With its value, it is short enough to stay in the inode on ext4 and XFS.
+use super::attribute;
+
 const ATTRIBUTE: &str = "user.overspill.crc32";
 
 /// The CRC-32, the length, and the time in nanoseconds, all big-endian.
@@ -19,12 +20,13 @@ pub(super) fn write(file: &File, crc32: u32, len: u64, modified: SystemTime) {
     value[..4].copy_from_slice(&crc32.to_be_bytes());
     value[4..12].copy_from_slice(&len.to_be_bytes());
     value[12..].copy_from_slice(&nanos(modified));
-    attribute::set(file, &value);
+    attribute::set(file, ATTRIBUTE, &value);
 }
 
 /// The CRC-32 of the file's upload, unless it has none or has been rewritten since.
 pub(in crate::files) fn read(file: &File) -> Option<u32> {
-    let (value, now) = (attribute::get(file)?, file.metadata().ok()?);
+    let value: Value = attribute::get(file, ATTRIBUTE)?;
+    let now = file.metadata().ok()?;
     let holds =
         value[4..12] == now.len().to_be_bytes() || value[12..] == nanos(now.modified().ok()?);
     holds.then_some(u32::from_be_bytes(*value.first_chunk()?))
@@ -33,34 +35,4 @@ pub(in crate::files) fn read(file: &File) -> Option<u32> {
 fn nanos(time: SystemTime) -> [u8; 8] {
     let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or(Duration::ZERO);
     (since.as_nanos() as u64).to_be_bytes()
-}
-
-#[cfg(any(target_os = "linux", target_vendor = "apple"))]
-mod attribute {
-    use rustix::fs::{XattrFlags, fgetxattr, fsetxattr};
-
-    use super::{ATTRIBUTE, File, Value};
-
-    pub(super) fn set(file: &File, value: &Value) {
-        let _ = fsetxattr(file, ATTRIBUTE, value, XattrFlags::empty());
-    }
-
-    pub(super) fn get(file: &File) -> Option<Value> {
-        let mut value = Value::default();
-        (fgetxattr(file, ATTRIBUTE, &mut value[..]).ok()? == value.len()).then_some(value)
-    }
-}
-
-/// The BSDs have other calls for attributes, which rustix lacks.
-#[cfg(not(any(target_os = "linux", target_vendor = "apple")))]
-mod attribute {
-    use super::{ATTRIBUTE, File, Value};
-
-    pub(super) fn set(_: &File, _: &Value) {
-        let _ = ATTRIBUTE;
-    }
-
-    pub(super) fn get(_: &File) -> Option<Value> {
-        None
-    }
 }

@@ -13,8 +13,6 @@ use slab::Slab;
 use super::Name;
 use crate::sync::Mutex;
 
-/// The memory for all cursors.
-pub(super) const BUDGET: usize = 128 << 20;
 /// Added to each idle time, so that size decides between listings that are all busy.
 const BUSY: Duration = Duration::from_millis(100);
 /// Follows each name. No name can hold it.

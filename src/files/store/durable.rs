@@ -130,7 +130,10 @@ impl<K: std::hash::Hash + Eq + Copy> Groups<K> {
         }
         // Each member of the next round holds a clone of it, so the count tells whether anyone waits.
         match groups.get(&key).filter(|next| Arc::strong_count(next) > 1) {
-            Some(next) => (next.due.get_or_init(|| ()), next.changed.notify_all()).1,
+            Some(next) => {
+                next.due.get_or_init(|| ());
+                next.changed.notify_all();
+            }
             None => drop(groups.remove(&key)),
         }
         outcome

@@ -1,73 +1,89 @@
-//! Pages of a directory.
+//! Pages of a folder. The folder stays at its name during a page, but its entries may change.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 use rustix::fs::{self as at, AtFlags, FileType};
+use rustix::io::Errno;
 
 use super::cursor::{Cursor, Names};
-use super::{Name, Store, describe};
-use crate::files::wire::{Entry, LONGEST_RESPONSE, Response};
+use super::description::{is_file_or_folder, kind};
+use super::place::LastLink;
+use super::{Description, Name, Store};
 use crate::fs::confined::{self, DIRECTORY};
 
-/// Entries per page, which bounds the `stat` calls in one job.
-const MOST_ENTRIES: usize = 1000;
-/// The most that an entry takes in JSON besides its name. Each byte of the name can take six, escaped.
-const ENTRY_OVERHEAD: usize = 128;
+pub(in crate::files) struct Page {
+    /// In byte order.
+    pub(in crate::files) entries: Vec<Entry>,
+    /// `None` if this is the last page.
+    pub(in crate::files) rest: Option<Box<Cursor>>,
+}
+
+pub(in crate::files) struct Entry {
+    pub(in crate::files) name: String,
+    pub(in crate::files) description: Description,
+}
+
+impl Page {
+    /// This bounds the `stat` calls in one job.
+    pub(in crate::files) const MOST_ENTRIES: usize = 1000;
+    /// For all of its names together.
+    pub(in crate::files) const MOST_BYTES: usize = 150_000;
+}
 
 impl Store {
-    /// It leaves out what no request could name: temporary and special files, links that lead out,
-    /// and names that are not UTF-8.
-    pub(in crate::files) fn list(
+    /// It leaves out what no request could name: temporary and special files, secrets, links that lead
+    /// out, and names that are not UTF-8.
+    pub(in crate::files) async fn list(
         &self,
         name: Name,
         after: &str,
         cursor: Option<Box<Cursor>>,
-    ) -> io::Result<(Response, Option<Box<Cursor>>)> {
-        let directory = confined::open(self.root(), &name, DIRECTORY)?;
+    ) -> io::Result<Page> {
+        let (_guard, place) = self.look(&name, LastLink::Follow).await?;
+        let folder = confined::open(self.root(), &place.name, DIRECTORY)?;
         let mut names = cursor.and_then(|it| it.resume(&name, after)).unwrap_or_default();
-        let (mut entries, mut room) = (Vec::new(), LONGEST_RESPONSE - ENTRY_OVERHEAD);
+        let (mut entries, mut room) = (Vec::new(), Page::MOST_BYTES);
         let mut last = after.to_owned();
-        while entries.len() < MOST_ENTRIES && !names.is_finished() {
+        while entries.len() < Page::MOST_ENTRIES && !names.is_finished() {
             let Some(next) = names.peek() else {
-                names = names_after(directory.as_fd(), &last)?;
+                names = names_after(folder.as_fd(), &last)?;
                 continue;
             };
-            let Some(left) = room.checked_sub(6 * next.len() + ENTRY_OVERHEAD) else { break };
+            let Some(left) = room.checked_sub(next.len()) else { break };
             next.clone_into(&mut last);
-            if let Some(entry) = self.entry(directory.as_fd(), &name, next.into())? {
+            if let Some(description) = self.describe(folder.as_fd(), &place.name, next)? {
                 room = left;
-                entries.push(entry);
+                entries.push(Entry { name: next.into(), description });
             }
             names.advance();
         }
-        let more = !names.is_finished();
-        let after = entries.last().filter(|_| more).map(|entry| entry.name.clone());
-        let cursor = after.map(|after| self.cursors.keep(name, after, names, Instant::now()));
-        Ok((Response { entries, more, ..Response::ok() }, cursor))
+        let after = entries.last().filter(|_| !names.is_finished()).map(|it| it.name.clone());
+        let rest = after.map(|after| self.cursors.keep(name, after, names, Instant::now()));
+        Ok(Page { entries, rest })
     }
 
-    fn entry(
+    /// `None` if the entry is left out.
+    fn describe(
         &self,
-        directory: BorrowedFd<'_>,
+        folder: BorrowedFd<'_>,
         path: &Name,
-        name: String,
-    ) -> io::Result<Option<Entry>> {
-        let stat = match at::statat(directory, &name, AtFlags::SYMLINK_NOFOLLOW) {
-            Err(rustix::io::Errno::NOENT) => return Ok(None),
+        entry: &str,
+    ) -> io::Result<Option<Description>> {
+        let stat = match at::statat(folder, entry, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => return Ok(None),
             stat => stat?,
         };
-        let is_link = FileType::from_raw_mode(stat.st_mode) == FileType::Symlink;
-        let found = if is_link { self.stat(&path.join(&name)) } else { describe(stat) };
-        let entry = |Response { size, directory, modified_unix_ms, mode, .. }| Entry {
-            name,
-            size,
-            directory,
-            modified_unix_ms,
-            mode,
+        let path = path.join(entry);
+        let listed = if kind(&stat) == FileType::Symlink {
+            self.resolve(&Name::found(path), LastLink::Follow, &mut Vec::new())
+                .ok()
+                .and_then(|place| place.stat)
+        } else {
+            (is_file_or_folder(&stat) && !self.secrets.contains(&path, Some(&stat))).then_some(stat)
         };
-        Ok(found.ok().map(entry))
+        Ok(listed.as_ref().map(Description::of))
     }
 }
 
@@ -84,7 +100,7 @@ fn names_after(directory: BorrowedFd<'_>, after: &str) -> io::Result<Names> {
 
 #[cfg(all(test, not(overspill_loom)))]
 mod tests {
-    use super::super::cursor::Cursors;
+    use super::super::Options;
     use super::*;
 
     #[test]
@@ -92,14 +108,21 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let names = Vec::from_iter((0..3500).map(|number| format!("é{number:04}")));
         names.iter().for_each(|name| std::fs::write(folder.path().join(name), "").unwrap());
+        let options = Options {
+            sync_writes: false,
+            max_file_size: 0,
+            max_store_size: None,
+            max_age: None,
+            hidden: Vec::new(),
+        };
         for budget in [0, 3000, 12_000, 1 << 20] {
-            let store = Store::open(folder.path(), false, None, None).unwrap();
-            let store = Store { cursors: Cursors::new(budget), ..store };
+            let store = Store::open(folder.path(), &options, budget).unwrap();
             let (mut listed, mut cursor, mut more) = (Vec::<String>::new(), None, true);
             while more {
                 let after = listed.last().map_or("", String::as_str);
-                let (page, next) = store.list(Name::parse("").unwrap(), after, cursor).unwrap();
-                (cursor, more) = (next, page.more);
+                let page = store.list(Name::parse("").unwrap(), after, cursor);
+                let page = futures_lite::future::block_on(page).unwrap();
+                (more, cursor) = (page.rest.is_some(), page.rest);
                 listed.extend(page.entries.into_iter().map(|entry| entry.name));
             }
             assert_eq!(listed, names);

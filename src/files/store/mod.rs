@@ -1,161 +1,234 @@
-//! The data directory. Everything here blocks, except `open_cached`.
+//! The data directory, and the operations on it that every front end goes through.
+//!
+//! Each operation takes effect at one instant: [`order`] says how. Everything here blocks, the `async`
+//! functions too, unless it says otherwise. Those run as [jobs](super::job).
 
+mod attribute;
 mod bound;
 pub(super) mod checksum;
+mod condition;
 mod cursor;
+pub(super) mod dates;
+mod description;
+mod draft;
 mod durable;
+mod integrity;
 mod keeper;
 mod list;
+mod locks;
 mod name;
+mod order;
 mod parts;
+mod place;
+mod read;
+mod recent;
+mod retry;
+mod secrets;
+mod sweep;
 mod tree;
 mod upload;
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{self as at, AtFlags, FileType, OFlags, Stat};
+use rustix::fs::{self as at, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use self::bound::{Bound, Count};
+use self::bound::Bound;
+pub(super) use self::condition::Condition;
+#[cfg(feature = "http")]
+pub(super) use self::condition::Versions;
 pub(super) use self::cursor::Cursor;
 use self::cursor::Cursors;
+use self::dates::Dates;
+pub(super) use self::description::Description;
 use self::durable::Durability;
+pub(super) use self::integrity::Check;
+use self::integrity::Integrity;
 pub(super) use self::keeper::Keeper;
+pub(super) use self::list::{Entry, Page};
 pub(super) use self::name::Name;
-#[cfg(feature = "http")]
-pub(super) use self::tree::Copying;
-pub(super) use self::tree::TreeJob;
-pub(super) use self::upload::{Incoming, Resume};
-use super::wire::Response;
-use crate::counters::Counters;
+use self::order::Order;
+pub(super) use self::read::{Found, Need};
+use self::secrets::Secrets;
+use self::tree::Trash;
+pub(super) use self::tree::{Parents, Reach, Replace, Transfer};
+pub(super) use self::upload::{Incoming, Resume, Stored, Upload};
+use super::LOG;
+use crate::error::context;
 use crate::fs::confined::{self, DIRECTORY};
 use crate::sync::Mutex;
-use crate::sys;
 
-/// The folder for uploads that can resume. No request can name it.
-const PARTS: &str = "./.overspill-tmp-parts";
+/// Every scan meets the same failures again, so warnings are spaced out.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// [`ServiceBuilder`](super::ServiceBuilder) documents each of these.
+#[derive(Clone, Debug)]
+pub(super) struct Options {
+    pub(super) sync_writes: bool,
+    pub(super) max_file_size: u64,
+    pub(super) max_store_size: Option<u64>,
+    pub(super) max_age: Option<Duration>,
+    pub(super) hidden: Vec<PathBuf>,
+}
 
 pub(super) struct Store {
     root: OwnedFd,
+    max_file_size: u64,
+    order: Order,
     /// `None` if writes are not synced.
     durability: Option<Durability>,
     /// `None` if no file is ever evicted.
     bound: Option<Bound>,
-    counters: Counters<{ Count::EvictedBytes as usize + 1 }>,
+    trash: Trash,
+    dates: Dates,
+    integrity: Integrity,
+    secrets: Secrets,
     cursors: Arc<Cursors>,
+    /// Whether a request or a scan has met a [long](name::is_long) name.
+    has_long_names: AtomicBool,
     last_warning: Mutex<Option<Instant>>,
 }
 
 impl Store {
-    /// Creates the directory if it is missing.
-    pub(super) fn open(
-        path: &Path,
-        sync_writes: bool,
-        max_size: Option<u64>,
-        max_age: Option<Duration>,
-    ) -> io::Result<Self> {
+    /// Creates the directory if it is missing. Listings under way may take `listing_memory` together.
+    pub(super) fn open(path: &Path, options: &Options, listing_memory: usize) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
         let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
         fs::create_dir_all(&path)?;
-        for parent in path.ancestors().skip(1).take(if sync_writes { missing } else { 0 }) {
-            File::open(parent)?.sync_all()?;
+        if options.sync_writes {
+            for parent in path.ancestors().skip(1).take(missing) {
+                File::open(parent)?.sync_all()?;
+            }
         }
         let root = confined::open_anywhere(&path)?;
         // Fails now, and not at each request, if the server may not enter it.
         confined::open(root.as_fd(), Path::new("."), DIRECTORY)?;
-        let durability = sync_writes.then(|| Durability::new(root.as_fd())).transpose()?;
-        let bound = Bound::new(max_size, max_age);
-        Ok(Self {
-            root,
-            durability,
-            bound,
-            counters: Counters::new(),
-            cursors: Cursors::new(cursor::BUDGET),
+        let store = Self {
+            max_file_size: options.max_file_size,
+            order: Order::default(),
+            durability: options.sync_writes.then(|| Durability::new(root.as_fd())).transpose()?,
+            bound: Bound::new(options.max_store_size, options.max_age),
+            trash: Trash::default(),
+            dates: Dates::new(),
+            integrity: Integrity::default(),
+            secrets: Secrets::new(&path, &options.hidden)?,
+            cursors: Cursors::new(listing_memory),
+            has_long_names: AtomicBool::new(false),
             last_warning: Mutex::default(),
-        })
+            root,
+        };
+        store.undo_unfinished_moves();
+        Ok(store)
+    }
+
+    /// Refuses a file of this many bytes if it passes a limit. It does not block.
+    pub(super) fn check_size(&self, size: u64) -> io::Result<()> {
+        let why = match (self.max_file_size, self.max_size()) {
+            (_, Some(limit)) if size > limit => {
+                format!("the file has {size} bytes, and the whole store may have {limit}")
+            }
+            (limit, _) if size > limit => {
+                format!("the file has {size} bytes, and may have {limit}")
+            }
+            _ => return Ok(()),
+        };
+        Err(io::Error::new(io::ErrorKind::FileTooLarge, why))
     }
 
     fn root(&self) -> BorrowedFd<'_> {
         self.root.as_fd()
     }
 
-    /// A file or directory whose whole path is in the kernel's cache. It does not block.
-    pub(super) fn open_cached(&self, name: &Name, access: OFlags) -> Option<(File, Response)> {
-        let file = confined::open_cached(self.root(), name, access)?;
-        describe(at::fstat(&file).ok()?).ok().map(|description| (file, description))
-    }
-
-    pub(super) fn open_file(&self, name: &Name) -> io::Result<(File, Response)> {
-        let file = confined::open_file(self.root(), name, OFlags::RDONLY)
-            .map_err(not_a_directory_is_not_found)?;
-        describe(at::fstat(&file)?).map(|description| (file, description))
-    }
-
-    pub(super) fn stat(&self, path: &Path) -> io::Result<Response> {
-        describe(at::fstat(
-            confined::open(self.root(), path, sys::OPEN_TO_INSPECT)
-                .map_err(not_a_directory_is_not_found)?,
-        )?)
-    }
-
-    pub(super) fn delete(&self, name: &Name) -> io::Result<()> {
-        let (parent, last) =
-            confined::open_parent(self.root(), name).map_err(not_a_directory_is_not_found)?;
-        match self.existing_entry(parent.as_fd(), name)? {
-            Some(FileType::Directory) => self.remove_directory(parent.as_fd(), last)?,
-            _ => {
-                at::unlinkat(&parent, last, AtFlags::empty())?;
-                self.removed(name);
-            }
+    fn note_length(&self, path: &Path) {
+        if name::is_long(path) {
+            self.has_long_names.store(true, Relaxed);
         }
-        self.durability
-            .as_ref()
-            .map_or(Ok(()), |durability| durability.sync(parent.as_fd()).map(drop))
     }
 
-    fn remove_directory(&self, parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
-        let remove = || at::unlinkat(parent, name, AtFlags::REMOVEDIR);
-        Ok(self
-            .durability
-            .as_ref()
-            .map_or_else(remove, |durability| durability.removing(remove))?)
-    }
-
-    /// The type of the entry that has this name in `parent`, if there is one. It is an error if a client
-    /// may not replace or remove that entry.
-    fn existing_entry(&self, parent: BorrowedFd<'_>, name: &Name) -> io::Result<Option<FileType>> {
-        let kind = match at::statat(parent, name.last(), AtFlags::SYMLINK_NOFOLLOW) {
-            Err(Errno::NOENT) => return Ok(None),
-            found => FileType::from_raw_mode(found?.st_mode),
-        };
-        match kind {
-            FileType::RegularFile | FileType::Directory => Ok(Some(kind)),
-            FileType::Symlink => match self.stat(name) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-                _ => Ok(Some(kind)),
-            },
-            _ => Err(confined::not_regular()),
+    /// Logs a failure that no request is there to hear of.
+    fn warn(&self, verb: &str, path: &Path, error: &io::Error) {
+        let mut last = self.last_warning.lock();
+        if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+            *last = Some(Instant::now());
+            drop(last);
+            tracing::warn!(target: LOG, "cannot {verb} {path:?}: {error}");
         }
     }
 }
 
-/// Runs `fill`, which makes a directory and puts a file in it. Another request may remove the directory
-/// while it is empty, and then `fill` runs again.
-fn despite_removal<T>(mut fill: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    const ATTEMPTS: usize = 16;
-    for _ in 1..ATTEMPTS {
-        match fill() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            filled => return filled,
+/// The store's own folders, which no request can name. Each exists only while something is in it.
+impl Store {
+    fn own_folder(&self, path: &str) -> io::Result<OwnedFd> {
+        confined::open(self.root(), Path::new(path), DIRECTORY | OFlags::NOFOLLOW)
+    }
+
+    /// Makes the folder, and has `fill` put a file in it. That is repeated if the folder is removed in between.
+    fn fill_own_folder<T>(
+        &self,
+        path: &str,
+        fill: impl Fn(OwnedFd) -> io::Result<T>,
+    ) -> io::Result<T> {
+        const ATTEMPTS: usize = 16;
+        let attempt = || match at::mkdirat(self.root(), path, Mode::RWXU) {
+            Ok(()) | Err(Errno::EXIST) => fill(self.own_folder(path)?),
+            Err(error) => Err(error.into()),
+        };
+        for _ in 1..ATTEMPTS {
+            match attempt() {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                filled => return filled,
+            }
+        }
+        attempt()
+    }
+
+    fn remove_own_folder_if_empty(&self, path: &str) {
+        let _ = at::unlinkat(self.root(), path, AtFlags::REMOVEDIR);
+    }
+}
+
+/// These sync nothing unless writes are synced.
+impl Store {
+    fn syncs(&self) -> bool {
+        self.durability.is_some()
+    }
+
+    fn sync_file(&self, file: &File) -> io::Result<()> {
+        if self.syncs() { file.sync_all().map_err(sync_failed) } else { Ok(()) }
+    }
+
+    /// For a folder that has gained an entry. It may be new itself.
+    fn sync_new_entry(&self, folder: impl AsFd) -> io::Result<()> {
+        let Some(durability) = &self.durability else { return Ok(()) };
+        durability.sync_with_ancestors(folder.as_fd()).map_err(sync_failed)
+    }
+
+    fn sync_folder(&self, folder: impl AsFd) -> io::Result<()> {
+        let Some(durability) = &self.durability else { return Ok(()) };
+        durability.sync(folder.as_fd()).map(drop).map_err(sync_failed)
+    }
+
+    /// Runs `change`, which removes or moves a folder.
+    fn displacing_folder<E>(&self, change: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+        match &self.durability {
+            Some(durability) => durability.removing(change),
+            None => change(),
         }
     }
-    fill()
+}
+
+/// A sync that finds the disk full does not give the system's own error, so that it is never [retried](retry).
+fn sync_failed(error: io::Error) -> io::Error {
+    match Errno::from_io_error(&error) {
+        Some(Errno::NOSPC | Errno::DQUOT) => context("cannot sync", error),
+        _ => error,
+    }
 }
 
 /// To a client, `a/b` does not exist if `a` is a file.
@@ -170,28 +243,6 @@ fn is_lasting(error: &io::Error) -> bool {
         || Errno::from_io_error(error) == Some(Errno::LOOP)
 }
 
-/// The answer to STAT.
-#[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
-fn describe(stat: Stat) -> io::Result<Response> {
-    let (directory, size) = match FileType::from_raw_mode(stat.st_mode) {
-        FileType::RegularFile => (false, stat.st_size as u64),
-        FileType::Directory => (true, 0),
-        _ => return Err(confined::not_regular()),
-    };
-    let (seconds, nanos) = (stat.st_mtime as i64, stat.st_mtime_nsec as i64);
-    // The version is a hash of these. Each upload gets a unique time, and the inode and the length
-    // reveal most changes that other programs make.
-    let parts =
-        [seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos) as u64, stat.st_ino as u64, size];
-    let mix =
-        |sum: u64, part: u64| (sum.rotate_left(32) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let modified_unix_ms = seconds.saturating_mul(1000).saturating_add(nanos / 1_000_000);
-    Ok(Response {
-        size,
-        version: parts.into_iter().fold(0, mix),
-        modified_unix_ms,
-        directory,
-        mode: Some(stat.st_mode as u32 & 0o777),
-        ..Response::ok()
-    })
+fn denied(why: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, why)
 }

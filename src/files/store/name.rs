@@ -1,7 +1,8 @@
 use std::ffi::OsStr;
 use std::io;
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use crate::fs::confined;
 
@@ -11,42 +12,71 @@ const LONGEST_PART: usize = 255;
 /// Each part may cost an upload a new directory and a sync.
 const MOST_PARTS: usize = 128;
 
-/// A client's name that has been checked. As a path it starts with `.`, which is the root.
+/// A name in the store. As a path it starts with `.`, which is the root.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::files) struct Name(PathBuf);
+pub(in crate::files) struct Name {
+    path: Arc<Path>,
+    ends_in_slash: bool,
+}
 
 impl Name {
-    /// For reading: any file or directory.
+    /// For reading: any file or folder.
     pub(in crate::files) fn parse(text: &str) -> io::Result<Self> {
         if text.len() > LONGEST || text.split('/').count() > MOST_PARTS {
-            return Err(invalid(format!("a name may have {LONGEST} bytes, in {MOST_PARTS} parts")));
+            return Err(too_long());
         }
         if text.split('/').any(|part| part.len() > LONGEST_PART) {
             return Err(invalid(format!("a part of a name may have {LONGEST_PART} bytes")));
         }
-        confined::confine(Path::new(text)).map(Self).map_err(|why| invalid(why.to_string()))
+        let path = confined::confine(Path::new(text)).map_err(|why| invalid(why.to_string()))?;
+        Ok(Self { path: path.into(), ends_in_slash: text.ends_with('/') || text.ends_with("/.") })
     }
 
-    /// For deleting: anything but the root.
+    /// For changing: anything but the root.
     pub(in crate::files) fn parse_entry(text: &str) -> io::Result<Self> {
         let name = Self::parse(text)?;
-        if name.file_name().is_some() { Ok(name) } else { Err(invalid("the name is empty".into())) }
+        if name.is_root() { Err(invalid("the name is empty".into())) } else { Ok(name) }
     }
 
     /// For uploading.
     pub(in crate::files) fn parse_file(text: &str) -> io::Result<Self> {
-        if text.ends_with('/') || text.ends_with("/.") {
+        let name = Self::parse_entry(text)?;
+        if name.ends_in_slash {
             return Err(invalid("the name ends as a directory's does".into()));
         }
-        Self::parse_entry(text)
+        Ok(name)
+    }
+
+    /// A path that the store has found by itself.
+    pub(super) fn found(path: impl Into<Arc<Path>>) -> Self {
+        Self { path: path.into(), ends_in_slash: false }
+    }
+
+    pub(in crate::files) fn is_root(&self) -> bool {
+        self.bytes() == b"."
+    }
+
+    /// Whether it was written as only a folder's name is.
+    pub(in crate::files) fn ends_in_slash(&self) -> bool {
+        self.ends_in_slash
     }
 
     pub(super) fn last(&self) -> &OsStr {
-        self.file_name().unwrap_or_default()
+        self.file_name().unwrap_or(OsStr::new("."))
     }
 
-    pub(super) fn directory(&self) -> &Path {
-        self.parent().unwrap_or(self)
+    /// The folder that it is in. The root is in itself.
+    pub(super) fn folder(&self) -> &Path {
+        if self.is_root() { self } else { self.parent().unwrap_or(self) }
+    }
+
+    /// Whether `other` is this name, or is beneath it.
+    pub(super) fn holds(&self, other: &Self) -> bool {
+        matches!(other.bytes().strip_prefix(self.bytes()), Some([] | [b'/', ..]))
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self.as_os_str().as_encoded_bytes()
     }
 }
 
@@ -54,8 +84,28 @@ impl Deref for Name {
     type Target = Path;
 
     fn deref(&self) -> &Path {
-        &self.0
+        &self.path
     }
+}
+
+/// Fails if no request could name `path`.
+pub(super) fn check_reach(path: &Path) -> io::Result<()> {
+    if is_within(path, 1) { Ok(()) } else { Err(too_long()) }
+}
+
+/// Whether `path` takes more than a quarter of a limit. Two paths that do not can be joined with room to spare.
+pub(super) fn is_long(path: &Path) -> bool {
+    !is_within(path, 4)
+}
+
+fn is_within(path: &Path, divisor: usize) -> bool {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let parts = bytes.iter().filter(|&&byte| byte == b'/').count();
+    bytes.len() <= "./".len() + LONGEST / divisor && parts <= MOST_PARTS / divisor
+}
+
+fn too_long() -> io::Error {
+    invalid(format!("a name may have {LONGEST} bytes, in {MOST_PARTS} parts"))
 }
 
 fn invalid(why: String) -> io::Error {

@@ -6,18 +6,18 @@
 
 use std::cmp::Reverse;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{self as at, AtFlags, Mode, OFlags};
-use rustix::io::Errno;
+use rustix::fs::{self as at, AtFlags, Mode};
 
-use super::{Name, PARTS, Store, describe, despite_removal};
-use crate::files::wire::{Response, digest};
-use crate::fs::confined::{self, DIRECTORY};
+use super::{Description, Name, Store};
+use crate::files::digest;
 use crate::fs::{Temporary, listing};
 
+/// It is private, since a part may be bound for a folder that is.
+pub(super) const PARTS: &str = "./.overspill-tmp-parts";
 /// How long a part waits for its upload to resume.
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// Past either of these, the oldest parts go. The newest stays, whatever its size.
@@ -26,9 +26,10 @@ const MOST_BYTES: u64 = 64 << 30;
 
 impl Store {
     /// The part of `name`, locked, and its description.
-    pub(in crate::files) fn open_part(&self, name: &Name) -> io::Result<(Temporary, Response)> {
-        let part = Temporary::open_part(self.parts()?, part_name(name), None)?;
-        describe(at::fstat(part.file())?).map(|description| (part, description))
+    pub(in crate::files) fn open_part(&self, name: &Name) -> io::Result<(Temporary, Description)> {
+        let part = Temporary::open_part(self.own_folder(PARTS)?, part_name(name), None)?;
+        let description = Description::of(&at::fstat(part.file())?);
+        Ok((part, description))
     }
 
     /// An empty part for `name`, in place of any that it had.
@@ -36,29 +37,22 @@ impl Store {
         if let Ok((mut old, _)) = self.open_part(name) {
             old.discard();
         }
-        let part = despite_removal(|| {
-            // It is private, since a part may be bound for a directory that is.
-            match at::mkdirat(self.root(), PARTS, Mode::RWXU) {
-                Ok(()) | Err(Errno::EXIST) => {}
-                Err(error) => return Err(error.into()),
-            }
-            Temporary::open_part(self.parts()?, part_name(name), Some(mode))
-        })?;
+        let create = |folder| Temporary::open_part(folder, part_name(name), Some(mode));
+        let part = self.fill_own_folder(PARTS, create)?;
         part.truncate(0).map(|()| part)
     }
 
-    /// Notes that the part of `name` has been left behind, or has gone.
-    pub(super) fn part_changed(&self, name: &Name) {
-        self.changed(&part_path(part_name(name)));
-        self.expire_parts();
+    /// Tells the bound that the part of `name` has been left behind, or has gone.
+    pub(super) fn count_part(&self, name: &Name) {
+        self.recount(&part_path(part_name(name)));
     }
 
     /// Removes the parts that are too old or too many, unless they are in use.
     pub(super) fn expire_parts(&self) {
-        let Ok(folder) = self.parts() else { return };
+        let Ok(folder) = self.own_folder(PARTS) else { return };
         let describe = |entry: listing::DirEntry| {
             let stat = at::statat(&folder, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW).ok()?;
-            Some((describe(stat).ok()?, entry))
+            Some((Description::of(&stat), entry))
         };
         let entries = listing::list(folder.as_fd()).unwrap_or_default();
         let mut parts = Vec::from_iter(entries.into_iter().filter_map(describe));
@@ -72,15 +66,10 @@ impl Store {
             if (is_excess || part.modified_unix_ms < oldest_ms)
                 && Temporary::remove_if_abandoned(folder.as_fd(), entry.file_name()).is_ok()
             {
-                self.changed(&part_path(entry.file_name()));
+                self.recount(&part_path(entry.file_name()));
             }
         }
-        // This fails unless it is empty.
-        let _ = at::unlinkat(self.root(), PARTS, AtFlags::REMOVEDIR);
-    }
-
-    fn parts(&self) -> io::Result<OwnedFd> {
-        confined::open(self.root(), Path::new(PARTS), DIRECTORY | OFlags::NOFOLLOW)
+        self.remove_own_folder_if_empty(PARTS);
     }
 }
 

@@ -1,8 +1,6 @@
 //! Headers, as `proto/files.proto` describes them.
 
-pub(super) mod digest;
 mod json;
-pub(super) mod mode;
 
 use std::io;
 

@@ -52,6 +52,8 @@ pub(super) struct Activity {
     pub(super) may_upgrade: Flag,
     /// A request's body has been dropped before its end, since the last response began.
     pub(super) body_dropped: Flag,
+    /// The latest request's body has been dropped before its end, so the client may still be sending it.
+    pub(super) body_unread: Flag,
     /// The HTTP/1 request's response has not begun.
     pub(super) unanswered: Flag,
     /// The HTTP/1 request waits for a thread, and its handler has not been called.
@@ -121,6 +123,7 @@ impl Activity {
             tunnelled: Flag::default(),
             #[cfg(feature = "tls")]
             may_upgrade: Flag::default(),
+            body_unread: Flag::default(),
             body_dropped: Flag::default(),
             unanswered: Flag::default(),
             queued: Flag::default(),
@@ -169,6 +172,7 @@ impl Carrier for Activity {
         self.in_flight.fetch_sub(1, Ordering::Relaxed);
         if let End::Dropped(rest) = end {
             self.body_dropped.set(true);
+            self.body_unread.set(true);
             streams::discard_later(rest);
         }
     }

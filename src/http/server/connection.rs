@@ -122,6 +122,11 @@ async fn open<S: App>(
         addr: parts.1.peer,
         local_addr: destination.copied().or_else(own_addr),
         files: None,
+        #[cfg(feature = "files")]
+        is_own_user: activity.server.settings.for_files.as_ref().is_some_and(|options| {
+            let socket = std::os::fd::AsFd::as_fd(activity.socket.get());
+            options.asks_for_user && crate::accept::is_own_user(socket)
+        }),
         #[cfg(feature = "tls")]
         tls: None,
     });
@@ -142,7 +147,7 @@ async fn open<S: App>(
     let version = supervisor.within_limits(first_bytes).await?.ok()?;
     let (service, executor) = *parts;
     activity.spoke.set(true);
-    if activity.server.settings.sends_files && version == Version::Http1 {
+    if activity.server.settings.for_files.is_some() && version == Version::Http1 {
         socket.files = Some(FileQueue::default());
     }
     let endpoints = endpoints.map(|it| Endpoints { files: socket.files.clone(), ..it });

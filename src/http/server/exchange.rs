@@ -103,6 +103,7 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Adapter<S> {
         let (settings, http1) =
             (&self.activity.server.settings, request.version() < Version::HTTP_2);
         self.activity.requested.set(true);
+        self.activity.body_unread.set(false);
         let mut request = request.map(|incoming| Body::new(incoming, settings.body_timeout));
         if !request.body().is_end_stream() {
             // The body may still be arriving after the response has ended. It stays in flight until

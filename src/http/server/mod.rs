@@ -29,6 +29,8 @@ pub use self::label::{RouteLabel, RouteLabelFuture, RouteLabelLayer};
 pub use self::peer::Peer;
 #[cfg(feature = "files")]
 pub(crate) use self::send_file::FileQueue;
+#[cfg(feature = "files")]
+pub(crate) use self::settings::ForFiles;
 use self::settings::Settings;
 use super::{Body, BoxError};
 use crate::accept::{self, Acceptor, Client, ServerState};
@@ -56,7 +58,7 @@ pub fn serve<L: Listener, S>(listener: L, service: S) -> Serve<L, S> {
         half_close: true,
         upgraded_idle_timeout: Some(Duration::from_secs(2 * 60 * 60)),
         peer_extensions: Vec::new(),
-        sends_files: false,
+        for_files: None,
         #[cfg(feature = "tls")]
         tls: None,
     };
@@ -222,10 +224,10 @@ impl<L, S> Serve<L, S> {
         self
     }
 
-    /// Gives each plain HTTP/1 connection's [`Peer`] a [`FileQueue`].
     #[cfg(feature = "files")]
-    pub(crate) fn send_files(mut self) -> Self {
-        self.settings.sends_files = true;
+    pub(crate) fn for_files(mut self, options: ForFiles) -> Self {
+        self.accepting.pause_at = options.pause_at;
+        self.settings.for_files = Some(options);
         self
     }
 
@@ -292,6 +294,12 @@ where
             "upgraded_idle_timeout",
             "above zero, or `None`",
         )?;
+        #[cfg(feature = "files")]
+        if let Some(ForFiles { warning_without_tls: Some(warning), .. }) = &settings.for_files
+            && !settings.has_tls()
+        {
+            tracing::warn!(target: crate::files::LOG, "{warning}");
+        }
         let service = route::Routed::new(service, runtime.new_unrouted(HANDLER, location));
         let ((addr, socket), server) =
             (listener.open()?, ServerState::new(max_connections, settings));

@@ -51,6 +51,8 @@ pub(super) struct Endpoints {
     pub(super) local_addr: Option<SocketAddr>,
     #[cfg_attr(not(feature = "files"), allow(dead_code, reason = "only the file service asks"))]
     pub(super) files: Option<FileQueue>,
+    #[cfg(feature = "files")]
+    pub(super) is_own_user: bool,
     #[cfg(feature = "tls")]
     pub(super) tls: Option<Box<crate::tls::Info>>,
 }
@@ -94,6 +96,12 @@ impl Peer {
     #[cfg(feature = "files")]
     pub(crate) fn files(&self) -> Option<&FileQueue> {
         self.0.endpoints.files.as_ref()
+    }
+
+    /// False unless the server was told to find that out.
+    #[cfg(feature = "files")]
+    pub(crate) fn is_own_user(&self) -> bool {
+        self.0.endpoints.is_own_user
     }
 
     /// The connection's own idle timeout, or else `servers`.

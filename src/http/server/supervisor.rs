@@ -297,6 +297,8 @@ impl Supervisor {
         let done = if notified {
             let buffer = &mut ReadBuffer::take(DISCARD_SIZE)[..DISCARD_SIZE];
             let read = |cx: &mut Context<'_>| socket::poll_read(&activity.socket, cx, buffer);
+            let is_serving = activity.server.stage() == Stage::Serving;
+            linger.expect_input(activity.body_unread.get() && end == End::Finished && is_serving);
             linger.poll(cx, &activity.socket, deadline, timeout, read).is_ready()
         } else {
             deadline.check(activity.socket.get(), Wait::Close, timeout, cx.waker())

@@ -1,6 +1,9 @@
 //! Linux's calls on sockets and files.
 
+mod cgroup;
 mod page_cache;
+#[cfg(feature = "files")]
+mod peer_user;
 mod proc_file;
 mod threads;
 
@@ -18,7 +21,10 @@ use rustix::net::SendFlags;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use socket2::{SockAddr, Socket};
 
+pub(crate) use self::cgroup::cgroup_limit;
 pub(crate) use self::page_cache::*;
+#[cfg(feature = "files")]
+pub(crate) use self::peer_user::peer_user;
 pub(crate) use self::proc_file::ProcFile;
 pub(crate) use self::threads::*;
 
@@ -133,6 +139,26 @@ pub(crate) fn open_cached(
     )
     .ok()
     .map(File::from)
+}
+
+/// Opens beneath `root` in one call, provided that no part is a link, and if `cached` that the whole path is cached.
+#[cfg(feature = "files")]
+pub(crate) fn open_without_links(
+    root: BorrowedFd<'_>,
+    path: &Path,
+    flags: OFlags,
+    cached: bool,
+) -> Option<OwnedFd> {
+    let mut resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    resolve.set(ResolveFlags::CACHED, cached);
+    openat2(root, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve).ok()
+}
+
+/// The machine's memory, in bytes.
+#[cfg(feature = "files")]
+pub(crate) fn physical_memory() -> usize {
+    let info = rustix::system::sysinfo();
+    (info.totalram as usize).saturating_mul(info.mem_unit as usize)
 }
 
 pub(crate) const SENDS_FILES: bool = true;

@@ -96,24 +96,7 @@ pub(crate) fn room_for_stacks(limit: usize) -> usize {
     (limit - limit / 4).saturating_sub(pages * rustix::param::page_size())
 }
 
-/// The lowest `pids.max` of the process's cgroup and those above it: systemd's `TasksMax=`, or a pod's.
-pub(crate) fn cgroup_thread_limit() -> usize {
-    let cgroups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    lowest_pids_max(&cgroups, Path::new("/sys/fs/cgroup"))
-}
-
-/// A line is `id:controllers:/path`. Version 2 names no controller, and version 1 has a folder for each.
-fn lowest_pids_max(cgroups: &str, mount: &Path) -> usize {
-    let ours = cgroups.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
-    let limits = ours.filter(|(controller, _)| ["", "pids"].contains(controller)).flat_map(|it| {
-        let (controller, own) = it;
-        let limit = move |group| read_number(mount.join(controller).join(group).join("pids.max"));
-        Path::new(own).ancestors().filter_map(limit)
-    });
-    limits.min().unwrap_or(usize::MAX)
-}
-
-fn read_number(path: impl AsRef<Path>) -> Option<usize> {
+pub(super) fn read_number(path: impl AsRef<Path>) -> Option<usize> {
     std::fs::read_to_string(path).ok()?.split_whitespace().next()?.parse().ok()
 }
 
@@ -148,22 +131,4 @@ pub(crate) fn is_any_thread_busy(except: &str) -> bool {
 /// Stops this thread's sleeps from running 50 µs long.
 pub(crate) fn sharpen_sleeps() {
     set_timer_slack(Some(Duration::from_micros(1)));
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_limit_on_threads_is_found_under_either_version_of_cgroups() {
-        let mount = tempfile::tempdir().unwrap();
-        for (group, most) in [("slice", "300"), ("slice/unit", "max"), ("pids", "100")] {
-            std::fs::create_dir_all(mount.path().join(group)).unwrap();
-            std::fs::write(mount.path().join(group).join("pids.max"), most).unwrap();
-        }
-        assert_eq!(lowest_pids_max("0::/slice/unit\n", mount.path()), 300);
-        // A container sees its own group at the top, under the host's name for it.
-        assert_eq!(lowest_pids_max("5:cpu:/slice\n4:pids:/docker/1\n0::/\n", mount.path()), 100);
-        assert_eq!(lowest_pids_max("", mount.path()), usize::MAX);
-    }
 }

@@ -76,8 +76,8 @@ fn a_stored_file_is_never_a_page_and_a_name_is_only_text() {
     assert_eq!(file.header("x-content-type-options"), "nosniff");
     assert_eq!(file.header("cross-origin-resource-policy"), "same-origin");
 
-    let page = front.ask("GET /%3Ci%3E%26");
-    assert_eq!(page.between("<title>", "</title>"), ["/&lt;i&gt;&amp;"]);
+    let page = front.ask("GET /%3Ci%3E%26/");
+    assert_eq!(page.between("<title>", "</title>"), ["/&lt;i&gt;&amp;/"]);
     let link = format!("{href}\">&quot;&apos;&gt;&lt;script&gt;\u{fffd}.html");
     assert_eq!(page.between("<a href=\"", "</a>")[1..], [link]);
     assert!(page.header("content-security-policy").starts_with("default-src 'none'"));
@@ -112,6 +112,98 @@ fn no_method_leads_out_of_the_store() {
     symlink("../../outside", front.path("d/out")).unwrap();
     front.expect(&[("COPY /d\nDestination: /e", 201), ("GET /e/out/secret", 403)]);
     front.expect(&[("DELETE /d", 204), ("DELETE /e", 204)]);
-    assert_eq!(front.names(), ["f", "out"]);
+    front.expect_names(["f", "out"]);
     assert_eq!(fs::read(front.path("../outside/secret")).unwrap(), b"secret");
+}
+
+#[test]
+fn a_mounted_store_needs_a_token_or_the_word_that_anyone_may() {
+    let front = Front::mounted(Service::builder());
+    front.add("f", "x");
+    front.expect(&[("GET /store/f", 403), ("DELETE /store/f\nHost: a.example\nVia: 1.1 x", 403)]);
+    assert!(front.ask("GET /store/f").text().contains("allow_anyone"));
+
+    let front = Front::mounted(Service::builder().allow_anyone(true));
+    front.expect(&[("PUT /store/f", 201), ("GET /store/f\nOrigin: http://other.example", 403)]);
+}
+
+#[test]
+fn no_other_spelling_of_a_path_gets_past_an_apps_rule() {
+    let front = Front::start(Service::builder().allow_anyone(true), |store, listener| {
+        let app = axum::Router::new()
+            .route("/store/pri-vate/{*name}", axum::routing::any(hyper::StatusCode::FORBIDDEN))
+            .nest_service("/store", store.service.http());
+        overspill::http::serve(listener, app).start(&store.runtime)
+    });
+    front.add("pri-vate/k", "key");
+    front.add("a b~", "public");
+    front.expect(&[("GET /store/pri-vate/k", 403), ("GET /store/a%20b%7E", 200)]);
+    for start in
+        ["pri-vate%2F", "/pri-vate/", "./pri-vate/", "%2e/pri-vate/", "%70ri-vate/", "pri%2Dvate/"]
+    {
+        front.expect(&[(&format!("GET /store/{start}k"), 400)]);
+    }
+}
+
+#[test]
+fn a_secret_is_never_served_listed_changed_or_evicted() {
+    let folder = folder_on_disk();
+    let data = folder.path().join("data");
+    fs::create_dir_all(data.join("tls")).and(fs::write(data.join("tls/key1"), "key")).unwrap();
+    symlink("key1", data.join("tls/key")).and(symlink("tls", data.join("alias"))).unwrap();
+    fs::hard_link(data.join("tls/key1"), data.join("same")).unwrap();
+    let service = Service::builder().secret_file(data.join("tls/key")).max_store_size(10);
+    let store = Store::in_folder(folder, service, Server::builder());
+    let listener = store.runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let http = store.service.http().serve(listener).unwrap().start(&store.runtime).unwrap();
+    let front = Front { http, store };
+    eventually("it is counted", || front.store.service.stats().stored_files == Some(0));
+
+    front.expect(&[("PUT /f", 201)]);
+    for name in ["tls/key", "tls/key1", "alias/key1", "same"] {
+        for method in ["GET", "HEAD", "PROPFIND", "PUT", "DELETE", "MOVE", "COPY"] {
+            front.expect(&[(&format!("{method} /{name}\nDestination: /g"), 403)]);
+        }
+        front.expect(&[(&format!("MOVE /f\nDestination: /{name}"), 403)]);
+        front.store.raw().send(&request("DIGEST", name)).expect("DENIED");
+    }
+    front.expect(&[
+        ("DELETE /tls", 403),
+        ("MOVE /tls\nDestination: /g", 403),
+        ("MOVE /f\nDestination: /tls", 403),
+        ("COPY /tls\nDestination: /copy", 201),
+    ]);
+    assert!(tree(&front.path("copy")).is_empty());
+    assert_eq!(front.ask("PROPFIND /tls\nDepth: 1").hrefs(), ["/tls/"]);
+    for name in ["g", "h"] {
+        assert_eq!(front.send(&format!("PUT /{name}"), &[0; 10]).status, 201);
+    }
+    assert_eq!(fs::read(front.path("tls/key")).unwrap(), b"key");
+
+    // A renewal points the link at a new file.
+    front.add("tls/key2", "");
+    fs::remove_file(front.path("tls/key")).and(symlink("key2", front.path("tls/key"))).unwrap();
+    front.expect(&[("GET /tls/key2", 403)]);
+}
+
+#[test]
+#[cfg(feature = "metrics")]
+fn the_metrics_keep_other_sites_pages_out_and_let_scrapers_in() {
+    let front = Front::start(Service::builder(), |store, listener| {
+        let metrics = overspill::metrics::Metrics::new(&store.runtime);
+        let metrics = metrics.with_blocked_threads_at("/blocked").allow_host("app.example");
+        overspill::http::serve(listener, metrics).start(&store.runtime)
+    });
+    for (headers, status) in [
+        ("Origin: http://other.example", 403),
+        ("Host: rebound.example", 403),
+        ("Host: rebound.example\nAccept: text/plain;version=0.0.4\nAccept-Language: en", 403),
+        ("Host: pod.example:9100\nAccept: text/plain;version=0.0.4;q=0.5,*/*;q=0.1", 200),
+        ("Host: app.example", 200),
+        ("Host: localhost", 200),
+    ] {
+        for path in ["/metrics", "/blocked"] {
+            front.expect(&[(&format!("GET {path}\n{headers}"), status)]);
+        }
+    }
 }

@@ -42,6 +42,65 @@ fn a_folder_is_copied_whole_though_it_is_the_next_to_go() {
 }
 
 #[test]
+fn a_copy_that_does_not_fit_beside_its_source_changes_nothing() {
+    let front = bounded(1_000_000);
+    for name in (0..10).map(|number| format!("d/{number}")).chain(["e/old".into()]) {
+        front.send(&format!("PUT /{name}"), &[0; 80_000]);
+    }
+    let before = front.names();
+    front.expect(&[("COPY /d\nDestination: /e", 507), ("COPY /d\nDestination: /new", 507)]);
+    assert_eq!(front.names(), before);
+}
+
+#[test]
+fn small_files_and_their_folders_count_in_whole_blocks() {
+    let front = bounded(40 * 4096);
+    for number in 0..100 {
+        front.send(&format!("PUT /{number}/f"), &[0; 10]);
+    }
+    expect_stored(&front, 20 * 10, 20);
+    front.send("PUT /as/long/as/the/bound", &[0; 40 * 4096]);
+    expect_stored(&front, 40 * 4096, 1);
+}
+
+/// A field of a protobuf message, of less than 128 bytes.
+fn field(number: u8, bytes: &[u8]) -> Vec<u8> {
+    [&[number << 3 | 2, bytes.len() as u8], bytes].concat()
+}
+
+#[test]
+fn a_bazel_action_hits_only_with_all_its_outputs_and_keeps_them() {
+    let hash = |digit: &str| digit.repeat(64);
+    let digest = |digit: &str| [field(1, hash(digit).as_bytes()), vec![2 << 3, 100]].concat();
+    let (file, log, tree, in_tree) = ("1", "2", "3", "4");
+    let tree_message = field(1, &field(1, &field(2, &digest(in_tree))));
+    let result = [
+        field(2, &field(2, &digest(file))),
+        field(3, &field(3, &digest(tree))),
+        field(6, &digest(log)),
+    ];
+    let (front, action) = (bounded(1000), format!("/bazel/ac/{}", hash("a")));
+    let put_output = |digit: &str| {
+        let body = if digit == tree { &tree_message[..] } else { &[0; 100] };
+        assert_eq!(front.send(&format!("PUT /bazel/cas/{}", hash(digit)), body).status, 201);
+    };
+    [file, log, tree, in_tree].into_iter().for_each(put_output);
+    front.send(&format!("PUT {action}"), &result.concat());
+    for number in 0..20 {
+        assert_eq!(front.ask(&format!("GET {action}")).body, result.concat());
+        front.send(&format!("PUT /other/{number}"), &[0; 100]);
+    }
+    for digit in [file, log, tree, in_tree] {
+        front.expect(&[(&format!("DELETE /bazel/cas/{}", hash(digit)), 204)]);
+        front.expect(&[(&format!("GET {action}"), 404), (&format!("HEAD {action}"), 404)]);
+        put_output(digit);
+    }
+    // What ccache stores under such a name is no result.
+    front.send(&format!("PUT {action}"), b"\xcc\xac\x01 an entry");
+    front.expect(&[(&format!("GET {action}"), 200)]);
+}
+
+#[test]
 #[cfg(all(target_os = "linux", not(overspill_portable)))]
 fn a_download_and_a_copy_wait_for_a_lease() {
     let front = Front::new();

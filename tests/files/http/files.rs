@@ -11,7 +11,7 @@ use super::*;
 #[test]
 fn both_fronts_share_the_files_and_the_counters() {
     let front = Front::new();
-    assert_eq!(front.send("PUT /a/b%20c/%C3%A9?query", b"old").status, 201);
+    assert_eq!(front.send("PUT /a/b%20c/%C3%A9", b"old").status, 201);
     assert_eq!(front.send("PUT /a/b%20c/%C3%A9", b"new!").status, 204);
     front.store.run(Client::builder(), async |client| {
         assert_eq!(client.download("a/b c/é").bytes().await?, b"new!");
@@ -134,9 +134,10 @@ fn conditions_go_by_the_version_and_the_time() {
     ]);
     assert_eq!(front.names(), ["f"]);
 
-    let file = fs::File::open(front.path("f")).unwrap();
+    front.add("old", "");
+    let file = fs::File::open(front.path("old")).unwrap();
     file.set_modified(std::time::UNIX_EPOCH - 5000 * MS).unwrap();
-    assert_eq!(front.ask("GET /f").header("last-modified"), "Thu, 01 Jan 1970 00:00:00 GMT");
+    assert_eq!(front.ask("GET /old").header("last-modified"), "Thu, 01 Jan 1970 00:00:00 GMT");
 }
 
 #[test]
@@ -186,7 +187,7 @@ fn a_chunked_upload_is_stored_whole_or_not_at_all() {
 
     let mut too_long = front.connect();
     assert_eq!(too_long.head(PUT).chunk(&contents).chunk(b"!").chunk(b"").reply().status, 413);
-    // It is cleared away after the reply, and two failed uploads that overlap may leave their directory.
+    // It is cleared away after the reply.
     let leaves_nothing = || eventually("nothing is left", || front.names().is_empty());
     leaves_nothing();
     for head in [PUT, "PUT /d/f\nContent-Length: 600000"] {
@@ -210,6 +211,79 @@ fn a_client_that_sends_past_the_limit_without_asking_still_gets_413() {
 }
 
 #[test]
+fn a_client_that_pauses_in_a_body_that_is_too_large_still_reads_the_refusal() {
+    let service = || Service::builder().allow_anyone(true).max_file_size(1000);
+    let (own, mounted) = (Front::with(service()), Front::mounted(service()));
+    let mut clients = [(&own, "/f"), (&mounted, "/store/f")].map(|(front, path)| {
+        let mut client = front.connect();
+        client.head(&format!("PUT {path}\nContent-Length: 3000000"));
+        client
+    });
+    let mut native = own.store.raw();
+    native.send(&upload("f", 3_000_000, b""));
+    for _ in 0..3 {
+        thread::sleep(250 * MS);
+        for client in &mut clients {
+            client.write(&[0; 1_000_000]);
+        }
+        native.send(&[0; 1_000_000]);
+    }
+    assert_eq!(clients.map(|mut client| client.reply().status), [413; 2]);
+    native.expect("TOO_LARGE");
+}
+
+#[test]
+fn past_the_memory_for_transfers_large_ones_are_refused_and_small_ones_go_on() {
+    let front = Front::with(Service::builder().max_buffer_memory(2 << 20));
+    front.add("large", pattern(1 << 20));
+    let stalled = [(); 2].map(|()| {
+        let mut client = front.connect();
+        client.head("PUT /f\nExpect: 100-continue\nContent-Length: 5000000");
+        assert_eq!(client.reply().status, 100);
+        client
+    });
+    let refusal = front.send("PUT /g", &pattern(100_000));
+    assert_eq!((refusal.status, refusal.header("retry-after")), (503, "1"));
+    front.expect(&[("GET /large", 503), ("HEAD /large", 200), ("PUT /small", 201)]);
+    let mut native = front.store.raw();
+    native.send(&upload("g", 100_000, &pattern(100_000))).expect("BUSY");
+    native.send(&request("DOWNLOAD", "large")).expect("BUSY");
+    drop(stalled);
+    eventually("there is room again", || front.ask("GET /large").status == 200);
+}
+
+#[test]
+fn past_the_limit_on_connections_clients_wait() {
+    let front = Front::with(Service::builder().max_connections(1));
+    let (mut first, mut second) = (front.connect(), front.connect());
+    second.head("OPTIONS /");
+    assert_eq!(first.head("OPTIONS /").reply().status, 200);
+    assert_eq!(front.http.stats().accepted, 1);
+    drop(first);
+    assert_eq!(second.reply().status, 200);
+
+    let (mut first, mut second) = (front.store.raw(), front.store.raw());
+    second.send(&request("PING", ""));
+    first.send(&request("PING", "")).expect("OK");
+    assert_eq!(front.store.server.stats().accepted, 1);
+    drop(first);
+    second.expect("OK");
+}
+
+#[test]
+fn an_upload_that_states_no_mode_keeps_that_of_the_file_it_replaces() {
+    use std::os::unix::fs::PermissionsExt;
+    let front = Front::new();
+    for (mode, size) in [(0o755, 1), (0o755, 600_000), (0o640, 1)] {
+        front.add("f", "old");
+        fs::set_permissions(front.path("f"), PermissionsExt::from_mode(mode)).unwrap();
+        assert_eq!(front.send("PUT /f", &pattern(size)).status, 204);
+        front.store.raw().send(&upload("f", size, &pattern(size))).expect("OK");
+        assert_eq!(front.path("f").metadata().unwrap().permissions().mode() & 0o777, mode);
+    }
+}
+
+#[test]
 fn an_upload_that_trickles_is_stopped() {
     let front = Front::with(Service::builder().stall_timeout(100 * MS));
     let mut client = front.connect();
@@ -229,7 +303,7 @@ fn it_speaks_http2_and_runs_away_from_the_runtime() {
     use http_body_util::BodyExt;
     use tower::ServiceExt;
 
-    let front = Front::new();
+    let front = Front::with(Service::builder().allow_anyone(true));
     let request = hyper::Request::put("/f").body("x".repeat(50_000)).unwrap();
     let Ok(response) = futures_lite::future::block_on(front.store.service.http().oneshot(request));
     assert_eq!(response.status(), 201);

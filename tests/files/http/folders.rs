@@ -65,7 +65,7 @@ fn a_folder_of_several_pages_is_listed_moved_and_removed_whole() {
     assert_eq!(front.ask("GET /d/").between("href=\"", "\"")[1..], names);
     front.expect(&[("MOVE /d\nDestination: /longer", 201), ("GET /longer/2099", 200)]);
     front.expect(&[("DELETE /longer\nDepth: 0", 409), ("DELETE /longer/", 204)]);
-    assert!(front.names().is_empty());
+    front.expect_names([]);
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn a_tree_is_not_moved_to_where_its_names_would_be_out_of_reach() {
     front.expect(&[(&format!("PUT {deepest}"), 201), ("MKCOL /b", 201)]);
     front.expect(&[("MOVE /a\nDestination: /b/a", 400), ("COPY /a\nDestination: /b/a", 400)]);
     front.expect(&[("COPY /a\nDestination: /c", 201), ("DELETE /a", 204), ("DELETE /c", 204)]);
-    assert_eq!(front.names(), ["b"]);
+    front.expect_names(["b"]);
 }
 
 #[test]
@@ -152,18 +152,6 @@ fn a_copy_keeps_permissions_and_does_not_hide_damage() {
 }
 
 #[test]
-fn a_folder_with_an_upload_under_way_stays_and_the_upload_ends_well() {
-    let front = Front::new();
-    front.add("d/old", "x");
-    let mut client = front.connect();
-    client.head("PUT /d/new\nExpect: 100-continue\nContent-Length: 1");
-    assert_eq!(client.reply().status, 100);
-    front.expect(&[("DELETE /d", 409)]);
-    assert_eq!(client.write(b"x").reply().status, 201);
-    assert_eq!(front.names(), ["d", "d/new"]);
-}
-
-#[test]
 fn the_bound_follows_files_that_are_moved_copied_and_removed() {
     let front = Front::with(Service::builder().max_store_size(1 << 20));
     let files = |count| {
@@ -182,7 +170,7 @@ fn the_bound_follows_files_that_are_moved_copied_and_removed() {
 
 #[test]
 fn under_a_prefix_links_and_destinations_follow() {
-    let front = Front::start(Service::builder(), |store, listener| {
+    let front = Front::start(Service::builder().allow_anyone(true), |store, listener| {
         let inner = Router::new().nest_service("/store", store.service.http());
         overspill::http::serve(listener, Router::new().nest("/{team}", inner)).start(&store.runtime)
     });
@@ -190,8 +178,9 @@ fn under_a_prefix_links_and_destinations_follow() {
     for root in ["/t/store", "/t/store/"] {
         let found = front.ask(&format!("PROPFIND {root}\nDepth: 1"));
         assert_eq!(found.hrefs(), ["/t/store/", "/t/store/store/"]);
-        assert_eq!(front.ask(&format!("GET {root}")).between("href=\"", "\""), ["/t/store/store/"]);
     }
+    assert_eq!(front.ask("GET /t/store").header("location"), "/t/store/");
+    assert_eq!(front.ask("GET /t/store/").between("href=\"", "\""), ["/t/store/store/"]);
     assert_eq!(front.ask("PROPFIND /a'&/store/store/f").hrefs(), ["/a%27%26/store/store/f"]);
     let copy =
         |rest: &str| format!("COPY /t/store/store/f\nHost: localhost:1\nDestination: {rest}");

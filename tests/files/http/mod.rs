@@ -4,6 +4,9 @@ mod access;
 mod bound;
 mod files;
 mod folders;
+mod freshness;
+mod overlaps;
+mod readings;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -42,6 +45,14 @@ impl Front {
         })
     }
 
+    /// The store is at `/store` in an app.
+    fn mounted(service: ServiceBuilder) -> Self {
+        Self::start(service, |store, listener| {
+            let app = axum::Router::new().nest_service("/store", store.service.http());
+            overspill::http::serve(listener, app).start(&store.runtime)
+        })
+    }
+
     fn start(
         service: ServiceBuilder,
         serve: impl FnOnce(&Store, TcpListener) -> std::io::Result<Server>,
@@ -63,6 +74,12 @@ impl Front {
 
     fn names(&self) -> Vec<String> {
         tree(&self.store.data).iter().map(|name| name.display().to_string()).collect()
+    }
+
+    /// It waits, since a folder that has been removed is cleared away later.
+    #[track_caller]
+    fn expect_names<const N: usize>(&self, expected: [&str; N]) {
+        eventually(&format!("the store holds {expected:?}"), || self.names() == expected);
     }
 
     fn connect(&self) -> Connection {

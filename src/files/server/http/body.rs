@@ -9,8 +9,8 @@ use hyper::Response;
 use hyper::body::{Body, Frame, SizeHint};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 
-use super::LOG;
 use super::download::Download;
+use crate::files::LOG;
 
 /// The body of an [`HttpService`](super::HttpService)'s response. It implements `http_body::Body`.
 ///
@@ -66,7 +66,7 @@ impl Body for HttpBody {
                 Rest::Later(next) => ready!(next.as_mut().poll(cx)),
                 rest => match mem::take(rest) {
                     Rest::Text(text) => Ok((text, Rest::Nothing)),
-                    Rest::File(download) => Ok(download.next()),
+                    Rest::File(download) => download.next(),
                     _ => return Poll::Ready(None),
                 },
             };

@@ -1,128 +1,111 @@
-//! `If-Match` and its kin, in the order of RFC 9110, section 13.2.2.
+//! `If-Match` and its kin, in the order of RFC 9110, section 13.2.2; and the tags and dates that they go by.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use headers::{
-    ETag, Header, HeaderMapExt, IfMatch, IfModifiedSince, IfNoneMatch, IfUnmodifiedSince,
-    LastModified,
-};
-use hyper::header::HeaderValue;
-use hyper::{HeaderMap, StatusCode};
+use headers::{Date, Header, LastModified};
+use hyper::StatusCode;
+use hyper::header::{self, HeaderName, HeaderValue};
 
-use super::Refusal;
-use crate::files::store::{Name, Store};
-use crate::files::wire::Response as Description;
+use super::{Exchange, Refusal};
+use crate::files::store::dates::{self, Seconds};
+use crate::files::store::{Condition, Found, Versions};
 
 /// The last millisecond of the year 9999, which is the last that HTTP can write.
 const LATEST_MS: i64 = 253_402_300_799_999;
 
-/// Each is held from a condition's check to the end of its change. A name always has the same one.
-static CHANGING: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
-
-pub(super) struct Conditions {
-    if_match: Option<IfMatch>,
-    if_unmodified_since: Option<IfUnmodifiedSince>,
-    if_none_match: Option<IfNoneMatch>,
-    if_modified_since: Option<IfModifiedSince>,
-}
-
-impl Conditions {
-    pub(super) fn of(headers: &HeaderMap) -> Self {
-        Self {
-            if_match: headers.typed_get(),
-            if_unmodified_since: headers.typed_get(),
-            if_none_match: headers.typed_get(),
-            if_modified_since: headers.typed_get(),
+impl Exchange<'_> {
+    /// What a change requires. A condition that cannot be read is refused, and not taken to hold.
+    pub(super) fn condition(&self) -> Result<Condition, Refusal> {
+        let unreadable = |name| Refusal::invalid(format!("cannot read `{name}`"));
+        let is_tag = |tag: &str| tag == "*" || tag.ends_with('"');
+        if self.tags(header::IF_NONE_MATCH).is_some_and(|mut tags| !tags.all(is_tag)) {
+            return Err(unreadable("If-None-Match"));
         }
-    }
-
-    /// Removes `If-None-Match: *`, which an upload checks by itself, and says whether it was there.
-    pub(super) fn take_if_absent(&mut self) -> bool {
-        self.if_none_match.take_if(|it| *it == IfNoneMatch::any()).is_some()
-    }
-
-    pub(super) fn restrict_change(&self) -> bool {
-        self.if_match.is_some()
-            || self.if_unmodified_since.is_some()
-            || self.if_none_match.is_some()
+        let since = self.date(header::IF_UNMODIFIED_SINCE);
+        if since.is_none() && self.head.headers.contains_key(header::IF_UNMODIFIED_SINCE) {
+            return Err(unreadable("If-Unmodified-Since"));
+        }
+        let one_of = self.versions(header::IF_MATCH);
+        let unchanged_since = since.filter(|_| one_of.is_none());
+        Ok(Condition { one_of, none_of: self.versions(header::IF_NONE_MATCH), unchanged_since })
     }
 
     /// Whether a reader needs the file, and does not have it already.
-    pub(super) fn check_read(&self, file: &Description) -> Result<bool, Refusal> {
-        require(self.is_as_expected(file))?;
-        Ok(match (&self.if_none_match, &self.if_modified_since) {
-            (Some(tags), _) => tags.precondition_passes(&typed_etag(file)),
-            (None, Some(since)) => since.is_modified(modified(file.modified_unix_ms)),
-            (None, None) => true,
+    pub(super) fn is_wanted(&self, found: &Found) -> Result<bool, Refusal> {
+        let version = found.description.version;
+        let is_as_expected = match self.versions(header::IF_MATCH) {
+            Some(versions) => versions.contains(version),
+            None => self.date(header::IF_UNMODIFIED_SINCE).is_none_or(|since| found.date <= since),
+        };
+        if !is_as_expected {
+            let why = "the request's condition is false";
+            return Err(Refusal::new(StatusCode::PRECONDITION_FAILED, why));
+        }
+        Ok(match self.versions(header::IF_NONE_MATCH) {
+            Some(versions) => !versions.contains(version),
+            None => self.date(header::IF_MODIFIED_SINCE).is_none_or(|since| found.date > since),
         })
     }
 
-    /// Fails unless `name` may be changed. This blocks, if there is a condition.
-    pub(super) fn check_change(&self, store: &Store, name: &Name) -> Result<(), Refusal> {
-        if !self.restrict_change() {
-            return Ok(());
+    /// Whether the client's part is of this same file, so that a range can be added to it.
+    pub(super) fn is_same_file(&self, found: &Found) -> bool {
+        self.header(header::IF_RANGE).is_none_or(|value| {
+            parse_tag(value) == Some(found.description.version)
+                || self.date(header::IF_RANGE) == Some(found.date)
+        })
+    }
+
+    /// The time of modification that the client gives a file, as ownCloud's clients and rclone do.
+    pub(super) fn stated_time(&self) -> Result<Option<Seconds>, Refusal> {
+        let Some(text) = self.header(super::STATED_TIME) else { return Ok(None) };
+        match text.parse::<f64>() {
+            Ok(seconds) if seconds.is_finite() => Ok(Some(seconds as Seconds)),
+            _ => Err(Refusal::invalid("`X-OC-Mtime` must be a number of seconds since 1970")),
         }
-        match store.stat(name) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                require(self.if_match.is_none())
+    }
+
+    fn tags(&self, name: HeaderName) -> Option<impl Iterator<Item = &str>> {
+        let values = self.head.headers.get_all(name).into_iter();
+        let lists = values.map(|value| value.to_str().unwrap_or_default());
+        let mut tags = lists.flat_map(|list| list.split(',')).map(str::trim).peekable();
+        tags.peek().is_some().then_some(tags)
+    }
+
+    /// A tag that is not one of ours stands for no version. Only `If-None-Match` takes a weak one.
+    fn versions(&self, name: HeaderName) -> Option<Versions> {
+        let weak = if name == header::IF_NONE_MATCH { "W/" } else { "" };
+        let mut versions = Vec::new();
+        for tag in self.tags(name)? {
+            if tag == "*" {
+                return Some(Versions::Any);
             }
-            found => {
-                let found = found?;
-                let is_new = |tags: &IfNoneMatch| tags.precondition_passes(&typed_etag(&found));
-                require(
-                    self.is_as_expected(&found) && self.if_none_match.as_ref().is_none_or(is_new),
-                )
-            }
+            versions.extend(parse_tag(tag.strip_prefix(weak).unwrap_or(tag)));
         }
+        Some(Versions::These(versions))
     }
 
-    /// Checks, and makes the change. Of several that expect one version, only one is made. This blocks.
-    pub(super) fn change<T>(
-        &self,
-        store: &Store,
-        name: &Name,
-        change: impl FnOnce() -> io::Result<T>,
-    ) -> Result<T, Refusal> {
-        let _alone = self.restrict_change().then(|| {
-            let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&**name);
-            CHANGING[hash as usize % CHANGING.len()].lock().unwrap_or_else(PoisonError::into_inner)
-        });
-        self.check_change(store, name)?;
-        Ok(change()?)
+    fn date(&self, name: HeaderName) -> Option<Seconds> {
+        let date = Date::decode(&mut self.head.headers.get(name).into_iter()).ok()?;
+        Some(dates::seconds(date.into()))
     }
-
-    fn is_as_expected(&self, file: &Description) -> bool {
-        match (&self.if_match, &self.if_unmodified_since) {
-            (Some(tags), _) => tags.precondition_passes(&typed_etag(file)),
-            (None, Some(since)) => since.precondition_passes(modified(file.modified_unix_ms)),
-            (None, None) => true,
-        }
-    }
-}
-
-fn require(holds: bool) -> Result<(), Refusal> {
-    let refusal =
-        || Refusal::new(StatusCode::PRECONDITION_FAILED, "the request's condition is false");
-    holds.then_some(()).ok_or_else(refusal)
 }
 
 pub(super) fn etag(version: u64) -> String {
     format!("\"{version:016x}\"")
 }
 
-fn typed_etag(file: &Description) -> ETag {
-    etag(file.version).parse().expect("it is digits in quotes")
+fn parse_tag(tag: &str) -> Option<u64> {
+    u64::from_str_radix(tag.strip_prefix('"')?.strip_suffix('"')?, 16).ok()
 }
 
-fn modified(unix_ms: i64) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_millis(unix_ms.clamp(0, LATEST_MS) as u64)
+/// HTTP allows no date in the future.
+pub(super) fn last_modified(found: &Found) -> HeaderValue {
+    http_date(i64::from(found.date.min(dates::now())) * 1000)
 }
 
 pub(super) fn http_date(unix_ms: i64) -> HeaderValue {
+    let since = Duration::from_millis(unix_ms.clamp(0, LATEST_MS) as u64);
     let mut values = Vec::with_capacity(1);
-    LastModified::from(modified(unix_ms)).encode(&mut values);
+    LastModified::from(SystemTime::UNIX_EPOCH + since).encode(&mut values);
     values.remove(0)
 }

@@ -1,24 +1,20 @@
 //! GET and HEAD. A cached file is answered on the spot, with no trip to the pool.
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
 
 use bytes::Bytes;
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, StatusCode};
-use rustix::fs::OFlags;
 
 use super::body::Rest;
-use super::conditions::{Conditions, etag, http_date};
-use super::{Answer, Count, Exchange, HttpBody, Refusal, empty};
+use super::conditions::{etag, last_modified};
+use super::{Answer, Exchange, HttpBody, Refusal, bazel, empty};
 use crate::files::server::sending::{Piece, Sending};
-use crate::files::store::Name;
-use crate::files::wire::Response as Description;
+use crate::files::store::{Check, Found, Name, Need};
 use crate::files::{CHUNK, Disk};
 use crate::http::FileQueue;
 use crate::server::file_range::FileRange;
-use crate::sys;
 
 const _: () = assert!(CHUNK <= FileQueue::LONGEST);
 
@@ -32,72 +28,61 @@ pub(super) struct Download {
 
 impl Exchange<'_> {
     pub(super) async fn download(&self) -> Answer {
-        let (name, store) = (Name::parse(&self.path()?)?, &self.shared.store);
-        let opened = match self.head.method {
-            Method::HEAD => self.stat(&name).await.map(|found| (None, found)),
-            _ => self.open(&name).await.map(|(file, found)| (Some(file), found)),
-        };
-        match opened {
-            Ok((file, found)) if !found.directory => {
-                store.hit(&name);
-                self.send(file, &found)
+        let name = Name::parse(&self.path()?)?;
+        let mut found = self.find(&name, self.head.method == Method::GET).await;
+        if self.shared.store.is_bounded()
+            && let Some(outputs) = bazel::outputs_of(&name)
+        {
+            found = Box::pin(self.with_outputs(found, outputs)).await;
+        }
+        self.shared.count_lookup(&found);
+        match found? {
+            found if !found.description.is_folder => self.send(found).await,
+            _ if self.ends_in_slash() => Box::pin(self.list_as_page(name)).await,
+            // A client that wants a file must not be given a page.
+            _ => {
+                let mut response = empty(StatusCode::MOVED_PERMANENTLY);
+                response.headers_mut().insert(header::LOCATION, value(self.href(&name, true)));
+                Ok(response)
             }
-            Err(error) if error.kind() != io::ErrorKind::IsADirectory => {
-                if error.kind() == io::ErrorKind::NotFound {
-                    store.miss();
-                }
-                Err(error.into())
-            }
-            _ => Box::pin(self.list_as_page(name)).await,
         }
     }
 
-    pub(super) async fn stat(&self, name: &Name) -> io::Result<Description> {
-        if let Some((_, found)) = self.shared.store.open_cached(name, sys::OPEN_TO_INSPECT) {
-            return Ok(found);
+    pub(super) async fn find(&self, name: &Name, contents: bool) -> io::Result<Found> {
+        let need = Need { contents, for_cache: true };
+        match self.shared.store.find_cached(name, need) {
+            Some(found) => Ok(found),
+            None => Box::pin(self.shared.find_on_disk(name.clone(), need)).await,
         }
-        let (store, name) = (self.shared.store.clone(), name.clone());
-        Box::pin(self.shared.disk.urgent().run(move || store.stat(&name))).await?
     }
 
-    async fn open(&self, name: &Name) -> io::Result<(File, Description)> {
-        if let Some(opened) = self.shared.store.open_cached(name, OFlags::RDONLY) {
-            return Ok(opened);
-        }
-        let (store, name) = (self.shared.store.clone(), name.clone());
-        Box::pin(self.shared.disk.clone().run_despite_leases(move || store.open_file(&name))).await
+    async fn with_outputs(&self, result: io::Result<Found>, outputs: String) -> io::Result<Found> {
+        let result = result?;
+        let used = self.shared.run(async move |store| {
+            bazel::use_outputs(&store, &result, &outputs).await.map(|()| result)
+        });
+        used.await
     }
 
-    /// For HEAD there is no `file`.
-    fn send(&self, file: Option<File>, found: &Description) -> Answer {
-        let (tag, date) = (value(etag(found.version)), http_date(found.modified_unix_ms));
-        if !Conditions::of(&self.head.headers).check_read(found)? {
+    async fn send(&self, found: Found) -> Answer {
+        let size = found.description.size;
+        let (tag, date) = (value(etag(found.description.version)), last_modified(&found));
+        if !self.is_wanted(&found)? {
             let mut response = empty(StatusCode::NOT_MODIFIED);
             response.headers_mut().insert(header::ETAG, tag);
             return Ok(response);
         }
-        let is_same_file =
-            || self.head.headers.get(header::IF_RANGE).is_none_or(|it| it == tag || it == date);
-        let asked = self.header(header::RANGE).filter(|_| file.is_some() && is_same_file());
-        let part = asked.and_then(|asked| parse_range(asked, found.size));
+        let is_get = self.head.method == Method::GET;
+        let asked = self.header(header::RANGE).filter(|_| is_get && self.is_same_file(&found));
+        let part = asked.and_then(|asked| parse_range(asked, size));
         if part.as_ref().is_some_and(Range::is_empty) {
-            let why = format!("the file has {} bytes", found.size);
+            let why = format!("the file has {size} bytes");
             let refusal = Refusal::new(StatusCode::RANGE_NOT_SATISFIABLE, why);
-            return Err(
-                refusal.with(header::CONTENT_RANGE, value(format!("bytes */{}", found.size)))
-            );
+            return Err(refusal.with(header::CONTENT_RANGE, value(format!("bytes */{size}"))));
         }
-        let range = part.clone().unwrap_or(0..found.size);
+        let range = part.clone().unwrap_or(0..size);
         let len = range.end - range.start;
-        let body = file.map_or_else(HttpBody::default, |file| {
-            self.count(Count::Downloads, 1);
-            self.count(Count::SentBytes, len);
-            let disk = self.shared.disk.clone();
-            let files = self.connection().and_then(|connection| connection.files.clone());
-            let download =
-                Download { sending: Sending::new(file, range, disk.clone()), disk, files };
-            HttpBody::new(download.rest(), Some(len))
-        });
+        let body = if is_get { self.body(found, range).await? } else { HttpBody::default() };
 
         // Whatever its name, so that no browser shows it as a page.
         let mut response = body.respond("application/octet-stream");
@@ -107,29 +92,49 @@ impl Exchange<'_> {
         headers.insert(header::LAST_MODIFIED, date);
         headers.insert(header::ACCEPT_RANGES, HeaderValue::from_static("bytes"));
         if let Some(Range { start, end }) = part {
-            let part = format!("bytes {start}-{}/{}", end - 1, found.size);
+            let part = format!("bytes {start}-{}/{size}", end - 1);
             headers.insert(header::CONTENT_RANGE, value(part));
             *response.status_mut() = StatusCode::PARTIAL_CONTENT;
         }
         Ok(response)
     }
+
+    /// The whole of a file is checked as it is sent. The first chunk is read now, so that damage to a small
+    /// file has a status. A larger one's response is cut short.
+    async fn body(&self, found: Found, range: Range<u64>) -> io::Result<HttpBody> {
+        let (len, disk) = (range.end - range.start, self.shared.disk.clone());
+        let is_whole = len == found.description.size;
+        let check = if is_whole { Check::new(&self.shared.store, &found) } else { None };
+        let mut sending = Sending::new(self.shared, found.into_file()?.0, range)?;
+        if let Some(check) = check {
+            sending = sending.checked_by(check);
+            if !sending.load_cached()? {
+                sending = Box::pin(sending.load(disk.clone())).await?;
+            }
+        }
+        self.shared.count_download(len);
+        let files = self.connection().and_then(|connection| connection.files.clone());
+        Ok(HttpBody::new(Download { sending, disk, files }.rest(), Some(len)))
+    }
 }
 
 impl Download {
     /// The next bytes, or none if they must come from the disk, and what follows them.
-    pub(super) fn next(mut self) -> (Bytes, Rest) {
-        match self.sending.next(self.files.is_some()) {
-            Some(Piece::Bytes(bytes)) => (bytes.into(), self.rest()),
+    pub(super) fn next(mut self) -> io::Result<(Bytes, Rest)> {
+        Ok(match self.sending.next(self.files.is_some())? {
+            Some(Piece::Bytes(bytes)) => (bytes, self.rest()),
             Some(Piece::Range(offset, len)) => {
                 let range = FileRange { file: Box::new(self.sending.file()), offset, len };
                 (self.files.as_ref().expect("it asked for a range").push(range), self.rest())
             }
             None => {
-                let disk = self.disk.clone();
-                let load = move || self.sending.load().map(|()| (Bytes::new(), self.rest()));
-                (Bytes::new(), Rest::Later(Box::pin(async { disk.run(load).await? })))
+                let load = async move {
+                    let sending = self.sending.load(self.disk.clone()).await?;
+                    Ok((Bytes::new(), Self { sending, ..self }.rest()))
+                };
+                (Bytes::new(), Rest::Later(Box::pin(load)))
             }
-        }
+        })
     }
 
     fn rest(self) -> Rest {

@@ -17,11 +17,14 @@ use super::tree::Depth;
 use super::upload::RequestBody;
 use super::{Answer, Exchange, HttpBody, Refusal, url};
 use crate::files::Disk;
-use crate::files::store::{Cursor, Name, Store};
-use crate::files::wire::Entry;
+use crate::files::server::buffers::Share;
+use crate::files::store::{Cursor, Entry, Name, Page, Store};
 
 /// About how much text is made at a time.
 const PIECE: usize = 32 * 1024;
+
+/// A page of entries, and that text.
+const MEMORY: usize = 2 * Page::MOST_BYTES + 2 * PIECE;
 
 const XML_START: &str =
     "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n<D:multistatus xmlns:D=\"DAV:\">\n";
@@ -44,6 +47,7 @@ struct Listing {
     page: IntoIter<Entry>,
     /// The name after which the next page starts, if there is one, and the store's place there.
     next_page: Option<(String, Option<Box<Cursor>>)>,
+    _share: Share,
 }
 
 impl Exchange<'_> {
@@ -66,24 +70,16 @@ impl Exchange<'_> {
             let why = format!("a PROPFIND's body may have {LONGEST_QUERY} bytes");
             return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why));
         }
-        let (query, found) = (Query::parse(&query)?, self.stat(&name).await?);
-        let (size, directory, modified_unix_ms) =
-            (found.size, found.directory, found.modified_unix_ms);
-        let entry = Entry { size, directory, modified_unix_ms, ..Entry::default() };
+        let (query, found) = (Query::parse(&query)?, self.find(&name, false).await?.description);
         let mut text = XML_START.to_owned();
-        query.answer(&mut text, &self.href(&name, directory), &entry, Some(found.version));
+        query.answer(&mut text, &self.href(&name, found.is_folder), &found);
         let body = match depth {
-            Depth::One if directory => self.list(name, Format::Xml(query), text).await?,
-            Depth::Infinity if directory => {
+            Depth::One if found.is_folder => self.list(name, Format::Xml(query), text).await?,
+            Depth::Infinity if found.is_folder => {
                 let why = "a folder's PROPFIND needs `Depth: 0` or `Depth: 1`";
                 return Err(Refusal::new(StatusCode::FORBIDDEN, why));
             }
-            _ => {
-                if !directory {
-                    self.shared.store.used(&name);
-                }
-                HttpBody::text(text + XML_END)
-            }
+            _ => HttpBody::text(text + XML_END),
         };
         let mut response = body.respond("application/xml; charset=utf-8");
         *response.status_mut() = StatusCode::MULTI_STATUS;
@@ -101,6 +97,7 @@ impl Exchange<'_> {
             text,
             page: IntoIter::default(),
             next_page: Some(Default::default()),
+            _share: self.shared.buffers.take(MEMORY)?,
         };
         listing.turn_page().await?;
         Ok(HttpBody::new(listing.rest(), None))
@@ -128,23 +125,23 @@ impl Listing {
     async fn turn_page(&mut self) -> io::Result<bool> {
         let Some((after, cursor)) = self.next_page.take() else { return Ok(false) };
         let (store, folder) = (self.store.clone(), self.folder.clone());
-        let read = move || store.list(folder, &after, cursor);
-        let (page, cursor) = self.disk.clone().run(read).await??;
-        let last = page.entries.last().filter(|_| page.more);
-        self.next_page = last.map(|last| (last.name.clone(), cursor));
+        let read = async move { store.list(folder, &after, cursor).await };
+        let page = self.disk.clone().drive(read).await?;
+        let last = page.entries.last().zip(page.rest);
+        self.next_page = last.map(|(last, cursor)| (last.name.clone(), Some(cursor)));
         self.page = page.entries.into_iter();
         Ok(true)
     }
 
-    fn add(&mut self, entry: &Entry) {
-        let slash = if entry.directory { "/" } else { "" };
+    fn add(&mut self, Entry { name, description: entry }: &Entry) {
+        let slash = if entry.is_folder { "/" } else { "" };
         let mut href = self.href.clone();
-        href.extend(url::encode(&entry.name).chain([slash]));
+        href.extend(url::encode(name).chain([slash]));
         if let Format::Xml(query) = &self.format {
-            return query.answer(&mut self.text, &href, entry, None);
+            return query.answer(&mut self.text, &href, entry);
         }
-        let (name, date) = (as_html(&entry.name), http_date(entry.modified_unix_ms));
-        let size = if entry.directory { String::new() } else { entry.size.to_string() };
+        let (name, date) = (as_html(name), http_date(entry.modified_unix_ms));
+        let size = if entry.is_folder { String::new() } else { entry.size.to_string() };
         let _ = writeln!(
             self.text,
             "<tr><td><a href=\"{href}\">{name}{slash}</a><td>{size}<td>{}",

@@ -1,13 +1,16 @@
 //! The store over HTTP, with the part of WebDAV that build caches and sync tools use.
 
 mod access;
+mod bazel;
 mod body;
 mod conditions;
+mod digests;
 mod download;
 mod listing;
 mod properties;
 mod refusal;
 mod tree;
+mod unsupported;
 mod upload;
 mod url;
 
@@ -26,12 +29,19 @@ use hyper::{Request, Response, StatusCode};
 pub use self::body::HttpBody;
 use self::refusal::Refusal;
 use self::upload::RequestBody;
-use super::{Count, LOG, Service, Shared};
-use crate::http::{FileQueue, Peer, Serve};
+use super::stats::Count;
+use super::{Service, Shared};
+use crate::files::LOG;
+use crate::files::store::Stored;
+use crate::http::pages::{self, Hosts};
+use crate::http::{FileQueue, ForFiles, Peer, Serve};
 use crate::net::TcpListener;
 
 const METHODS: HeaderValue =
     HeaderValue::from_static("OPTIONS, GET, HEAD, PUT, DELETE, PROPFIND, MKCOL, MOVE, COPY");
+
+/// With this a client states a file's time of modification, and the store says that it has taken it.
+const STATED_TIME: HeaderName = HeaderName::from_static("x-oc-mtime");
 
 /// On every response. A browser then runs nothing from the store, shows no stored file as a page,
 /// lends none to another site, and asks again before it reuses one.
@@ -51,7 +61,7 @@ const FOR_BROWSERS: [(HeaderName, HeaderValue); 4] = [
 /// A [`Service`]'s store over HTTP and WebDAV, as a tower service. Needs the feature `http`.
 ///
 /// It shares the service's pool, limits, durability and counters, and takes its tokens as `Bearer`
-/// or as `Basic`'s password. `docs/files-http.md` in the repository has the methods, and the settings
+/// or as `Basic`'s password. `docs/files/http.md` in the repository has the methods, and the settings
 /// for each client.
 ///
 /// ```
@@ -69,7 +79,7 @@ const FOR_BROWSERS: [(HeaderName, HeaderValue); 4] = [
 #[derive(Clone)]
 pub struct HttpService {
     shared: Arc<Shared>,
-    hosts: Arc<[String]>,
+    hosts: Hosts,
 }
 
 /// What [`HttpService::serve`] adds to each request.
@@ -77,13 +87,14 @@ pub struct HttpService {
 struct Connection {
     peer: Option<SocketAddr>,
     tls: bool,
+    is_own_user: bool,
     files: Option<FileQueue>,
 }
 
 /// A request that has been admitted, without its body.
 struct Exchange<'a> {
     shared: &'a Arc<Shared>,
-    hosts: &'a [String],
+    hosts: &'a Hosts,
     head: &'a Parts,
 }
 
@@ -92,7 +103,7 @@ type Answer = Result<Response<HttpBody>, Refusal>;
 impl Service {
     /// The same store, over HTTP.
     pub fn http(&self) -> HttpService {
-        HttpService { shared: self.0.clone(), hosts: Arc::new([]) }
+        HttpService { shared: self.0.clone(), hosts: Hosts::default() }
     }
 }
 
@@ -103,29 +114,36 @@ impl HttpService {
     /// these, since a web page can point its own site's name at any address.
     #[must_use]
     pub fn allow_host(mut self, name: impl Into<String>) -> Self {
-        self.hosts = self.hosts.iter().cloned().chain([name.into()]).collect();
+        self.hosts = self.hosts.with(name.into());
         self
     }
 
     /// A server for this alone. Set options on it, and await it or [start](Serve::start) it.
     ///
-    /// Unlike one that it is mounted in, this sends cached files with no copy, and logs who asked.
+    /// Unlike one that it is mounted in, this sends cached files with no copy, logs who asked, and with no
+    /// token serves its own user.
     ///
     /// # Errors
     /// If the address is beyond loopback and there is no token.
     #[track_caller]
     pub fn serve(self, listener: TcpListener) -> io::Result<Serve<TcpListener, Self>> {
         let addr = listener.local_addr()?;
-        if !addr.ip().to_canonical().is_loopback() {
-            self.shared.require_token(addr)?;
+        let (access, is_loopback) = (&self.shared.access, addr.ip().to_canonical().is_loopback());
+        if !is_loopback {
+            access.require_token(addr)?;
         }
-        Ok(crate::http::serve(listener, self).send_files().peer_as(Connection::with))
+        let options = ForFiles {
+            pause_at: self.shared.max_connections,
+            asks_for_user: access.is_for_own_user(),
+            warning_without_tls: (!is_loopback).then(|| super::access::no_tls(addr)),
+        };
+        Ok(crate::http::serve(listener, self).for_files(options).peer_as(Connection::with))
     }
 
     async fn respond(self, head: Parts, body: impl RequestBody) -> Response<HttpBody> {
         let exchange = Exchange { shared: &self.shared, hosts: &self.hosts, head: &head };
         let answer = exchange.answer(body).await;
-        exchange.count(Count::Requests, 1);
+        self.shared.count(Count::Requests, 1);
         let mut response = answer.unwrap_or_else(|refusal| exchange.refuse(refusal));
         for (name, value) in FOR_BROWSERS {
             response.headers_mut().insert(name, value);
@@ -158,7 +176,12 @@ impl Connection {
         let tls = peer.tls().is_some();
         #[cfg(not(feature = "tls"))]
         let tls = false;
-        Self { peer: peer.addr(), tls, files: peer.files().cloned() }
+        Self {
+            peer: peer.addr(),
+            tls,
+            is_own_user: peer.is_own_user(),
+            files: peer.files().cloned(),
+        }
     }
 }
 
@@ -173,20 +196,30 @@ impl Exchange<'_> {
             "PUT" | "DELETE" | "MKCOL" | "MOVE" | "COPY" if !may_write => {
                 Err(Refusal::new(StatusCode::FORBIDDEN, "this token cannot change the store"))
             }
-            "PUT" => Box::pin(self.upload(body)).await,
-            "DELETE" => Box::pin(self.delete()).await,
-            "MKCOL" => Box::pin(self.make_folder(body)).await,
-            "MOVE" | "COPY" => Box::pin(self.move_or_copy()).await,
+            "PUT" => self.change(self.upload(body)).await,
+            "DELETE" => self.change(self.delete(body)).await,
+            "MKCOL" => self.change(self.make_folder(body)).await,
+            "MOVE" | "COPY" => self.change(self.move_or_copy(body)).await,
             _ => Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "the store has no such method")),
         }
     }
 
+    fn change<F: Future<Output = Answer>>(
+        &self,
+        change: F,
+    ) -> Pin<Box<impl Future<Output = Answer>>> {
+        Box::pin(async {
+            self.refuse_unsupported()?;
+            change.await
+        })
+    }
+
     fn refuse(&self, refusal: Refusal) -> Response<HttpBody> {
         if refusal.status.is_server_error() {
-            self.count(Count::Failed, 1);
+            self.shared.count(Count::Failed, 1);
             tracing::warn!(target: LOG, "{self}: {refusal}");
         } else {
-            self.count(Count::Refused, 1);
+            self.shared.count(Count::Refused, 1);
             if refusal.status != StatusCode::NOT_FOUND {
                 tracing::info!(target: LOG, "{self}: {refusal}");
             }
@@ -194,13 +227,8 @@ impl Exchange<'_> {
         refusal.into_response()
     }
 
-    fn count(&self, count: Count, amount: u64) {
-        self.shared.counters.add(count as usize, amount);
-    }
-
-    /// A header's text. Bytes that are not ASCII make it empty, which no rule here accepts.
     fn header(&self, name: impl header::AsHeaderName) -> Option<&str> {
-        self.head.headers.get(name).map(|value| value.to_str().unwrap_or_default())
+        pages::header(self.head, name)
     }
 
     fn connection(&self) -> Option<&Connection> {
@@ -215,8 +243,13 @@ fn empty(status: StatusCode) -> Response<HttpBody> {
 }
 
 /// The answer to a request that has put something at a name.
-fn stored(replaced: bool) -> Response<HttpBody> {
-    empty(if replaced { StatusCode::NO_CONTENT } else { StatusCode::CREATED })
+fn stored(outcome: &Stored) -> Response<HttpBody> {
+    let status = if outcome.replaced { StatusCode::NO_CONTENT } else { StatusCode::CREATED };
+    let mut response = empty(status);
+    if outcome.has_stated_time {
+        response.headers_mut().insert(STATED_TIME, HeaderValue::from_static("accepted"));
+    }
+    response
 }
 
 fn options() -> Response<HttpBody> {

@@ -9,7 +9,7 @@ use quick_xml::name::ResolveResult;
 
 use super::Refusal;
 use super::conditions::{etag, http_date};
-use crate::files::wire::Entry;
+use crate::files::store::Description;
 
 /// The limit on a PROPFIND's body, and on the names in it that each entry of the answer repeats.
 pub(super) const LONGEST_QUERY: usize = 16 * 1024;
@@ -84,14 +84,14 @@ impl Query {
         Ok(())
     }
 
-    /// Adds an entry's `response` element. A listing has no versions, so its entries have no ETag.
-    pub(super) fn answer(&self, xml: &mut String, href: &str, entry: &Entry, version: Option<u64>) {
+    /// Adds an entry's `response` element.
+    pub(super) fn answer(&self, xml: &mut String, href: &str, entry: &Description) {
         let date = http_date(entry.modified_unix_ms);
         let values = [
-            Some(if entry.directory { "<D:collection/>" } else { "" }.to_owned()),
+            Some(if entry.is_folder { "<D:collection/>" } else { "" }.to_owned()),
             date.to_str().ok().map(str::to_owned),
-            (!entry.directory).then(|| entry.size.to_string()),
-            version.filter(|_| !entry.directory).map(etag),
+            (!entry.is_folder).then(|| entry.size.to_string()),
+            (!entry.is_folder).then(|| etag(entry.version)),
         ];
         let (mut found, mut missing) = (String::new(), self.unknown.clone());
         for (index, (name, value)) in KNOWN.into_iter().zip(values).enumerate() {

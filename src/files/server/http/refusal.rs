@@ -24,6 +24,7 @@ impl Refusal {
                 HeaderValue::from_static(r#"Basic realm="files", charset="UTF-8""#),
             ),
             StatusCode::METHOD_NOT_ALLOWED => refusal.with(header::ALLOW, METHODS),
+            StatusCode::SERVICE_UNAVAILABLE => refusal.with(header::RETRY_AFTER, 1.into()),
             _ => refusal,
         }
     }

@@ -4,10 +4,11 @@ use std::pin::pin;
 
 use hyper::StatusCode;
 
-use super::conditions::Conditions;
 use super::upload::RequestBody;
-use super::{Answer, Count, Exchange, LOG, Refusal, empty, stored};
-use crate::files::store::{Copying, Name, TreeJob};
+use super::{Answer, Exchange, Refusal, empty, stored};
+use crate::files::server::stats::Count;
+use crate::files::store::{Name, Parents, Reach, Replace, Transfer};
+use crate::files::{LOG, mode};
 
 /// How far into a folder a request reaches.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,62 +28,66 @@ impl Exchange<'_> {
         }
     }
 
-    pub(super) async fn delete(&self) -> Answer {
-        let (name, store) = (Name::parse_entry(&self.path()?)?, self.shared.store.clone());
-        let (conditions, disk) = (Conditions::of(&self.head.headers), self.shared.disk.clone());
-        // Only an empty folder can go at once, as a condition needs, or with nothing beneath it.
-        if conditions.restrict_change() || self.depth()? != Depth::Infinity {
-            disk.run(move || conditions.change(&store, &name, || store.delete(&name))).await??;
-        } else {
-            TreeJob::remove(store, name).run(disk).await?;
+    fn reach(&self) -> Result<Reach, Refusal> {
+        Ok(if self.depth()? == Depth::Infinity { Reach::Everything } else { Reach::Itself })
+    }
+
+    /// A body might say which part of a folder is meant.
+    async fn refuse_body(&self, body: impl RequestBody) -> Result<(), Refusal> {
+        if self.read(pin!(body), 1).await?.0.is_empty() {
+            return Ok(());
         }
-        self.count(Count::Deletes, 1);
+        let why = format!("{} takes no body", self.head.method);
+        Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why))
+    }
+
+    pub(super) async fn delete(&self, body: impl RequestBody) -> Answer {
+        let name = Name::parse_entry(&self.path()?)?;
+        let (reach, condition) = (self.reach()?, self.condition()?);
+        self.refuse_body(body).await?;
+        self.shared.run(async move |store| store.remove(&name, reach, &condition).await).await?;
+        self.shared.count(Count::Deletes, 1);
         tracing::info!(target: LOG, "{self}: done");
         Ok(empty(StatusCode::NO_CONTENT))
     }
 
     pub(super) async fn make_folder(&self, body: impl RequestBody) -> Answer {
-        let (name, store) = (Name::parse(&self.path()?)?, self.shared.store.clone());
-        if !self.read(pin!(body), 1).await?.0.is_empty() {
-            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "MKCOL takes no body"));
-        }
-        let exists = || Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "it exists already");
-        name.file_name().ok_or_else(exists)?;
-        match self.shared.disk.clone().run(move || store.make_directory(&name)).await? {
-            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => return Err(exists()),
-            made => made?,
+        let (name, condition) = (Name::parse(&self.path()?)?, self.condition()?);
+        self.refuse_body(body).await?;
+        let made = self.shared.run(async move |store| {
+            store.make_folder(&name, mode::to_system(0o777), Parents::Require, &condition).await
+        });
+        if made.await?.is_some() {
+            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "it exists already"));
         }
         tracing::info!(target: LOG, "{self}: done");
-        Ok(stored(false))
+        Ok(empty(StatusCode::CREATED))
     }
 
-    pub(super) async fn move_or_copy(&self) -> Answer {
-        let (from, to) = (Name::parse_entry(&self.path()?)?, self.destination()?);
-        let (store, disk) = (self.shared.store.clone(), self.shared.disk.clone());
-        let overwrite = match self.header("overwrite").unwrap_or("T") {
-            "T" | "t" => true,
-            "F" | "f" => false,
-            _ => return Err(Refusal::invalid("`Overwrite` must be T or F")),
+    pub(super) async fn move_or_copy(&self, body: impl RequestBody) -> Answer {
+        let transfer = Transfer {
+            from: Name::parse_entry(&self.path()?)?,
+            to: self.destination()?,
+            condition: self.condition()?,
+            reach: self.reach()?,
+            replace: match self.header("overwrite").unwrap_or("T") {
+                "T" | "t" => Replace::Anything,
+                "F" | "f" => Replace::Nothing,
+                _ => return Err(Refusal::invalid("`Overwrite` must be T or F")),
+            },
+            parents: Parents::Require,
         };
-        let conditions = Conditions::of(&self.head.headers);
-        if conditions.restrict_change() {
-            let (store, from) = (store.clone(), from.clone());
-            disk.clone().run(move || conditions.check_change(&store, &from)).await??;
-        }
-        let href = self.href(&to, false);
-        let job = match (self.head.method.as_str(), self.depth()?) {
-            ("MOVE", _) => TreeJob::rename(store, from, to, overwrite),
-            (_, Depth::One) => {
-                return Err(Refusal::invalid("a COPY's `Depth` must be 0 or infinity"));
-            }
-            (_, depth) => {
-                let (deep, shared) = (depth == Depth::Infinity, self.shared.clone());
-                let check_size = Box::new(move |size| shared.check_size(size));
-                Copying { store, overwrite, deep, check_size }.job(from, to)
-            }
+        self.refuse_body(body).await?;
+        let href = self.href(&transfer.to, false);
+        let outcome = if self.head.method == "MOVE" {
+            self.shared.run(async move |store| store.rename(&transfer).await).await?
+        } else if self.depth()? == Depth::One {
+            return Err(Refusal::invalid("a COPY's `Depth` must be 0 or infinity"));
+        } else {
+            let modified = self.stated_time()?;
+            self.shared.run(async move |store| store.copy(&transfer, modified).await).await?
         };
-        let replaced = job.run(disk).await?;
         tracing::info!(target: LOG, "{self}: to {href:?}");
-        Ok(stored(replaced))
+        Ok(stored(&outcome))
     }
 }

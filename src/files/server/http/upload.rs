@@ -1,6 +1,7 @@
 //! PUT, and the reading of any request's body.
 
 use std::error::Error;
+use std::io;
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
@@ -8,18 +9,16 @@ use bytes::{Buf, BufMut, Bytes};
 use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::body::Body;
-use hyper::header::{CONTENT_RANGE, EXPECT};
+use hyper::header::EXPECT;
 
-use super::conditions::Conditions;
-use super::{Answer, Count, Exchange, LOG, Refusal, stored};
-use crate::files::CHUNK;
+use super::digests::Digests;
+use super::{Answer, Exchange, Refusal, stored};
 use crate::files::disk::DropOnPool;
-use crate::files::store::{Incoming, Name};
+use crate::files::server::MIN_PROGRESS;
+use crate::files::store::{Incoming, Name, Stored, Upload};
+use crate::files::{CHUNK, LOG};
 use crate::runtime::Handle;
 use crate::{clock, time};
-
-/// The stall timeout starts again each time that this much of a body has arrived.
-const MIN_PROGRESS: usize = 64 * 1024;
 
 /// What the service asks of a request's body, under one name.
 pub(super) trait RequestBody:
@@ -29,57 +28,74 @@ pub(super) trait RequestBody:
 
 impl<B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send> RequestBody for B {}
 
+struct Receiving {
+    incoming: DropOnPool<Incoming>,
+    digests: Digests,
+}
+
+/// These run on the pool.
+impl Receiving {
+    async fn write(mut self, chunk: Bytes) -> io::Result<Self> {
+        self.digests.update(&chunk);
+        self.incoming.write(&chunk).await.map(|()| self)
+    }
+
+    async fn finish(mut self, last: Bytes) -> io::Result<Stored> {
+        let incoming = self.incoming.into_inner();
+        self.digests.update(&last);
+        self.digests.check()?;
+        incoming.finish(&last).await
+    }
+}
+
 impl Exchange<'_> {
     /// A body of up to one chunk is a single trip to the pool.
     pub(super) async fn upload(&self, body: impl RequestBody) -> Answer {
-        let (name, mut body) = (Name::parse_file(&self.path()?)?, pin!(body));
-        if self.header(CONTENT_RANGE).is_some() {
-            return Err(Refusal::invalid(
-                "a PUT stores a whole file, so it takes no `Content-Range`",
-            ));
-        }
+        let (shared, mut body) = (self.shared, pin!(body));
         let announced = body.size_hint().lower();
-        self.shared.check_size(announced)?;
-        let (store, disk) = (self.shared.store.clone(), &self.shared.disk);
-        let mut conditions = Conditions::of(&self.head.headers);
-        let incoming =
-            Incoming::new(store.clone(), name.clone(), None, conditions.take_if_absent());
-        let mut incoming = DropOnPool::new(incoming, disk.clone());
+        let upload = Upload {
+            name: Name::parse_file(&self.path()?)?,
+            condition: self.condition()?,
+            announced,
+            crc32: None,
+            mode: None,
+            modified: self.stated_time()?,
+            resume: None,
+        };
+        shared.store.check_size(announced)?;
+        let _share = shared.buffers.for_upload(body.size_hint().upper().unwrap_or(u64::MAX))?;
+        let mut receiving = Receiving {
+            digests: Digests::of(&self.head.headers)?,
+            incoming: DropOnPool::new(
+                Incoming::new(shared.store.clone(), upload),
+                shared.disk.clone(),
+            ),
+        };
 
         // The client waits to be told to go on, which the first read does. So it is spared the
         // sending of a body that would be refused.
         if self.header(EXPECT).is_some() {
-            let (store, name) = (store.clone(), name.clone());
-            let begin = move || {
-                conditions.check_change(&store, &name)?;
-                incoming.write(&[])?;
-                Ok::<_, Refusal>((incoming, conditions))
-            };
-            (incoming, conditions) = disk.clone().run(begin).await??;
+            receiving = shared.disk.clone().drive(receiving.write(Bytes::new())).await?;
         }
         let mut size = 0;
         let last = loop {
             let (chunk, is_last) = self.read(body.as_mut(), CHUNK).await?;
             size += chunk.len() as u64;
-            self.shared.check_size(size)?;
+            shared.store.check_size(size)?;
             if is_last {
                 break chunk;
             }
-            incoming =
-                disk.clone().run(move || incoming.write(&chunk).map(|()| incoming)).await??;
+            receiving = shared.disk.clone().drive(receiving.write(chunk)).await?;
         };
         if size < announced {
             return Err(Refusal::invalid(format!(
                 "the body ended after {size} of {announced} bytes"
             )));
         }
-        let finish =
-            move || conditions.change(&store, &name, || incoming.into_inner().finish(&last));
-        let replaced = disk.clone().run(finish).await??.replaced;
-        self.count(Count::Uploads, 1);
-        self.count(Count::StoredBytes, size);
+        let outcome = shared.disk.clone().drive(receiving.finish(last)).await?;
+        shared.count_upload(size);
         tracing::info!(target: LOG, "{self}: {size} bytes");
-        Ok(stored(replaced))
+        Ok(stored(&outcome))
     }
 
     /// Reads until it has `wanted` bytes or more, and says whether the body has ended.
@@ -88,7 +104,7 @@ impl Exchange<'_> {
         mut body: Pin<&mut impl RequestBody>,
         wanted: usize,
     ) -> Result<(Bytes, bool), Refusal> {
-        let timeout = self.shared.options.stall_timeout;
+        let timeout = self.shared.stall_timeout;
         let (mut chunk, mut progress) = (Vec::new(), 0);
         let mut deadline = clock::deadline_in(timeout);
         while !body.is_end_stream() && chunk.len() < wanted {

@@ -1,59 +1,115 @@
 //! Removing files, and the folders that this empties.
+//!
+//! An eviction is a change like any other, in the store's [order](crate::files::store::order). But it never
+//! waits for a reservation: it passes over a file that a request is changing or copying.
 
 use std::fs::FileTimes;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
+use std::os::fd::AsFd;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{self as at, AtFlags, OFlags};
 
-use super::index::{Index, Taken};
-use super::{Bound, Count, Found, inspect, now};
-use crate::files::server::LOG;
-use crate::files::store::{PARTS, Store, is_lasting};
+use super::index::{Index, Taken, Time, Total};
+use super::{Added, Bound, OnDisk, Relaxed, now};
+use crate::files::LOG;
+use crate::files::job::pause;
+use crate::files::store::order::Reservation;
+use crate::files::store::parts::PARTS;
+use crate::files::store::place::{LastLink, Place};
+use crate::files::store::{Name, Store, is_lasting};
 use crate::fs::{Temporary, confined};
 
+/// If this many of the least recently used files are all reserved, eviction is left to the keeper.
+const MOST_PASSED_OVER: usize = 256;
+
 impl Store {
-    /// Tries to evict the least recently used file, and says how many bytes that freed. `None` if the
-    /// store is within its bound, or nothing can be evicted for now.
-    pub(in crate::files::store) fn evict_if_full(&self) -> Option<u64> {
-        let bound = self.bound.as_ref()?;
-        // It leaves the total at once, so that other threads do not evict for the same excess.
-        let victim = bound.with_index(|index| {
-            (index.bytes() > bound.max_size).then(|| index.take_least_recent())?
-        })?;
-        match self.evict_unless_used(bound, &victim) {
-            Ok(freed) => {
-                self.prune(bound, victim.path());
-                Some(freed)
-            }
-            Err(error) if is_lasting(&error) => Some(0),
-            Err(error) => {
-                self.warn("evict", victim.path(), &error);
-                bound.with_index(|index| index.pass_over(victim.path(), victim.size, victim.used));
-                None
-            }
-        }
+    /// Evicts as much as a request has added, if the store is past its bound.
+    pub(in crate::files::store) async fn make_up_for(&self, added: Added) {
+        let Some(limit) = self.max_size() else { return };
+        // A file that is as long as the bound has a place, though its last block and its folders go past it.
+        let is_full = |total: Total| total.space > limit && total.files > 1;
+        Box::pin(self.evict(added.space, added.time, is_full)).await;
     }
 
-    /// Counts a file that a scan has come to, in its folder `parent`, or removes it if it is too old
-    /// or could never fit.
-    pub(in crate::files::store) fn review(
-        &self,
-        parent: BorrowedFd<'_>,
-        path: &Path,
-    ) -> io::Result<()> {
+    /// Evicts until the store is within its bound.
+    pub(in crate::files::store) async fn evict_excess(&self) {
+        self.make_up_for(Added { space: u64::MAX, time: Time::MAX }).await;
+    }
+
+    /// Whether eviction could give back `space` of a full disk. If not, it would empty the store in vain.
+    pub(in crate::files::store) fn could_free(&self, space: u64) -> bool {
+        self.max_size().is_some() && self.with_index(|index| index.total().space) >= Some(space)
+    }
+
+    /// Evicts `space` or more, though the store may be within its bound. Says how much it has freed.
+    pub(in crate::files::store) async fn evict_for_the_disk(&self, space: u64) -> u64 {
+        self.evict(space, Time::MAX, |_| true).await
+    }
+
+    /// Evicts files that were last used before `time`, until `space` is freed or the store is not full.
+    async fn evict(&self, space: u64, time: Time, is_full: impl Fn(Total) -> bool) -> u64 {
+        let Some(bound) = &self.bound else { return 0 };
+        let mut freed = 0_u64;
+        while freed < space {
+            let take = |index: &mut Index| match is_full(index.total()) {
+                true => self.take_victim(index, time),
+                false => None,
+            };
+            let Some((victim, reservation)) = bound.with_index(take) else { break };
+            let name = Name::found(&*victim.path);
+            // The disk shows what other programs have done, and the index what requests have just done.
+            let is_unused = |file: OnDisk| {
+                !(file.is_dated && file.used > victim.used
+                    || bound.with_index(|index| index.contains(&name)))
+            };
+            match self.remove_file_if(bound, reservation, &name, is_unused).await {
+                Ok(space) => freed = freed.saturating_add(space),
+                Err(error) if is_lasting(&error) => {}
+                Err(error) => {
+                    self.warn("evict", &name, &error);
+                    bound.with_index(|index| index.pass_over(&name, victim.size, victim.used));
+                    break;
+                }
+            }
+            pause().await;
+        }
+        freed
+    }
+
+    /// The victim leaves the total at once, so that other threads do not evict for the same excess.
+    fn take_victim(&self, index: &mut Index, time: Time) -> Option<(Taken, Reservation<'_>)> {
+        let reserve = |file: Taken| {
+            self.order.try_reserve(&Name::found(&*file.path)).map(|reserved| (file, reserved))
+        };
+        let (victim, reservation) =
+            index.used_before(time).take(MOST_PASSED_OVER).find_map(reserve)?;
+        index.forget(&victim.path);
+        Some((victim, reservation))
+    }
+
+    /// Counts a file that a scan has come to, or removes it if it is too old or could never fit.
+    pub(in crate::files::store) async fn review(&self, name: Name) -> io::Result<()> {
         let Some(bound) = &self.bound else { return Ok(()) };
-        let lock = bound.lock_name(path);
-        let Some(file) = inspect(parent, path)? else { return Ok(()) };
-        let age = Duration::from_nanos(now().saturating_sub(file.modified));
-        if age <= bound.max_age && file.size <= bound.max_size {
-            bound.record(path, file);
-        } else if self.unlink(bound, parent, path, file) {
-            bound.with_index(|index| index.forget(path));
-            drop(lock);
-            self.prune(bound, path);
+        let guard = self.order.look(&name).await;
+        let stat = self.entry(&name)?.filter(|stat| !self.secrets.contains(&name, Some(stat)));
+        let Some(file) = stat.and_then(OnDisk::of) else { return Ok(()) };
+        let is_too_large = bound.max_size.is_some_and(|limit| file.size > limit);
+        let is_too_old = |written: Time| {
+            let age = Duration::from_nanos(now().saturating_sub(written));
+            bound.max_age.is_some_and(|limit| age > limit)
+        };
+        // The stamp is of whole seconds, so the file was written before the next.
+        let stamped = || self.written(&name).map(|second| (Time::from(second) + 1) * 1_000_000_000);
+        let must_go = is_too_large || is_too_old(file.modified) && stamped().is_ok_and(is_too_old);
+        // Counting a file that could never fit would cost others their place.
+        if !is_too_large {
+            bound.record(&name, file);
+        }
+        let reservation = if must_go { self.order.try_reserve(&name) } else { None };
+        drop(guard);
+        if let Some(reservation) = reservation {
+            self.remove_file_if(bound, reservation, &name, |_| true).await?;
         }
         Ok(())
     }
@@ -61,65 +117,76 @@ impl Store {
     /// Writes one file's last use to its access time, which a mount's options cannot prevent. Returns
     /// whether one was waiting.
     pub(in crate::files::store) fn save_a_use(&self) -> bool {
-        let unsaved = self.bound.as_ref().and_then(|bound| bound.with_index(Index::take_unsaved));
-        let Some(file) = unsaved else { return false };
+        let Some(file) = self.with_index(Index::take_unsaved).flatten() else { return false };
         let used = SystemTime::UNIX_EPOCH + Duration::from_nanos(file.used);
         // It fails for another user's file, whose access time is then left to the kernel.
-        let _ = confined::open_file(self.root(), file.path(), OFlags::RDONLY)
+        let _ = confined::open_file(self.root(), &file.path, OFlags::RDONLY)
             .and_then(|file| file.set_times(FileTimes::new().set_accessed(used)));
         true
     }
 
-    fn evict_unless_used(&self, bound: &Bound, victim: &Taken) -> io::Result<u64> {
-        let path = victim.path();
-        let (parent, _) = confined::open_parent(self.root(), path)?;
-        let _lock = bound.lock_name(path);
-        let Some(file) = inspect(parent.as_fd(), path)? else { return Ok(0) };
-        // The disk shows what other programs have done, and the index what requests have just done.
-        if file.is_dated && file.used > victim.used
-            || bound.with_index(|index| index.contains(path))
-        {
-            bound.record(path, file);
+    /// Says how much space that has freed.
+    async fn remove_file_if(
+        &self,
+        bound: &Bound,
+        reservation: Reservation<'_>,
+        name: &Name,
+        must_go: impl FnOnce(OnDisk) -> bool,
+    ) -> io::Result<u64> {
+        let published = reservation.publish().await;
+        let mut through = Vec::new();
+        let place = self.resolve(name, LastLink::Keep, &mut through)?;
+        // Someone may have put a link on the way by hand.
+        let stat = place.stat.filter(|_| through.is_empty());
+        let Some(file) = stat.and_then(OnDisk::of) else { return Ok(0) };
+        if !must_go(file) {
+            bound.record(name, file);
             return Ok(0);
         }
-        Ok(if self.unlink(bound, parent.as_fd(), path, file) { file.size } else { 0 })
+        if !self.unlink(bound, &place, file) {
+            return Ok(0);
+        }
+        drop((published, reservation));
+        self.prune(bound, name).await;
+        Ok(self.space_for(file.size))
     }
 
     /// Returns whether the file went. If not, it still counts, and others go in its place. A download
     /// under way has the file open, and so finishes.
-    fn unlink(&self, bound: &Bound, parent: BorrowedFd<'_>, path: &Path, file: Found) -> bool {
-        let name = path.file_name().unwrap_or_default();
-        let unlinked = match path.starts_with(PARTS) {
-            true => Temporary::remove_if_abandoned(parent, name),
-            false => at::unlinkat(parent, name, AtFlags::empty()).map_err(io::Error::from),
+    fn unlink(&self, bound: &Bound, Place { name, folder, .. }: &Place, file: OnDisk) -> bool {
+        let unlinked = match name.starts_with(PARTS) {
+            true => Temporary::remove_if_abandoned(folder.as_fd(), name.last()),
+            false => at::unlinkat(folder, name.last(), AtFlags::empty()).map_err(io::Error::from),
         };
         match &unlinked {
             Ok(()) => {
-                self.counters.add(Count::Evictions as usize, 1);
-                self.counters.add(Count::EvictedBytes as usize, file.size);
-                tracing::debug!(target: LOG, "evicted {path:?}: {} bytes", file.size);
+                bound.with_index(|index| index.forget(name));
+                bound.evictions.fetch_add(1, Relaxed);
+                bound.evicted_bytes.fetch_add(file.size, Relaxed);
+                tracing::debug!(target: LOG, "evicted {:?}: {} bytes", &**name, file.size);
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => {
                 // That would be a part which an upload has locked.
                 if error.kind() != io::ErrorKind::WouldBlock {
-                    self.warn("evict", path, error);
+                    self.warn("evict", name, error);
                 }
-                bound.with_index(|index| index.pass_over(path, file.size, file.used));
+                bound.with_index(|index| index.pass_over(name, file.size, file.used));
             }
         }
         unlinked.is_ok()
     }
 
-    /// Removes the folders above `path` that are empty.
-    fn prune(&self, bound: &Bound, path: &Path) {
-        for folder in path.ancestors().skip(1) {
-            if bound.with_index(|index| index.has_files_in(folder)) {
+    /// Removes the folders above `name` that are empty.
+    async fn prune(&self, bound: &Bound, name: &Name) {
+        for folder in name.ancestors().skip(1) {
+            if bound.with_index(|index| index.contains(folder)) {
                 return;
             }
-            let Ok((parent, name)) = confined::open_parent(self.root(), folder) else { return };
-            let _lock = bound.pruning.lock();
-            if self.remove_directory(parent.as_fd(), name).is_err() {
+            let Some(reservation) = self.order.try_reserve(&Name::found(folder)) else { return };
+            let _published = reservation.publish().await;
+            let Ok((parent, last)) = confined::open_parent(self.root(), folder) else { return };
+            if self.displacing_folder(|| at::unlinkat(parent, last, AtFlags::REMOVEDIR)).is_err() {
                 return;
             }
         }

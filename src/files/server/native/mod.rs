@@ -1,24 +1,29 @@
-//! One client's connection: takes its requests a step at a time, and answers them in order.
+//! Our own protocol. A connection takes its requests a step at a time, and answers them in order.
+
+mod operations;
+mod receiving;
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io, mem};
 
-use super::operations::{State, Transition};
-use super::sending::Need;
-use super::{Count, LOG, Shared};
+use self::operations::{State, Transition};
+use super::access::STRANGER;
+use super::sending::Stop;
+use super::stats::Count;
+use super::{MIN_PROGRESS, Shared};
+use crate::files::LOG;
 use crate::files::store::Cursor;
 use crate::files::wire::{self, Encoding, LONGEST_REQUEST, Operation, Request, Response, Status};
 use crate::server::{Conn, Handler};
 use crate::time::{Sleep, sleep};
 
-/// The stall timeout starts again each time that this much of a body has arrived.
-const MIN_PROGRESS: usize = 64 * 1024;
-
 pub(super) struct Connection {
     service: Arc<Shared>,
     state: State,
+    /// The client is another user's, and the service has no token by which to admit it.
+    is_stranger: bool,
     /// This and the next three describe the current request.
     encoding: Encoding,
     operation: Operation,
@@ -36,20 +41,18 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) fn new(service: Arc<Shared>) -> Self {
-        let (encoding, operation, name, answered, in_header, deadline, progress, cursor) =
-            Default::default();
-        let state = State::Idle;
         Self {
             service,
-            state,
-            encoding,
-            operation,
-            name,
-            answered,
-            in_header,
-            deadline,
-            progress,
-            cursor,
+            state: State::Idle,
+            is_stranger: true,
+            encoding: Encoding::default(),
+            operation: Operation::Unspecified,
+            name: String::new(),
+            answered: false,
+            in_header: false,
+            deadline: None,
+            progress: 0,
+            cursor: None,
         }
     }
 
@@ -60,7 +63,9 @@ impl Connection {
     /// `None` until the header is whole.
     fn read_request(&mut self, data: &[u8]) -> Option<(usize, Transition)> {
         if !self.in_header {
-            (self.operation, self.name, self.answered, self.deadline) = Default::default();
+            self.operation = Operation::Unspecified;
+            self.answered = false;
+            self.deadline = None;
         }
         let header = wire::header(data, LONGEST_REQUEST).transpose();
         self.in_header = header.is_none();
@@ -76,7 +81,10 @@ impl Connection {
                     ));
                 }
             };
-        let Some(may_write) = self.service.may_write(&request.token) else {
+        if self.is_stranger {
+            return Some((used, Transition::last(Status::Denied, STRANGER)));
+        }
+        let Some(may_write) = self.service.access.may_write(&request.token) else {
             let why =
                 if request.token.is_empty() { "a token is needed" } else { "the token is wrong" };
             return Some((used, Transition::last(Status::Denied, why)));
@@ -89,32 +97,41 @@ impl Connection {
 
     fn advance(&mut self, conn: &mut Conn, Transition(response, state): Transition) {
         if let Some(response) = response {
-            self.record(conn, &response);
-            conn.send_bytes(self.encoding.frame(&response));
-            self.answered = true;
+            self.respond(conn, &response);
         }
         match state {
-            State::Close => conn.close(),
+            State::Close => conn.close_mid_request(),
             State::Receive(_) | State::Discard(_) if self.progress < MIN_PROGRESS => {}
             _ => (self.deadline, self.progress) = (None, 0),
         }
         self.state = match state {
             State::KeepCursor(cursor) => {
-                self.cursor = Some((cursor, Box::new(sleep(self.service.options.stall_timeout))));
+                self.cursor = Some((cursor, Box::new(sleep(self.service.stall_timeout))));
                 State::Idle
             }
             state => state,
         };
     }
 
+    fn respond(&mut self, conn: &mut Conn, response: &Response) {
+        let frame = self.encoding.frame(response);
+        // Only a page of a listing is long enough to be refused here.
+        let share = match self.service.buffers.take(frame.len()) {
+            Ok(share) => share,
+            Err(busy) => return self.respond(conn, &Response::failure(&busy)),
+        };
+        self.record(conn, response);
+        conn.send_bytes(share.cover(frame));
+        self.answered = true;
+    }
+
     fn record(&self, conn: &Conn, response: &Response) {
-        let add = |count: Count, amount| self.service.counters.add(count as usize, amount);
+        let add = |count: Count, amount| self.service.count(count, amount);
         let (status, prefix) = (response.status(), LogPrefix(conn, self));
         add(Count::Requests, 1);
         match (status, self.operation) {
             (Status::Ok, Operation::Upload) => {
-                add(Count::Uploads, 1);
-                add(Count::StoredBytes, response.size);
+                self.service.count_upload(response.size);
                 tracing::info!(target: LOG, "{prefix}: {} bytes", response.size);
             }
             (Status::Ok, Operation::Delete) => {
@@ -124,10 +141,7 @@ impl Connection {
             (Status::Ok, Operation::Move | Operation::MakeDirectory) => {
                 tracing::info!(target: LOG, "{prefix}: done");
             }
-            (Status::Ok, Operation::Download) => {
-                add(Count::Downloads, 1);
-                add(Count::SentBytes, response.size);
-            }
+            (Status::Ok, Operation::Download) => self.service.count_download(response.size),
             (Status::Ok, _) => {}
             (Status::Failed | Status::NoSpace | Status::Busy, _) => {
                 add(Count::Failed, 1);
@@ -159,7 +173,7 @@ impl Connection {
     }
 
     fn poll_deadline(&mut self, conn: &mut Conn, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let timeout = self.service.options.stall_timeout;
+        let timeout = self.service.stall_timeout;
         if Pin::new(self.deadline.get_or_insert_with(|| sleep(timeout))).poll(cx).is_pending() {
             return Poll::Ready(Ok(()));
         }
@@ -169,6 +183,11 @@ impl Connection {
 }
 
 impl Handler for Connection {
+    fn on_open(&mut self, conn: &mut Conn) -> io::Result<()> {
+        self.is_stranger = self.service.access.is_for_own_user() && !conn.is_own_user();
+        Ok(())
+    }
+
     fn on_data(&mut self, conn: &mut Conn, data: &[u8]) -> io::Result<usize> {
         let (used, transition) = match self.take_state() {
             State::Receive(body) => self.service.receive(body, data),
@@ -196,10 +215,12 @@ impl Handler for Connection {
                     Ok(transition) => transition,
                     Err(error) => return self.give_up(conn, error),
                 },
-                State::Send(sending) => match (ready!(sending.poll(conn, cx)), self.take_state()) {
-                    (Need::Disk, State::Send(sending)) => self.service.load(sending),
-                    _ => Transition(None, State::Idle),
-                },
+                State::Send(sending) => {
+                    match (ready!(sending.poll(conn, cx))?, self.take_state()) {
+                        (Stop::NeedsDisk, State::Send(sending)) => self.service.load(sending),
+                        _ => Transition(None, State::Idle),
+                    }
+                }
                 _ => return self.poll_deadline(conn, cx),
             };
             self.advance(conn, transition);

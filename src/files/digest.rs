@@ -13,10 +13,10 @@ use std::os::unix::fs::FileExt;
 use crate::files::CHUNK;
 
 /// The most that one DIGEST covers, which bounds its time on the disk's pool.
-pub(in crate::files) const LONGEST: u64 = 8 << 20;
+pub(super) const LONGEST: u64 = 8 << 20;
 
 /// Hashes a range of `file`, and shows its bytes to `inspect` on the way. This blocks.
-pub(in crate::files) fn of_range(
+pub(super) fn of_range(
     file: &File,
     range: Range<u64>,
     key: u64,
@@ -34,7 +34,7 @@ pub(in crate::files) fn of_range(
 
 /// A short name for the part of the file `name`, the same in every process. Two files that shared
 /// one would only lose their progress, since a part's bytes are compared before they are used.
-pub(in crate::files) fn part_name(name: &std::ffi::OsStr) -> String {
+pub(super) fn part_name(name: &std::ffi::OsStr) -> String {
     let mut hasher = SipHasher::new();
     hasher.write(name.as_encoded_bytes());
     format!("{:016x}", hasher.finish())
