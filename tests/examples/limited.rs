@@ -49,8 +49,8 @@ fn a_full_disk_evicts_nothing_in_vain_and_a_removed_folder_makes_room_at_once() 
 #[test]
 #[cfg(target_os = "linux")]
 fn stalled_uploads_do_not_exhaust_the_memory_that_it_may_have() {
-    const CLIENTS: usize = 400;
-    let script = r#"ulimit -d 131072 && exec "$0" "$@" --workers 2"#;
+    const CLIENTS: usize = 600;
+    let script = r#"ulimit -d 262144 && exec "$0" "$@" --workers 2"#;
     let mut store = HttpStore::under(&["sh", "-c", script], r#""SyncWrites": false"#);
     let body = pattern(500_000);
     let over_http =

@@ -20,10 +20,12 @@ const INODE: usize = 84;
 pub(crate) fn peer_user(local: SocketAddr, peer: SocketAddr) -> io::Result<Option<u32>> {
     let plain = |addr: SocketAddr| SocketAddr::new(addr.ip().to_canonical(), addr.port());
     let (local, peer) = (plain(local), plain(peer));
-    // A sandbox may refuse netlink, and a kernel may lack the module. The tables take far longer to read.
     match ask_netlink(local, peer) {
-        Ok(Some(user)) => Ok(Some(user)),
-        _ => search_tables(local, peer),
+        Ok(user) => Ok(user),
+        // A kernel that lacks the module gives the same error as for a socket that has gone. But ours is there.
+        Err(_) if ask_netlink(peer, local).is_ok() => Ok(None),
+        // A sandbox may also refuse netlink. The tables take milliseconds to read.
+        Err(_) => search_tables(local, peer),
     }
 }
 
