@@ -1,4 +1,4 @@
-"""A client for the file service, written from docs/files.md.
+"""A client for the file service, written from docs/files/protocol.md.
 
     protoc --python_out=. --proto_path=proto files.proto
     PYTHONPATH=. python3 examples/python/file_client.py 127.0.0.1 9999 [--json]

@@ -30,7 +30,7 @@ mod server;
 pub use body::Body;
 pub use client::{Client, ClientBuilder};
 #[cfg(feature = "files")]
-pub(crate) use server::{FileQueue, ForFiles};
+pub(crate) use server::{FileQueue, ForFiles, HadFragment};
 pub use server::{Listener, Peer, RouteLabel, RouteLabelFuture, RouteLabelLayer, Serve, serve};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

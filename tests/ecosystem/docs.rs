@@ -5,5 +5,5 @@
 struct FromTokio;
 
 #[cfg(all(doctest, feature = "http"))]
-#[doc = include_str!("../../docs/files-http.md")]
+#[doc = include_str!("../../docs/files/http.md")]
 struct FilesOverHttp;

@@ -13,7 +13,7 @@ use crate::fixture;
 use crate::support::*;
 
 /// Keys that `docs/config.md` has and `config-2.json` lacks, as members of a JSON object.
-const NEWER_KEYS: &str = "";
+const NEWER_KEYS: &str = r#""MaxConnections": 100, "AllowAnyone": false,"#;
 
 #[test]
 fn config_1_means_what_it_did() {

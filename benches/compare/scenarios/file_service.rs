@@ -16,7 +16,7 @@ use crate::clients::Clients;
 use crate::clients::files::{BLOCK, block, name};
 use crate::load::Outcome;
 use crate::process::{Process, cpu_time, status};
-use crate::servers::{self, FILES, NGINX, TOKIO_FS};
+use crate::servers::{self, EARLIER_FILES, FILES, NGINX, TOKIO_FS};
 use crate::smoke;
 use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::Table;
@@ -34,6 +34,9 @@ const ONE_HOP: &str = "tokio, one hop, 16 threads";
 const BOUNDED: &str = "overspill C, at its bound";
 pub(super) const HTTP: &str = "overspill HTTP";
 const HTTP_BOUNDED: &str = "overspill HTTP, at its bound";
+pub(super) const HTTP_ROOMY: &str = "overspill HTTP, within its bound";
+const EARLIER_C: &str = "overspill C, earlier build";
+pub(super) const EARLIER_HTTP: &str = "overspill HTTP, earlier build";
 const NO_NETWORK: &str = "no network";
 const ALL: &[&str] =
     &[C, SMALL_PAGES, PINNED, G, NO_POOL, THREADS, TOKIO_FS, TOKIO_16, NGINX, NO_NETWORK];
@@ -56,6 +59,8 @@ pub fn scenarios() -> Vec<Scenario> {
         long(scenario("files-http-upload", 5, http_upload)),
         #[cfg(feature = "http")]
         long(scenario("files-tree", 3, super::file_tree::put)),
+        #[cfg(feature = "http")]
+        long(scenario("files-move", 9, super::file_move::over_another)),
         scenario("files-ping", 3, |rounds| {
             compare("Pings", &[C, JSON, TOKIO_16], "PING", 0, false, rounds)
         }),
@@ -88,6 +93,15 @@ pub(super) struct Site {
 
 impl Site {
     pub(super) fn start(name: &'static str, sync: bool) -> io::Result<Self> {
+        Self::start_with(name, sync, |_| Ok(()))
+    }
+
+    /// `fill` is given the folder before the server starts.
+    pub(super) fn start_with(
+        name: &'static str,
+        sync: bool,
+        fill: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> io::Result<Self> {
         // ext4 without a journal searches past recently deleted inodes, at a cost that swamps the rest.
         // This flag makes it put each new folder in a part of the disk that is not in use.
         let sites = std::env::temp_dir();
@@ -96,6 +110,7 @@ impl Site {
             .and_then(|flags| ioctl_setflags(&opened, flags | IFlags::TOPDIR));
         let folder = TempDir::new_in(sites)?;
         (0..64).try_for_each(|number| fs::create_dir(folder.path().join(number.to_string())))?;
+        fill(folder.path())?;
         let (program, mut config) = match name {
             SMALL_PAGES => (FILES, json!({"PageSize": 4096})),
             LARGE_PAGES => (FILES, json!({"PageSize": 262_144})),
@@ -106,12 +121,20 @@ impl Site {
             TOKIO_16 => (TOKIO_FS, json!({"IoThreads": 16})),
             ONE_HOP => (TOKIO_FS, json!({"IoThreads": 16, "OneHop": true})),
             BOUNDED | HTTP_BOUNDED => (FILES, json!({"MaxStoreSize": bound()})),
+            HTTP_ROOMY => (FILES, json!({"MaxStoreSize": "100 GB"})),
+            EARLIER_C | EARLIER_HTTP => (EARLIER_FILES, json!({})),
             C | JSON | HTTP => (FILES, json!({})),
             other => (other, json!({})),
         };
         (config["DataDir"], config["SyncWrites"]) = (json!(folder.path()), json!(sync));
+        // The default follows the machine's memory, and a smaller machine would keep clients waiting.
+        if program == FILES {
+            config["MaxConnections"] = json!(10_000);
+        }
         let free_port = || io::Result::Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
-        let http_port = matches!(name, HTTP | HTTP_BOUNDED).then(free_port).transpose()?;
+        let http_port = matches!(name, HTTP | HTTP_BOUNDED | HTTP_ROOMY | EARLIER_HTTP)
+            .then(free_port)
+            .transpose()?;
         http_port.into_iter().for_each(|port| config["HttpPort"] = json!(port));
         let server =
             (name != NO_NETWORK).then(|| servers::start(program, config, &[])).transpose()?;
@@ -121,9 +144,19 @@ impl Site {
         Ok(Self { name, server, http_port, folder })
     }
 
+    /// Waits until the server has ended its first scan.
+    #[cfg(feature = "http")]
+    pub(super) fn await_idle(&self) {
+        let used = || self.server.as_ref().map(|(server, _)| cpu_time(server.id()).as_millis());
+        let mut before = None;
+        while std::mem::replace(&mut before, used()) != before {
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+
     fn clients(&self, count: usize, operation: &str, size: usize) -> io::Result<Clients> {
         let protocol = match self.name {
-            NGINX | HTTP | HTTP_BOUNDED => "http",
+            NGINX | HTTP | HTTP_BOUNDED | EARLIER_HTTP => "http",
             JSON => "json",
             _ if count == 1 => "paced",
             _ => "protobuf",
@@ -296,22 +329,37 @@ fn upload(size: usize, sync: bool, rounds: u32) -> io::Result<Table> {
 #[cfg(feature = "http")]
 fn http_download(rounds: u32) -> io::Result<Table> {
     let title = "Downloads of cached 50 KB files, over HTTP and over our protocol";
-    let mut table = compare(title, &[HTTP, C, NGINX], "DOWNLOAD", 50_000, false, rounds)?;
+    let mut table = compare(
+        title,
+        &[HTTP, EARLIER_HTTP, C, EARLIER_C, NGINX],
+        "DOWNLOAD",
+        50_000,
+        false,
+        rounds,
+    )?;
     table.baseline = NGINX;
     table.target(&[HTTP], 1, AtMost(1.3), &[NGINX]);
+    keep_pace(&mut table);
     Ok(table)
 }
 
 #[cfg(feature = "http")]
 fn http_upload(rounds: u32) -> io::Result<Table> {
     let title = "Uploads of new 50 KB files, not synced, over HTTP and over our protocol";
-    let names = [HTTP, HTTP_BOUNDED, C, BOUNDED, NGINX, NO_NETWORK];
+    let names = [HTTP, EARLIER_HTTP, HTTP_BOUNDED, C, EARLIER_C, BOUNDED, NGINX, NO_NETWORK];
     let mut table = compare(title, &names, "UPLOAD", 50_000, false, rounds)?;
     table.baseline = NGINX;
     table.target(&[HTTP, C], 0, AtLeast(1.0), &[NGINX]);
     table.target(&[HTTP_BOUNDED], 0, AtLeast(0.8), &[HTTP]);
     table.target(&[BOUNDED], 0, AtLeast(0.8), &[C]);
+    keep_pace(&mut table);
     Ok(table)
+}
+
+#[cfg(feature = "http")]
+fn keep_pace(table: &mut Table) {
+    table.target(&[HTTP], 0, AtLeast(0.97), &[EARLIER_HTTP]);
+    table.target(&[C], 0, AtLeast(0.97), &[EARLIER_C]);
 }
 
 fn threads(rounds: u32) -> io::Result<Table> {

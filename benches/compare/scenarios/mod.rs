@@ -3,6 +3,8 @@
 mod client_pool;
 mod counted;
 mod echo;
+#[cfg(feature = "http")]
+mod file_move;
 mod file_service;
 #[cfg(feature = "http")]
 mod file_tree;

@@ -68,6 +68,7 @@ pub const TOKIO_PROXY: &str = "tokio proxy";
 pub const TOKIO_PROXY_LARGE: &str = "tokio proxy, 128 KiB buffers";
 pub const NBIO_WEBSOCKET: &str = "nbio WebSocket";
 pub const FILES: &str = "overspill files";
+pub const EARLIER_FILES: &str = "overspill files, earlier build";
 pub const TOKIO_FS: &str = "tokio::fs";
 pub const NGINX: &str = "nginx";
 #[cfg(feature = "tls")]

@@ -111,8 +111,8 @@ impl Chores<'_> {
         loop {
             let began = Instant::now();
             self.store.expire_parts();
-            // With no bound, one scan is enough: only a crash leaves something to sweep.
-            if is_first || self.store.is_bounded() {
+            // With no bound, one scan is usually enough: only a crash leaves something to sweep.
+            if is_first || self.store.is_bounded() || self.store.extent.wants_scan() {
                 self.store.sweep().await;
             }
             is_first = false;

@@ -1,4 +1,4 @@
-//! Pages of a folder. The folder stays at its name during a page, but its entries may change.
+//! Pages of a folder. The first is of one instant. Later ones go by the names that it read.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -41,7 +41,7 @@ impl Store {
         after: &str,
         cursor: Option<Box<Cursor>>,
     ) -> io::Result<Page> {
-        let (_guard, place) = self.look(&name, LastLink::Follow).await?;
+        let (_guard, place) = self.look_into(&name).await?;
         let folder = confined::open(self.root(), &place.name, DIRECTORY)?;
         let mut names = cursor.and_then(|it| it.resume(&name, after)).unwrap_or_default();
         let (mut entries, mut room) = (Vec::new(), Page::MOST_BYTES);

@@ -13,7 +13,9 @@ use crate::sync::Mutex;
 pub(super) enum Access {
     /// The name must go on leading to the same thing. What is beneath it may change.
     Look,
-    /// Nothing beneath it may change either.
+    /// Nor may an entry of that folder change.
+    List,
+    /// Nothing beneath it may change at all.
     Read,
     /// It will change, and nobody else may use it or anything beneath it.
     Write,
@@ -50,13 +52,21 @@ pub(super) struct Guard<'a> {
 impl Claim {
     /// Whether holding this is as good as holding `other`.
     pub(super) fn covers(&self, other: &Self) -> bool {
-        self.0 >= other.0
-            && if self.0 == Access::Look { other.1.holds(&self.1) } else { self.1.holds(&other.1) }
+        let reaches = match self.0 {
+            Access::Look => other.1.holds(&self.1),
+            Access::List => *self.1 == *other.1,
+            Access::Read | Access::Write => self.1.holds(&other.1),
+        };
+        self.0 >= other.0 && reaches
     }
 
     fn disturbs(&self, other: &Self) -> bool {
-        self.0 == Access::Write
-            && (self.1.holds(&other.1) || other.0 != Access::Look && other.1.holds(&self.1))
+        let is_inside = || match other.0 {
+            Access::Look => false,
+            Access::List => self.1.folder().as_os_str() == other.1.as_os_str(),
+            Access::Read | Access::Write => other.1.holds(&self.1),
+        };
+        self.0 == Access::Write && (self.1.holds(&other.1) || is_inside())
     }
 }
 
@@ -151,6 +161,8 @@ mod tests {
             (Look, "a/b", false),
             (Look, "a/b/c", false),
             (Look, "a", true),
+            (List, "a", false),
+            (List, "", true),
             (Read, "a", false),
             (Write, "", false),
             (Write, "a/bc", true),

@@ -12,6 +12,7 @@ pub(super) mod dates;
 mod description;
 mod draft;
 mod durable;
+mod extent;
 mod integrity;
 mod keeper;
 mod list;
@@ -33,7 +34,6 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{self as at, AtFlags, Mode, OFlags};
@@ -48,6 +48,7 @@ use self::cursor::Cursors;
 use self::dates::Dates;
 pub(super) use self::description::Description;
 use self::durable::Durability;
+use self::extent::Extent;
 pub(super) use self::integrity::Check;
 use self::integrity::Integrity;
 pub(super) use self::keeper::Keeper;
@@ -90,8 +91,7 @@ pub(super) struct Store {
     integrity: Integrity,
     secrets: Secrets,
     cursors: Arc<Cursors>,
-    /// Whether a request or a scan has met a [long](name::is_long) name.
-    has_long_names: AtomicBool,
+    extent: Extent,
     last_warning: Mutex<Option<Instant>>,
 }
 
@@ -119,7 +119,7 @@ impl Store {
             integrity: Integrity::default(),
             secrets: Secrets::new(&path, &options.hidden)?,
             cursors: Cursors::new(listing_memory),
-            has_long_names: AtomicBool::new(false),
+            extent: Extent::new(),
             last_warning: Mutex::default(),
             root,
         };
@@ -143,12 +143,6 @@ impl Store {
 
     fn root(&self) -> BorrowedFd<'_> {
         self.root.as_fd()
-    }
-
-    fn note_length(&self, path: &Path) {
-        if name::is_long(path) {
-            self.has_long_names.store(true, Relaxed);
-        }
     }
 
     /// Logs a failure that no request is there to hear of.

@@ -88,20 +88,30 @@ impl Deref for Name {
     }
 }
 
+/// A name's length, in both ways in which it is limited.
+#[derive(Clone, Copy)]
+pub(super) struct Length {
+    pub(super) bytes: usize,
+    pub(super) parts: usize,
+}
+
+impl Length {
+    pub(super) const LIMIT: Self = Self { bytes: LONGEST, parts: MOST_PARTS };
+
+    pub(super) fn of(path: &Path) -> Self {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        let parts = bytes.iter().filter(|&&byte| byte == b'/').count();
+        Self { bytes: bytes.len().saturating_sub("./".len()), parts }
+    }
+
+    pub(super) fn is_within(self, limit: Self) -> bool {
+        self.bytes <= limit.bytes && self.parts <= limit.parts
+    }
+}
+
 /// Fails if no request could name `path`.
 pub(super) fn check_reach(path: &Path) -> io::Result<()> {
-    if is_within(path, 1) { Ok(()) } else { Err(too_long()) }
-}
-
-/// Whether `path` takes more than a quarter of a limit. Two paths that do not can be joined with room to spare.
-pub(super) fn is_long(path: &Path) -> bool {
-    !is_within(path, 4)
-}
-
-fn is_within(path: &Path, divisor: usize) -> bool {
-    let bytes = path.as_os_str().as_encoded_bytes();
-    let parts = bytes.iter().filter(|&&byte| byte == b'/').count();
-    bytes.len() <= "./".len() + LONGEST / divisor && parts <= MOST_PARTS / divisor
+    if Length::of(path).is_within(Length::LIMIT) { Ok(()) } else { Err(too_long()) }
 }
 
 fn too_long() -> io::Error {

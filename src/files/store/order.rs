@@ -64,6 +64,13 @@ impl Store {
         Ok((guard, place?))
     }
 
+    /// The same for a folder, whose entries also stay as they are.
+    pub(super) async fn look_into(&self, name: &Name) -> io::Result<(Guard<'_>, Place)> {
+        let wanted = [(name, Access::List, LastLink::Follow)];
+        let (guard, _, [place]) = self.lock_places(&self.order.published, wanted).await;
+        Ok((guard, place?))
+    }
+
     /// Reserves each name, to change it or to copy it, and finds where it leads.
     pub(super) async fn reserve<const N: usize>(
         &self,

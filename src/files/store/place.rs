@@ -180,7 +180,7 @@ impl Store {
 
     /// The folder that `place` is in, which is made if it is missing.
     pub(super) fn make_folders_for(&self, place: &Place) -> io::Result<Arc<OwnedFd>> {
-        self.note_length(&place.name);
+        self.extent.note(&place.name);
         match place.missing {
             0 => Ok(place.folder.clone()),
             _ => confined::open_or_make(self.root(), place.name.folder()).map(Arc::new),

@@ -20,6 +20,7 @@ impl Store {
     /// It follows no link.
     pub(super) async fn sweep(&self) {
         self.begin_count();
+        self.extent.begin_scan();
         let (mut folders, mut is_complete) = (vec![PathBuf::from(".")], true);
         while let Some(folder) = folders.pop() {
             match self.sweep_folder(&folder, &mut folders).await {
@@ -33,6 +34,7 @@ impl Store {
         // Otherwise the files that it missed may well be there, so none is forgotten.
         if is_complete {
             self.end_count();
+            self.extent.end_scan();
         }
         self.evict_excess().await;
     }
@@ -51,7 +53,7 @@ impl Store {
                 self.sweep_away(&folder, &path, kind);
                 continue;
             }
-            self.note_length(&path);
+            self.extent.note(&path);
             match kind {
                 FileType::Directory => folders.push(path),
                 FileType::RegularFile => match self.review(Name::found(path)).await {

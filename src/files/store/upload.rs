@@ -223,11 +223,16 @@ impl Incoming {
         part.discard();
         // The long sync comes first, while a crash would still leave a part.
         store.sync_file(part.file())?;
-        let (_guard, place) = store.look(&self.upload.name, LastLink::Keep).await?;
-        if let Some(old) = &place.stat {
-            draft::inherit(part.file(), self.upload.mode, old)?;
+        let mut retry = Retry::new(store, 0);
+        loop {
+            let (guard, place) = store.look(&self.upload.name, LastLink::Keep).await?;
+            if let Some(old) = &place.stat {
+                draft::inherit(part.file(), self.upload.mode, old)?;
+            }
+            let Err(error) = part.move_to(place.folder) else { break };
+            drop(guard);
+            retry.after(error).await?;
         }
-        part.move_to(place.folder)?;
         store.count_part(&self.upload.name);
         Ok(())
     }

@@ -54,6 +54,8 @@ pub(super) struct Activity {
     pub(super) body_dropped: Flag,
     /// The latest request's body has been dropped before its end, so the client may still be sending it.
     pub(super) body_unread: Flag,
+    #[cfg(feature = "files")]
+    pub(super) request_line: super::fragment::RequestLine,
     /// The HTTP/1 request's response has not begun.
     pub(super) unanswered: Flag,
     /// The HTTP/1 request waits for a thread, and its handler has not been called.
@@ -124,6 +126,8 @@ impl Activity {
             #[cfg(feature = "tls")]
             may_upgrade: Flag::default(),
             body_unread: Flag::default(),
+            #[cfg(feature = "files")]
+            request_line: Default::default(),
             body_dropped: Flag::default(),
             unanswered: Flag::default(),
             queued: Flag::default(),
@@ -150,6 +154,15 @@ impl Activity {
                 false
             }
             Hangup::Half | Hangup::Full => true,
+        }
+    }
+
+    /// Is shown what hyper reads.
+    #[inline]
+    pub(super) fn see_input(&self, _input: &[u8]) {
+        #[cfg(feature = "files")]
+        if self.in_flight.load(Ordering::Relaxed) == 0 && !self.body_unread.get() {
+            self.request_line.see(_input);
         }
     }
 
@@ -197,6 +210,9 @@ impl AsyncRead for TrackedSocket {
             self.activity.read.add(len);
             self.activity.read_last.set(len > 0);
             self.activity.server.count_received(len);
+            if !self.activity.server.settings.has_tls() {
+                self.activity.see_input(&buf[..len]);
+            }
             len
         })
     }

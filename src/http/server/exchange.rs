@@ -116,6 +116,10 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Adapter<S> {
         if !request.extensions().is_empty() {
             self.activity.may_upgrade.set(http1);
         }
+        #[cfg(feature = "files")]
+        if http1 && let Some(fragment) = self.activity.request_line.take_fragment() {
+            request.extensions_mut().insert(fragment);
+        }
         if let Some(peer) = &self.peer {
             settings.peer_extensions.iter().for_each(|add| add(peer, request.extensions_mut()));
         }

@@ -5,6 +5,8 @@ mod admittance;
 mod call;
 mod connection;
 mod exchange;
+#[cfg(feature = "files")]
+mod fragment;
 mod label;
 mod peer;
 mod route;
@@ -25,6 +27,8 @@ use hyper::http::Extensions;
 use hyper::{Request, Response};
 use tower_service::Service;
 
+#[cfg(feature = "files")]
+pub(crate) use self::fragment::HadFragment;
 pub use self::label::{RouteLabel, RouteLabelFuture, RouteLabelLayer};
 pub use self::peer::Peer;
 #[cfg(feature = "files")]

@@ -71,7 +71,8 @@ impl AsyncRead for Lent {
         buf: &mut [u8],
     ) -> Poll<io::Result<usize>> {
         let read = self.with(|stream| stream.poll_read(cx, buf));
-        if let Poll::Ready(Ok(_)) = read {
+        if let Poll::Ready(Ok(len)) = read {
+            self.activity.see_input(&buf[..len]);
             self.activity.spoke.set(true);
         }
         read

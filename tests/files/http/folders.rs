@@ -129,6 +129,26 @@ fn a_tree_is_not_moved_to_where_its_names_would_be_out_of_reach() {
 }
 
 #[test]
+fn nor_does_a_series_of_short_moves_put_a_name_out_of_reach() {
+    let front = Front::with(Service::builder().sync_writes(false));
+    front.expect(&[("PUT /0/f", 201)]);
+    for (number, status) in (1..).zip([201, 201, 201, 201, 400]) {
+        let below = format!("/{number}{}", "/d".repeat(28));
+        front.expect(&[(&format!("PUT {below}/f"), 201)]);
+        front.expect(&[(&format!("MOVE /{}\nDestination: {below}/in", number - 1), status)]);
+    }
+}
+
+#[test]
+fn a_removed_folder_is_cleared_away_though_one_in_it_is_read_only() {
+    let front = Front::new();
+    front.add("d/read-only/f", "x");
+    fs::set_permissions(front.path("d/read-only"), fs::Permissions::from_mode(0o555)).unwrap();
+    front.expect(&[("DELETE /d", 204)]);
+    front.expect_names([]);
+}
+
+#[test]
 fn a_copy_keeps_permissions_and_does_not_hide_damage() {
     let (front, contents) = (Front::new(), pattern(600_000));
     front.send("PUT /d/f", &contents);

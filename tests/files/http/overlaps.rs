@@ -110,6 +110,8 @@ fn a_reader_never_finds_a_folder_missing_or_half_there_while_it_is_replaced() {
             for request in ["GET /live/19", "GET /alias/0"] {
                 assert_eq!(reader.head(request).reply().status, 200);
             }
+            let listed = reader.head("PROPFIND /\nDepth: 1").reply().hrefs();
+            assert!(listed.contains(&"/live/".into()), "{listed:?}");
         }
     });
 }
@@ -131,6 +133,8 @@ fn a_long_copy_holds_up_only_the_writers_of_its_own_names() {
         writer.head(&format!("PUT /from/{number}\nContent-Length: 0"));
     }
     front.expect(&[
+        ("MKCOL /", 405),
+        ("MKCOL /from", 405),
         ("PUT /elsewhere/f", 201),
         ("MOVE /elsewhere\nDestination: /moved", 201),
         ("GET /from/other", 200),
@@ -142,6 +146,24 @@ fn a_long_copy_holds_up_only_the_writers_of_its_own_names() {
     assert_eq!(copy.reply().status, 204);
     assert!(writers.iter_mut().all(|writer| writer.reply().status == 201));
     assert_eq!(tree(&front.path("to")), ["leased", "other"].map(PathBuf::from));
+}
+
+#[test]
+#[cfg(all(target_os = "linux", not(overspill_portable)))]
+fn uploads_do_not_outrun_eviction_during_a_long_copy() {
+    let front = Front::with(Service::builder().sync_writes(false).max_store_size(1000));
+    add_folder(&front, "d", 400);
+    eventually("they are counted", || front.store.service.stats().stored_files == Some(400));
+    let (lease, mut copy) = (crate::systems::Lease::take(&front.path("d/0")), front.connect());
+    copy.head("COPY /d\nDestination: /e");
+    lease.await_request();
+    for number in 0..10 {
+        assert_eq!(front.send(&format!("PUT /x/{number}"), &[0; 300]).status, 201);
+    }
+    eventually("the others go", || tree(&front.path("x")).len() == 2);
+    drop(lease);
+    assert_eq!(copy.reply().status, 201);
+    assert_eq!(["d", "e"].map(|name| tree(&front.path(name)).len()), [400; 2]);
 }
 
 #[test]

@@ -21,6 +21,8 @@ fn what_cannot_be_obeyed_is_refused_and_changes_nothing() {
         ("MOVE /rel\nDestination: /new\nDepth: 0", 409),
         ("MOVE /file/\nDestination: /new", 404),
         ("DELETE /rel/?name=v0", 400),
+        ("DELETE /rel/#1.txt", 400),
+        ("MOVE /rel/#1.txt\nDestination: /new", 400),
         ("DELETE /rel//", 400),
         ("DELETE /rel/.", 400),
         ("DELETE /rel%2F", 400),
@@ -50,6 +52,19 @@ fn what_cannot_be_obeyed_is_refused_and_changes_nothing() {
     }
     native.send(&request("DELETE", "file/")).expect("NOT_FOUND");
     assert_eq!((front.names(), front.ask("GET /file?v=1").text()), (before, "file".into()));
+}
+
+#[test]
+fn a_fragment_is_noticed_in_any_request_of_a_connection_and_nowhere_else() {
+    let front = Front::new();
+    let mut client = front.connect();
+    for _ in 0..2 {
+        client.head("PUT /d/f\nX-Note: #\nExpect: 100-continue\nContent-Length: 2");
+        assert_eq!(client.reply().status, 100);
+        assert!(client.write(b"#\n").reply().status < 300);
+        assert_eq!(client.head("GET /d/f").reply().status, 200);
+        assert_eq!(client.write(b"\r\n").head("DELETE /d/#f").reply().status, 400);
+    }
 }
 
 #[test]

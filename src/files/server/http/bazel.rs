@@ -3,65 +3,30 @@
 //! `ac/HASH` is an action's result, and names its outputs, which are at `cas/HASH`. Bazel takes a hit on the
 //! result as a promise that the outputs are there, and may fetch them much later or never. So in a bounded
 //! store a hit is a use of each output, and is a miss if one has been evicted.
+//!
+//! The messages are walked and not decoded, so that they take no more memory than their length.
 
-use std::collections::HashSet;
-use std::io::{self, Read};
-
-use prost::Message;
+use std::io;
+use std::os::unix::fs::FileExt;
 
 use crate::files::job::pause;
-use crate::files::store::{Found, Name, Need, Store};
+use crate::files::server::Shared;
+use crate::files::server::buffers::Share;
+use crate::files::store::{Found, Name, Need};
 
-/// A longer result or tree is served with no look inside.
-const LONGEST_PARSED: u64 = 16 << 20;
+/// A longer result, or tree, is served with no look inside. The first is gRPC's usual limit.
+const LONGEST_RESULT: u64 = 4 << 20;
+const LONGEST_TREE: u64 = 16 << 20;
 
-/// These are the fields of the Remote Execution API's messages that lead to a blob.
-#[derive(Message)]
-struct ActionResult {
-    #[prost(message, repeated, tag = "2")]
-    output_files: Vec<File>,
-    #[prost(message, repeated, tag = "3")]
-    output_directories: Vec<OutputDirectory>,
-    #[prost(message, optional, tag = "6")]
-    stdout_digest: Option<Digest>,
-    #[prost(message, optional, tag = "8")]
-    stderr_digest: Option<Digest>,
-}
+/// The numbers of the fields that lead to a `Digest`, in the Remote Execution API. From an `ActionResult`: its
+/// files, its standard output and error; and its folders' trees. From a `Tree`: the files in its top and in the rest.
+const RESULT_BLOBS: [&[usize]; 3] = [&[2, 2], &[6], &[8]];
+const RESULT_TREES: &[usize] = &[3, 3];
+const TREE_BLOBS: [&[usize]; 2] = [&[1, 1, 2], &[2, 1, 2]];
 
-/// An `OutputFile` or a `FileNode`.
-#[derive(Message)]
-struct File {
-    #[prost(message, optional, tag = "2")]
-    digest: Option<Digest>,
-}
-
-#[derive(Message)]
-struct OutputDirectory {
-    #[prost(message, optional, tag = "3")]
-    tree_digest: Option<Digest>,
-}
-
-#[derive(Message)]
-struct Tree {
-    #[prost(message, optional, tag = "1")]
-    root: Option<Directory>,
-    #[prost(message, repeated, tag = "2")]
-    children: Vec<Directory>,
-}
-
-#[derive(Message)]
-struct Directory {
-    #[prost(message, repeated, tag = "1")]
-    files: Vec<File>,
-}
-
-#[derive(Message)]
-struct Digest {
-    #[prost(string, tag = "1")]
-    hash: String,
-    #[prost(int64, tag = "2")]
-    size_bytes: i64,
-}
+/// Protobuf's wire types. These messages have no others.
+const VARINT: usize = 0;
+const BYTES: usize = 2;
 
 /// If `name` is that of an action's result, the start of its outputs' names.
 pub(super) fn outputs_of(name: &Name) -> Option<String> {
@@ -71,48 +36,31 @@ pub(super) fn outputs_of(name: &Name) -> Option<String> {
 }
 
 /// Fails with `NotFound` if an output is missing. A file that is not a result has none: ccache can use these names too.
-pub(super) async fn use_outputs(store: &Store, result: &Found, outputs: &str) -> io::Result<()> {
-    let result: ActionResult = parse(result)?;
-    let mut blobs = Vec::from_iter(result.output_files.into_iter().filter_map(|file| file.digest));
-    blobs.extend([result.stdout_digest, result.stderr_digest].into_iter().flatten());
-    let mut seen = HashSet::new();
-    use_all(store, outputs, blobs, &mut seen).await?;
-    let mut seen_trees = HashSet::new();
-    for digest in result.output_directories.into_iter().filter_map(|it| it.tree_digest) {
-        let Some(tree) = find(store, outputs, digest, &mut seen_trees).await? else { continue };
-        let Tree { root, children } = parse(&tree)?;
-        let files = children.into_iter().chain(root).flat_map(|folder| folder.files);
-        use_all(store, outputs, Vec::from_iter(files.filter_map(|it| it.digest)), &mut seen)
-            .await?;
+pub(super) async fn use_outputs(service: &Shared, result: &Found, outputs: &str) -> io::Result<()> {
+    let (result, _share) = read(service, result, LONGEST_RESULT)?;
+    for digest in RESULT_BLOBS.into_iter().flat_map(|path| follow(&result, path)) {
+        find(service, outputs, digest).await?;
+    }
+    let mut room = LONGEST_TREE;
+    for digest in follow(&result, RESULT_TREES) {
+        let Some(tree) = find(service, outputs, digest).await? else { continue };
+        let (tree, _share) = read(service, &tree, room)?;
+        room -= tree.len() as u64;
+        for digest in TREE_BLOBS.into_iter().flat_map(|path| follow(&tree, path)) {
+            find(service, outputs, digest).await?;
+        }
     }
     Ok(())
 }
 
-async fn use_all(
-    store: &Store,
-    outputs: &str,
-    blobs: Vec<Digest>,
-    seen: &mut HashSet<String>,
-) -> io::Result<()> {
-    for digest in blobs {
-        find(store, outputs, digest, seen).await?;
-    }
-    Ok(())
-}
-
-/// `None` for a blob that has been `seen`, and for the empty one, which is never stored.
-async fn find(
-    store: &Store,
-    outputs: &str,
-    Digest { hash, size_bytes }: Digest,
-    seen: &mut HashSet<String>,
-) -> io::Result<Option<Found>> {
+/// `None` for what is not a digest, and for the empty blob, which has no size and is never stored.
+async fn find(service: &Shared, outputs: &str, digest: &[u8]) -> io::Result<Option<Found>> {
     pause().await;
-    let name = format!("{outputs}{hash}");
-    if size_bytes == 0 || !is_hash(&hash) || !seen.insert(hash) {
-        return Ok(None);
-    }
-    match store.find(&Name::parse(&name)?, Need { contents: false, for_cache: true }).await {
+    let hash = follow(digest, &[1]).find_map(|hash| str::from_utf8(hash).ok());
+    let has_size = fields(digest).any(|(number, value)| number == 2 && value != [0]);
+    let Some(hash) = hash.filter(|hash| has_size && is_hash(hash)) else { return Ok(None) };
+    let (name, need) = (format!("{outputs}{hash}"), Need { contents: false, for_cache: true });
+    match service.store.find(&Name::parse(&name)?, need).await {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             Err(io::Error::new(error.kind(), "an output of this Bazel action is not in the store"))
         }
@@ -120,14 +68,38 @@ async fn find(
     }
 }
 
-/// What cannot be read as a `T` counts as an empty one.
-fn parse<T: Message + Default>(found: &Found) -> io::Result<T> {
-    let mut bytes = Vec::new();
-    if let Some(mut file) = found.file.as_ref().filter(|_| found.description.size <= LONGEST_PARSED)
-    {
-        file.read_to_end(&mut bytes)?;
-    }
-    Ok(T::decode(&*bytes).unwrap_or_default())
+/// A file that is longer than `limit` counts as empty.
+fn read(service: &Shared, found: &Found, limit: u64) -> io::Result<(Vec<u8>, Share)> {
+    let size = found.description.size;
+    let Some(file) = found.file.as_ref().filter(|_| size <= limit) else {
+        return Ok(Default::default());
+    };
+    let share = service.buffers.take(size as usize)?;
+    let mut bytes = vec![0; size as usize];
+    file.read_exact_at(&mut bytes, 0).map(|()| (bytes, share))
+}
+
+/// The values at the end of a path of field numbers.
+fn follow<'a>(
+    message: &'a [u8],
+    path: &'a [usize],
+) -> Box<dyn Iterator<Item = &'a [u8]> + Send + 'a> {
+    let Some((&wanted, rest)) = path.split_first() else { return Box::new([message].into_iter()) };
+    let values = fields(message).filter(move |&(number, _)| number == wanted);
+    Box::new(values.flat_map(move |(_, value)| follow(value, rest)))
+}
+
+/// Each field's number and bytes, up to the first that cannot be read.
+fn fields(mut message: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    std::iter::from_fn(move || {
+        let key = prost::decode_length_delimiter(&mut message).ok()?;
+        let len = match key & 7 {
+            VARINT => message.iter().position(|&byte| byte < 0x80)? + 1,
+            BYTES => prost::decode_length_delimiter(&mut message).ok()?,
+            _ => return None,
+        };
+        Some((key >> 3, message.split_off(..len)?))
+    })
 }
 
 /// From MD5's length to SHA-512's.

@@ -57,11 +57,10 @@ impl Exchange<'_> {
     }
 
     async fn with_outputs(&self, result: io::Result<Found>, outputs: String) -> io::Result<Found> {
-        let result = result?;
-        let used = self.shared.run(async move |store| {
-            bazel::use_outputs(&store, &result, &outputs).await.map(|()| result)
-        });
-        used.await
+        let (result, service) = (result?, self.shared.clone());
+        let used =
+            async move { bazel::use_outputs(&service, &result, &outputs).await.map(|()| result) };
+        self.shared.disk.clone().drive(used).await
     }
 
     async fn send(&self, found: Found) -> Answer {

@@ -9,6 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 use super::{Exchange, Refusal};
 use crate::files::store::Name;
+use crate::http::HadFragment;
 use crate::http::pages::{self, split_port};
 
 /// What is left means nothing in a URL, in XML or in HTML.
@@ -20,6 +21,11 @@ impl Exchange<'_> {
     /// The name that the request is for, not yet checked.
     pub(super) fn path(&self) -> Result<Cow<'_, str>, Refusal> {
         let path = self.head.uri.path();
+        if self.head.extensions.get::<HadFragment>().is_some() {
+            return Err(Refusal::invalid(
+                "a path takes no fragment; in a name, write `#` as `%23`",
+            ));
+        }
         // An app's own rules go by the path as it is written.
         if self.connection().is_none() {
             if has_needless_escape(path) {

@@ -20,9 +20,6 @@ use crate::files::store::place::{LastLink, Place};
 use crate::files::store::{Name, Store, is_lasting};
 use crate::fs::{Temporary, confined};
 
-/// If this many of the least recently used files are all reserved, eviction is left to the keeper.
-const MOST_PASSED_OVER: usize = 256;
-
 impl Store {
     /// Evicts as much as a request has added, if the store is past its bound.
     pub(in crate::files::store) async fn make_up_for(&self, added: Added) {
@@ -34,7 +31,7 @@ impl Store {
 
     /// Evicts until the store is within its bound.
     pub(in crate::files::store) async fn evict_excess(&self) {
-        self.make_up_for(Added { space: u64::MAX, time: Time::MAX }).await;
+        self.make_up_for(Added { space: u64::MAX, time: now() }).await;
     }
 
     /// Whether eviction could give back `space` of a full disk. If not, it would empty the store in vain.
@@ -44,7 +41,7 @@ impl Store {
 
     /// Evicts `space` or more, though the store may be within its bound. Says how much it has freed.
     pub(in crate::files::store) async fn evict_for_the_disk(&self, space: u64) -> u64 {
-        self.evict(space, Time::MAX, |_| true).await
+        self.evict(space, now(), |_| true).await
     }
 
     /// Evicts files that were last used before `time`, until `space` is freed or the store is not full.
@@ -57,6 +54,10 @@ impl Store {
                 false => None,
             };
             let Some((victim, reservation)) = bound.with_index(take) else { break };
+            let Some(reservation) = reservation else {
+                pause().await;
+                continue;
+            };
             let name = Name::found(&*victim.path);
             // The disk shows what other programs have done, and the index what requests have just done.
             let is_unused = |file: OnDisk| {
@@ -77,14 +78,19 @@ impl Store {
         freed
     }
 
-    /// The victim leaves the total at once, so that other threads do not evict for the same excess.
-    fn take_victim(&self, index: &mut Index, time: Time) -> Option<(Taken, Reservation<'_>)> {
-        let reserve = |file: Taken| {
-            self.order.try_reserve(&Name::found(&*file.path)).map(|reserved| (file, reserved))
-        };
-        let (victim, reservation) =
-            index.used_before(time).take(MOST_PASSED_OVER).find_map(reserve)?;
-        index.forget(&victim.path);
+    /// The least recently used file. It leaves the total at once, so that other threads do not evict for the
+    /// same excess. If a request has it reserved, that counts as a use instead, and there is no reservation.
+    fn take_victim(
+        &self,
+        index: &mut Index,
+        time: Time,
+    ) -> Option<(Taken, Option<Reservation<'_>>)> {
+        let victim = index.used_before(time).next()?;
+        let reservation = self.order.try_reserve(&Name::found(&*victim.path));
+        match reservation {
+            Some(_) => index.forget(&victim.path),
+            None => index.touch(&victim.path, now().max(time)),
+        }
         Some((victim, reservation))
     }
 

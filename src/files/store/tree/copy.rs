@@ -55,14 +55,14 @@ impl Store {
         let items = self.survey(&from, &to, transfer.reach).await?;
         let space = items.iter().map(|item| self.space_for(item.description.size));
         let space = space.fold(0, u64::saturating_add);
-        if let Some(limit) = self.max_size().filter(|&limit| space > limit / 2) {
+        let above = (from.name.iter().count() + to.name.iter().count() - 4) as u64;
+        let both = space.saturating_mul(2).saturating_add(above * self.space_for(0));
+        if let Some(limit) = self.max_size().filter(|&limit| both > limit) {
             let why = format!(
-                "the source and its copy would take {space} bytes each, and the whole store may have {limit}"
+                "the source and its copy would take {both} bytes, and the whole store may have {limit}"
             );
             return Err(io::Error::new(ErrorKind::StorageFull, why));
         }
-        // Eviction cannot take these while they are reserved, so they are put out of its way.
-        self.used_all_in(&to.name);
         if transfer.reach == Reach::Everything || !from.is_folder() {
             self.used_all_in(&from.name);
         }
@@ -94,7 +94,7 @@ impl Store {
             }
             let copy = join(&to.name, &inner);
             name::check_reach(&copy)?;
-            self.note_length(&copy);
+            self.extent.note(&copy);
             items.push(Item { inner, kind, description });
             pause().await;
         }

@@ -10,16 +10,18 @@ mod trash;
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
-use rustix::fs::{self as at, AtFlags, Mode};
+use rustix::fs::{self as at, AtFlags, Mode, Stat};
 use rustix::io::Errno;
 
 pub(super) use self::note::NOTES;
 pub(in crate::files) use self::transfer::{Replace, Transfer};
 pub(super) use self::trash::Trash;
 use super::locks::Access;
-use super::place::Place;
+use super::place::{LastLink, Place};
 use super::retry::Retry;
 use super::{Condition, Description, Name, Store};
 use crate::fs::Temporary;
@@ -51,14 +53,37 @@ impl Store {
     ) -> io::Result<Option<Description>> {
         // A file that has the name is described, even if the name ends in a slash.
         let name = Name::found(&**name);
-        let (reservation, [place]) = self.reserve([(&name, Access::Write)]).await;
+        // A reservation is of all that is beneath the name, so none is made for a folder that is there.
+        let (guard, place) = self.look(&name, LastLink::Keep).await?;
+        let (folder, found) = if place.stat.is_some() {
+            self.check(condition, &place)?;
+            drop(guard);
+            (place.folder, place.stat)
+        } else {
+            drop(guard);
+            self.add_folder(&name, mode, parents, condition).await?
+        };
+        // A client takes "it exists" as success too, so that is made durable as well.
+        self.sync_new_entry(folder)?;
+        Ok(found.as_ref().map(Description::of))
+    }
+
+    /// Gives the folder that it is in, and what had the name.
+    async fn add_folder(
+        &self,
+        name: &Name,
+        mode: Mode,
+        parents: Parents,
+        condition: &Condition,
+    ) -> io::Result<(Arc<OwnedFd>, Option<Stat>)> {
+        let (reservation, [place]) = self.reserve([(name, Access::Write)]).await;
         let (place, mut retry) = (place?, Retry::new(self, 0));
         check_parents(&place, parents)?;
         self.check(condition, &place)?;
-        let folder = loop {
-            if place.stat.is_some() {
-                break place.folder;
-            }
+        if place.stat.is_some() {
+            return Ok((place.folder, place.stat));
+        }
+        loop {
             let published = reservation.publish().await;
             let made = self.make_folders_for(&place).and_then(|folder| {
                 match at::mkdirat(&folder, place.name.last(), mode) {
@@ -69,14 +94,10 @@ impl Store {
             });
             drop(published);
             match made {
-                Ok(folder) => break folder,
+                Ok(folder) => return Ok((folder, None)),
                 Err(error) => retry.after(error).await?,
             }
-        };
-        drop(reservation);
-        // A client takes "it exists" as success too, so that is made durable as well.
-        self.sync_new_entry(folder)?;
-        Ok(place.stat.as_ref().map(Description::of))
+        }
     }
 
     /// Removes a file, a link or a folder.
@@ -95,7 +116,7 @@ impl Store {
         let (folder, last) = (&place.folder, place.name.last());
         let published = reservation.publish().await;
         let aside = if place.is_folder() {
-            self.take_folder_away(&place)?
+            Box::pin(self.take_folder_away(&place)).await?
         } else {
             at::unlinkat(folder, last, AtFlags::empty())?;
             None
@@ -112,14 +133,22 @@ impl Store {
     }
 
     /// Removes a folder if it is empty. Otherwise it gives it a temporary name, and returns that.
-    fn take_folder_away(&self, Place { name, folder, .. }: &Place) -> io::Result<Option<String>> {
+    async fn take_folder_away(
+        &self,
+        Place { name, folder, .. }: &Place,
+    ) -> io::Result<Option<String>> {
         if self.displacing_folder(|| at::unlinkat(folder, name.last(), AtFlags::REMOVEDIR)).is_ok()
         {
             return Ok(None);
         }
         let aside = Temporary::random_name();
-        self.displacing_folder(|| at::renameat(folder, name.last(), folder, &aside))?;
-        Ok(Some(aside))
+        match self.displacing_folder(|| at::renameat(folder, name.last(), folder, &aside)) {
+            // The disk is too full even for that name. Clients wait while the folder is cleared where it is.
+            Err(Errno::NOSPC | Errno::DQUOT) => {
+                self.clear(folder.as_fd(), name.last()).await.map(|()| None)
+            }
+            renamed => Ok(renamed.map(|()| Some(aside))?),
+        }
     }
 
     /// For a name that something must have.

@@ -5,7 +5,6 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{self as at, AtFlags};
 use rustix::io::Errno;
@@ -181,19 +180,18 @@ impl Store {
         Ok(folder)
     }
 
-    /// Fails if something in `from` would be out of every request's reach in `to`. Only in a store that has
-    /// long names does it need to look.
+    /// Fails if something in `from` would be out of every request's reach in `to`.
     async fn check_names_fit(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let grows = to.as_os_str().len() > from.as_os_str().len()
-            || to.iter().count() > from.iter().count();
-        if !grows || !(name::is_long(to) || self.has_long_names.load(Relaxed)) {
+        if self.extent.allows_move(from, to) {
             return Ok(());
         }
         let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
             for entry in self.entries(&from.join(&folder))? {
                 let inner = folder.join(entry.file_name());
-                name::check_reach(&to.join(&inner))?;
+                let moved = to.join(&inner);
+                name::check_reach(&moved)?;
+                self.extent.note(&moved);
                 if entry.is_dir() {
                     folders.push(inner);
                 }

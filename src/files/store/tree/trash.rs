@@ -66,7 +66,7 @@ impl Store {
     pub(in crate::files::store) async fn clear_trash(&self) -> bool {
         let (trees, mut has_cleared) = (self.trash.0.lock().0.clone(), false);
         for tree in trees {
-            match self.clear(&tree).await {
+            match self.clear(tree.parent.as_fd(), tree.path.file_name().unwrap_or_default()).await {
                 Ok(()) => has_cleared = true,
                 // An upload that began in the folder still has its temporary file there.
                 Err(error) if is_passing(&error) => continue,
@@ -84,9 +84,8 @@ impl Store {
     }
 
     /// Removes all that it can, and then gives the first error. A link is removed, not followed.
-    async fn clear(&self, tree: &Tree) -> io::Result<()> {
-        let top = tree.path.file_name().unwrap_or_default();
-        let (mut open, mut outcome) = (Vec::from_iter(enter(tree.parent.as_fd(), top)?), Ok(()));
+    pub(super) async fn clear(&self, parent: BorrowedFd<'_>, top: &OsStr) -> io::Result<()> {
+        let (mut open, mut outcome) = (Vec::from_iter(enter(parent, top)?), Ok(()));
         while let Some((_, folder)) = open.last_mut() {
             let step = match folder.next() {
                 Some(entry) => {
@@ -95,7 +94,7 @@ impl Store {
                 }
                 None => {
                     let (name, _) = open.pop().expect("it was the last");
-                    let parent = open.last().map_or(Ok(tree.parent.as_fd()), |it| it.1.fd())?;
+                    let parent = open.last().map_or(Ok(parent), |it| it.1.fd())?;
                     let remove = || at::unlinkat(parent, name, AtFlags::REMOVEDIR);
                     unless_gone(self.displacing_folder(remove).map_err(io::Error::from))
                 }
@@ -128,7 +127,12 @@ fn remove_or_enter(
 fn enter(parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<Option<(OsString, Dir)>> {
     match at::openat(parent, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty()) {
         Err(Errno::NOENT) => Ok(None),
-        folder => Ok(Some((name.to_owned(), Dir::new(folder?)?))),
+        folder => {
+            let folder = folder?;
+            // A read-only folder would keep its files on the disk for ever, where nobody sees them.
+            let _ = at::fchmod(&folder, Mode::RWXU);
+            Ok(Some((name.to_owned(), Dir::new(folder)?)))
+        }
     }
 }
 
