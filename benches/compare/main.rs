@@ -64,7 +64,7 @@ struct Args {
     #[arg(long, value_name = "SECONDS", default_value_t = 120)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     deadline: u64,
-    /// This program as built from an earlier commit. Its servers join `counted-*` and `route-*`
+    /// This program as built from an earlier commit. Its servers join `counted-*`, `route-*` and some of `files-*`
     #[arg(long, value_name = "PROGRAM")]
     earlier: Option<PathBuf>,
     /// Passed by cargo

@@ -30,11 +30,18 @@ struct Signal(Mutex<(bool, Option<Waker>)>);
 
 impl Disk {
     /// Runs `work` to its end. If this future is dropped, so is `work`, at its next wait.
-    pub(super) async fn drive<T: Send + 'static>(
+    pub(super) fn drive<T: Send + 'static>(
         self,
         work: impl Future<Output = io::Result<T>> + Send + 'static,
+    ) -> impl Future<Output = io::Result<T>> {
+        // Boxed at once, so that the futures which await this one keep no room for it.
+        self.give_turns(Job { work: Box::pin(work), signal: Arc::default(), has_begun: false })
+    }
+
+    async fn give_turns<T: Send + 'static>(
+        self,
+        job: Job<impl Future<Output = io::Result<T>> + Send + 'static>,
     ) -> io::Result<T> {
-        let job = Job { work: Box::pin(work), signal: Arc::default(), has_begun: false };
         let mut job = DropOnPool::new(job, self.clone());
         loop {
             let turn = move || match job.take_turn() {

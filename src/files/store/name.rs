@@ -1,6 +1,7 @@
 use std::ffi::OsStr;
 use std::io;
 use std::ops::Deref;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -62,12 +63,21 @@ impl Name {
     }
 
     pub(super) fn last(&self) -> &OsStr {
-        self.file_name().unwrap_or(OsStr::new("."))
+        self.split().1
     }
 
     /// The folder that it is in. The root is in itself.
     pub(super) fn folder(&self) -> &Path {
-        if self.is_root() { self } else { self.parent().unwrap_or(self) }
+        Path::new(self.split().0)
+    }
+
+    fn split(&self) -> (&OsStr, &OsStr) {
+        let bytes = self.bytes();
+        let (folder, last) = match memchr::memrchr(b'/', bytes) {
+            Some(slash) => (&bytes[..slash], &bytes[slash + 1..]),
+            None => (bytes, bytes),
+        };
+        (OsStr::from_bytes(folder), OsStr::from_bytes(last))
     }
 
     /// Whether `other` is this name, or is beneath it.

@@ -58,10 +58,10 @@ impl Place {
 
     /// The highest name that changes if something is put here.
     pub(super) fn top(&self) -> Name {
-        match self.name.ancestors().nth(self.missing) {
-            Some(top) if self.missing > 0 => Name::found(top),
-            _ => self.name.clone(),
+        if self.missing == 0 {
+            return self.name.clone();
         }
+        Name::found(self.name.ancestors().nth(self.missing).unwrap_or(&self.name))
     }
 }
 

@@ -90,9 +90,7 @@ impl Incoming {
         // Whatever may take long is done before the name is reserved. One write to the kernel's cache does
         // not, and it saves a small upload from looking its name up twice.
         if self.temporary.is_some() || self.upload.resume.is_some() || store.syncs() {
-            self.write(std::mem::take(&mut last)).await?;
-            self.leave_the_parts(&store).await?;
-            self.seal()?;
+            Box::pin(self.prepare(&store, std::mem::take(&mut last))).await?;
         }
         let mut retry = self.retry(&store);
         let (folder, stored) = loop {
@@ -103,6 +101,12 @@ impl Incoming {
         };
         store.sync_new_entry(&folder)?;
         Ok(stored)
+    }
+
+    async fn prepare(&mut self, store: &Store, last: &[u8]) -> io::Result<()> {
+        self.write(last).await?;
+        self.leave_the_parts(store).await?;
+        self.seal().map(drop)
     }
 
     fn retry<'a>(&self, store: &'a Store) -> Retry<'a> {

@@ -196,22 +196,19 @@ impl Exchange<'_> {
             "PUT" | "DELETE" | "MKCOL" | "MOVE" | "COPY" if !may_write => {
                 Err(Refusal::new(StatusCode::FORBIDDEN, "this token cannot change the store"))
             }
-            "PUT" => self.change(self.upload(body)).await,
-            "DELETE" => self.change(self.delete(body)).await,
-            "MKCOL" => self.change(self.make_folder(body)).await,
-            "MOVE" | "COPY" => self.change(self.move_or_copy(body)).await,
+            "PUT" | "DELETE" | "MKCOL" | "MOVE" | "COPY" => Box::pin(self.change(body)).await,
             _ => Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "the store has no such method")),
         }
     }
 
-    fn change<F: Future<Output = Answer>>(
-        &self,
-        change: F,
-    ) -> Pin<Box<impl Future<Output = Answer>>> {
-        Box::pin(async {
-            self.refuse_unsupported()?;
-            change.await
-        })
+    async fn change(&self, body: impl RequestBody) -> Answer {
+        self.refuse_unsupported()?;
+        match self.head.method.as_str() {
+            "PUT" => self.upload(body).await,
+            "DELETE" => self.delete(body).await,
+            "MKCOL" => self.make_folder(body).await,
+            _ => self.move_or_copy(body).await,
+        }
     }
 
     fn refuse(&self, refusal: Refusal) -> Response<HttpBody> {

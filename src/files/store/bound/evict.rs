@@ -73,7 +73,9 @@ impl Store {
                     break;
                 }
             }
-            pause().await;
+            if freed < space {
+                pause().await;
+            }
         }
         freed
     }
