@@ -60,7 +60,15 @@ pub fn scenarios() -> Vec<Scenario> {
         #[cfg(feature = "http")]
         long(scenario("files-tree", 3, super::file_tree::put)),
         #[cfg(feature = "http")]
-        long(scenario("files-move", 9, super::file_move::over_another)),
+        long(scenario("files-pace-download", 61, |rounds| {
+            keep_pace("Downloads of cached 50 KB files", "DOWNLOAD", rounds)
+        })),
+        #[cfg(feature = "http")]
+        long(scenario("files-pace-upload", 61, |rounds| {
+            keep_pace("Uploads of new 50 KB files, not synced", "UPLOAD", rounds)
+        })),
+        #[cfg(feature = "http")]
+        long(scenario("files-move", 15, super::file_move::over_another)),
         scenario("files-ping", 3, |rounds| {
             compare("Pings", &[C, JSON, TOKIO_16], "PING", 0, false, rounds)
         }),
@@ -329,37 +337,33 @@ fn upload(size: usize, sync: bool, rounds: u32) -> io::Result<Table> {
 #[cfg(feature = "http")]
 fn http_download(rounds: u32) -> io::Result<Table> {
     let title = "Downloads of cached 50 KB files, over HTTP and over our protocol";
-    let mut table = compare(
-        title,
-        &[HTTP, EARLIER_HTTP, C, EARLIER_C, NGINX],
-        "DOWNLOAD",
-        50_000,
-        false,
-        rounds,
-    )?;
+    let mut table = compare(title, &[HTTP, C, NGINX], "DOWNLOAD", 50_000, false, rounds)?;
     table.baseline = NGINX;
     table.target(&[HTTP], 1, AtMost(1.3), &[NGINX]);
-    keep_pace(&mut table);
     Ok(table)
 }
 
 #[cfg(feature = "http")]
 fn http_upload(rounds: u32) -> io::Result<Table> {
     let title = "Uploads of new 50 KB files, not synced, over HTTP and over our protocol";
-    let names = [HTTP, EARLIER_HTTP, HTTP_BOUNDED, C, EARLIER_C, BOUNDED, NGINX, NO_NETWORK];
+    let names = [HTTP, HTTP_BOUNDED, C, BOUNDED, NGINX, NO_NETWORK];
     let mut table = compare(title, &names, "UPLOAD", 50_000, false, rounds)?;
     table.baseline = NGINX;
     table.target(&[HTTP, C], 0, AtLeast(1.0), &[NGINX]);
     table.target(&[HTTP_BOUNDED], 0, AtLeast(0.8), &[HTTP]);
     table.target(&[BOUNDED], 0, AtLeast(0.8), &[C]);
-    keep_pace(&mut table);
     Ok(table)
 }
 
+/// With no other contestant, since what one leaves the file system to do slows the next.
 #[cfg(feature = "http")]
-fn keep_pace(table: &mut Table) {
+fn keep_pace(title: &str, operation: &str, rounds: u32) -> io::Result<Table> {
+    let names = [HTTP, EARLIER_HTTP, C, EARLIER_C];
+    let mut table = compare(title, &names, operation, 50_000, false, rounds)?;
+    table.baseline = C;
     table.target(&[HTTP], 0, AtLeast(0.97), &[EARLIER_HTTP]);
     table.target(&[C], 0, AtLeast(0.97), &[EARLIER_C]);
+    Ok(table)
 }
 
 fn threads(rounds: u32) -> io::Result<Table> {

@@ -34,9 +34,11 @@ impl Draft {
 
     /// If it fails, it may be repeated.
     pub(super) fn append(&mut self, file: &File, bytes: &[u8]) -> io::Result<()> {
+        let mut crc32 = self.crc32.clone();
+        crc32.update(bytes);
         file.write_all_at(bytes, self.size)?;
         self.size += bytes.len() as u64;
-        self.crc32.update(bytes);
+        self.crc32 = crc32;
         Ok(())
     }
 
