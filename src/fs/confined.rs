@@ -31,7 +31,8 @@ pub(crate) fn is_temporary(name: &OsStr) -> bool {
 
 /// Checks a name's text, without touching the disk. Where its links lead is checked as it is opened.
 pub(crate) fn confine(name: &Path) -> io::Result<PathBuf> {
-    let mut clean = PathBuf::from(".");
+    let mut clean = PathBuf::with_capacity("./".len() + name.as_os_str().len());
+    clean.push(".");
     for component in name.components() {
         match component {
             Component::CurDir => {}

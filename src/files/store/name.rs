@@ -23,10 +23,11 @@ pub(in crate::files) struct Name {
 impl Name {
     /// For reading: any file or folder.
     pub(in crate::files) fn parse(text: &str) -> io::Result<Self> {
-        if text.len() > LONGEST || text.split('/').count() > MOST_PARTS {
+        let slashes = text.bytes().filter(|&byte| byte == b'/').count();
+        if text.len() > LONGEST || slashes >= MOST_PARTS {
             return Err(too_long());
         }
-        if text.split('/').any(|part| part.len() > LONGEST_PART) {
+        if text.len() > LONGEST_PART && text.split('/').any(|part| part.len() > LONGEST_PART) {
             return Err(invalid(format!("a part of a name may have {LONGEST_PART} bytes")));
         }
         let path = confined::confine(Path::new(text)).map_err(|why| invalid(why.to_string()))?;

@@ -91,7 +91,14 @@ impl Exchange<'_> {
 }
 
 pub(super) fn etag(version: u64) -> String {
-    format!("\"{version:016x}\"")
+    // Each download has one, and `format!` is slow to pad.
+    let digits =
+        (0..16).rev().filter_map(|at| char::from_digit((version >> (4 * at)) as u32 & 15, 16));
+    let mut tag = String::with_capacity(18);
+    tag.push('"');
+    tag.extend(digits);
+    tag.push('"');
+    tag
 }
 
 fn parse_tag(tag: &str) -> Option<u64> {
