@@ -16,6 +16,7 @@ pub(super) enum Access {
     /// Nor may an entry of that folder change.
     List,
     /// Nothing beneath it may change at all.
+    #[cfg_attr(not(feature = "http"), allow(dead_code, reason = "only WebDAV copies"))]
     Read,
     /// It will change, and nobody else may use it or anything beneath it.
     Write,
