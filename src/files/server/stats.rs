@@ -21,7 +21,7 @@ pub(super) enum Count {
 
 pub(super) type Counters = crate::counters::Counters<{ Count::Misses as usize + 1 }>;
 
-/// A snapshot of a [`Service`].
+/// A snapshot of a [`Service`](super::Service).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stats {
@@ -45,8 +45,8 @@ pub struct Stats {
     pub hits: u64,
     /// Those that did not.
     pub misses: u64,
-    /// Files removed for the store's [size](ServiceBuilder::max_store_size) or their
-    /// [age](ServiceBuilder::max_age).
+    /// Files removed for the store's [size](super::ServiceBuilder::max_store_size) or their
+    /// [age](super::ServiceBuilder::max_age).
     pub evictions: u64,
     /// The length of those files.
     pub evicted_bytes: u64,
