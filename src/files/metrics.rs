@@ -33,7 +33,7 @@ fn add_samples(page: &mut Page, name: &str, service: &Service) {
     for (metric, value, help) in [
         ("files_stored_bytes", stats.stored_bytes, "The length of the files in a bounded store."),
         ("files_stored_files", stats.stored_files, "The number of those files."),
-        ("files_max_store_bytes", stats.max_store_size, "The bound on their length."),
+        ("files_max_store_bytes", stats.max_store_size, "The bound on the space that they take."),
     ] {
         if let Some(value) = value {
             page.with(&[("service", name)]).add(metric, value, help);

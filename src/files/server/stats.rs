@@ -55,7 +55,7 @@ pub struct Stats {
     pub stored_bytes: Option<u64>,
     /// The number of those files.
     pub stored_files: Option<u64>,
-    /// The bound on their length, if there is one.
+    /// The bound on the space that they take, if there is one.
     pub max_store_size: Option<u64>,
 }
 
