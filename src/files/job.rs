@@ -104,16 +104,3 @@ impl Wake for Signal {
         }
     }
 }
-
-/// Lets the turn end here.
-pub(super) async fn pause() {
-    let mut has_paused = false;
-    poll_fn(|cx| {
-        if mem::replace(&mut has_paused, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await
-}

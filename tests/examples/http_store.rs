@@ -60,6 +60,32 @@ impl HttpStore {
     }
 }
 
+/// Runs a thread for each of `writers`, and kills the server soon after some requests have been answered.
+/// `step` sends a writer's next request, and gives the state that it leaves, or an error if it had no answer.
+fn kill_among_writers(
+    store: &HttpStore,
+    rng: &mut fastrand::Rng,
+    writers: &mut [[u32; 3]],
+    step: impl Fn(usize, [u32; 3]) -> io::Result<[u32; 3]> + Sync,
+) {
+    let (acknowledge, acknowledged) = std::sync::mpsc::channel();
+    thread::scope(|scope| {
+        for (writer, state) in writers.iter_mut().enumerate() {
+            let (step, acknowledge) = (&step, &acknowledge);
+            scope.spawn(move || {
+                while let Ok(after) = step(writer, *state) {
+                    *state = after;
+                    acknowledge.send(()).unwrap();
+                }
+            });
+        }
+        let began = (0..4).try_for_each(|_| acknowledged.recv_timeout(PATIENCE));
+        thread::sleep(MS * rng.u32(..20_000) / 1000);
+        store.server.signal(Signal::KILL);
+        began.unwrap();
+    });
+}
+
 /// Each writer stores a new version, copies it, and moves the copy over the last one.
 #[test]
 fn a_kill_during_put_copy_and_move_loses_nothing_acknowledged_and_tears_nothing() {
@@ -74,32 +100,17 @@ fn a_kill_during_put_copy_and_move_loses_nothing_acknowledged_and_tears_nothing(
         _ => [put + 1, 0, moved],
     };
     for _ in 0..kills(12) {
-        let (acknowledge, acknowledged) = std::sync::mpsc::channel();
-        thread::scope(|scope| {
-            for (writer, state) in writers.iter_mut().enumerate() {
-                let (store, acknowledge) = (&store, acknowledge.clone());
-                let to = move |place| format!("Destination: /{writer}/{place}\r\n");
-                scope.spawn(move || {
-                    let step = |state: [u32; 3]| match after_step(state) {
-                        [put, ..] if put > state[0] => {
-                            store.ask(&format!("PUT /{writer}/put"), "", &version(put))
-                        }
-                        [_, 0, _] => {
-                            store.ask(&format!("MOVE /{writer}/copied"), &to("moved"), b"")
-                        }
-                        _ => store.ask(&format!("COPY /{writer}/put"), &to("copied"), b""),
-                    };
-                    while let Ok(status) = step(*state) {
-                        assert!(matches!(status, 201 | 204), "{status}");
-                        *state = after_step(*state);
-                        acknowledge.send(()).unwrap();
-                    }
-                });
-            }
-            let began = (0..4).try_for_each(|_| acknowledged.recv_timeout(PATIENCE));
-            thread::sleep(MS * rng.u32(..20_000) / 1000);
-            store.server.signal(Signal::KILL);
-            began.unwrap();
+        kill_among_writers(&store, &mut rng, &mut writers, |writer, state| {
+            let to = |place| format!("Destination: /{writer}/{place}\r\n");
+            let status = match after_step(state) {
+                [put, ..] if put > state[0] => {
+                    store.ask(&format!("PUT /{writer}/put"), "", &version(put))
+                }
+                [_, 0, _] => store.ask(&format!("MOVE /{writer}/copied"), &to("moved"), b""),
+                _ => store.ask(&format!("COPY /{writer}/put"), &to("copied"), b""),
+            }?;
+            assert!(matches!(status, 201 | 204), "{status}");
+            Ok(after_step(state))
         });
         drop(store.server);
         for (writer, state) in writers.iter_mut().enumerate() {
@@ -151,26 +162,12 @@ fn a_kill_during_changes_to_folders_leaves_each_whole_and_each_change_done_or_no
         }
     };
     for _ in 0..kills(12) {
-        let (acknowledge, acknowledged) = std::sync::mpsc::channel();
-        thread::scope(|scope| {
-            for (writer, state) in writers.iter_mut().enumerate() {
-                let (store, acknowledge) = (&store, acknowledge.clone());
-                scope.spawn(move || {
-                    loop {
-                        let (method, from, to, after) = step(writer, *state);
-                        let (request, to) =
-                            (format!("{method} /{from}"), format!("Destination: /{to}\r\n"));
-                        let Ok(status) = store.ask(&request, &to, b"") else { break };
-                        assert!(matches!(status, 201 | 204), "{request}: {status}");
-                        *state = after;
-                        acknowledge.send(()).unwrap();
-                    }
-                });
-            }
-            let began = (0..4).try_for_each(|_| acknowledged.recv_timeout(PATIENCE));
-            thread::sleep(MS * rng.u32(..20_000) / 1000);
-            store.server.signal(Signal::KILL);
-            began.unwrap();
+        kill_among_writers(&store, &mut rng, &mut writers, |writer, state| {
+            let (method, from, to, after) = step(writer, state);
+            let request = format!("{method} /{from}");
+            let status = store.ask(&request, &format!("Destination: /{to}\r\n"), b"")?;
+            assert!(matches!(status, 201 | 204), "{request}: {status}");
+            Ok(after)
         });
         drop(store.server);
         store = HttpStore::of(&[], store.site, store.addr);

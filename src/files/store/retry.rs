@@ -53,3 +53,20 @@ impl<'a> Retry<'a> {
         freed > 0
     }
 }
+
+impl Store {
+    /// Tries `write` for as long as a [`Retry`] allows.
+    pub(super) async fn with_room<T>(
+        &self,
+        mut write: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mut retry = Retry::new(self, 0);
+        loop {
+            let error = match write() {
+                Ok(written) => return Ok(written),
+                Err(error) => error,
+            };
+            retry.after(error).await?;
+        }
+    }
+}

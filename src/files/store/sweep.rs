@@ -12,9 +12,9 @@ use rustix::fs::{self as at, FileType, OFlags};
 use super::parts::PARTS;
 use super::tree::NOTES;
 use super::{Name, Store, is_lasting};
-use crate::files::job::pause;
 use crate::fs::confined::{self, DIRECTORY};
 use crate::fs::{Temporary, listing};
+use crate::task::yield_now;
 
 impl Store {
     /// It follows no link.
@@ -62,7 +62,7 @@ impl Store {
                 },
                 _ => {}
             }
-            pause().await;
+            yield_now().await;
         }
         Ok(())
     }

@@ -9,10 +9,10 @@
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use crate::files::job::pause;
 use crate::files::server::Shared;
 use crate::files::server::buffers::Share;
 use crate::files::store::{Found, Name, Need};
+use crate::task::yield_now;
 
 /// A longer result, or tree, is served with no look inside. The first is gRPC's usual limit.
 const LONGEST_RESULT: u64 = 4 << 20;
@@ -55,7 +55,7 @@ pub(super) async fn use_outputs(service: &Shared, result: &Found, outputs: &str)
 
 /// `None` for what is not a digest, and for the empty blob, which has no size and is never stored.
 async fn find(service: &Shared, outputs: &str, digest: &[u8]) -> io::Result<Option<Found>> {
-    pause().await;
+    yield_now().await;
     let hash = follow(digest, &[1]).find_map(|hash| str::from_utf8(hash).ok());
     let has_size = fields(digest).any(|(number, value)| number == 2 && value != [0]);
     let Some(hash) = hash.filter(|hash| has_size && is_hash(hash)) else { return Ok(None) };

@@ -13,12 +13,12 @@ use rustix::fs::{self as at, AtFlags, OFlags};
 use super::index::{Index, Taken, Time, Total};
 use super::{Added, Bound, OnDisk, Relaxed, now};
 use crate::files::LOG;
-use crate::files::job::pause;
 use crate::files::store::order::Reservation;
 use crate::files::store::parts::PARTS;
 use crate::files::store::place::{LastLink, Place};
 use crate::files::store::{Name, Store, is_lasting};
 use crate::fs::{Temporary, confined};
+use crate::task::yield_now;
 
 impl Store {
     /// Evicts as much as a request has added, if the store is past its bound.
@@ -55,7 +55,7 @@ impl Store {
             };
             let Some((victim, reservation)) = bound.with_index(take) else { break };
             let Some(reservation) = reservation else {
-                pause().await;
+                yield_now().await;
                 continue;
             };
             let name = Name::found(&*victim.path);
@@ -74,7 +74,7 @@ impl Store {
                 }
             }
             if freed < space {
-                pause().await;
+                yield_now().await;
             }
         }
         freed

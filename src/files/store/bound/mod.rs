@@ -24,8 +24,8 @@ use rustix::fs::{FileType, Stat};
 use self::index::{Index, Time};
 use super::Store;
 use super::description::kind;
-use crate::files::job::pause;
 use crate::sync::Mutex;
+use crate::task::yield_now;
 
 /// The unit in which most file systems give out space.
 const BLOCK: u64 = 4096;
@@ -198,7 +198,7 @@ impl Store {
     /// Frees the memory that removed folders take in the index.
     pub(super) async fn tidy_index(&self) {
         while self.with_index(|index| (0..FREED_AT_ONCE).all(|_| index.free_one())) == Some(true) {
-            pause().await;
+            yield_now().await;
         }
     }
 

@@ -14,18 +14,17 @@ use super::note::Note;
 use super::transfer::Newcomer;
 use super::{Reach, Replace, Transfer};
 use crate::files::CHUNK;
-use crate::files::job::pause;
 use crate::files::store::dates::Seconds;
 use crate::files::store::description::kind;
 use crate::files::store::draft::{self, Draft, Sealed};
 use crate::files::store::locks::Access;
 use crate::files::store::order::Reservation;
 use crate::files::store::place::Place;
-use crate::files::store::retry::Retry;
 use crate::files::store::{Description, Store, Stored, checksum, name};
 use crate::fs::Temporary;
 use crate::fs::confined::{self, DIRECTORY};
 use crate::fs::lease::LeaseWait;
+use crate::task::yield_now;
 
 /// Something to copy.
 struct Item {
@@ -96,7 +95,7 @@ impl Store {
             name::check_reach(&copy)?;
             self.extent.note(&copy);
             items.push(Item { inner, kind, description });
-            pause().await;
+            yield_now().await;
         }
         Ok(items)
     }
@@ -144,12 +143,12 @@ impl Store {
             if let Some(size) = self.copy_item(item, &source, &copy).await? {
                 files.push((to.name.join(&item.inner), size));
             }
-            pause().await;
+            yield_now().await;
         }
         for item in items.iter().filter(|item| item.description.is_folder && self.syncs()) {
             let copy = join(&staged.path, &item.inner);
             self.sync_folder(confined::open(self.root(), &copy, DIRECTORY)?)?;
-            pause().await;
+            yield_now().await;
         }
         let newcomer = Newcomer { path: &staged.path, is_folder: true };
         let count = || {
@@ -199,24 +198,13 @@ impl Store {
         while source.take(CHUNK as u64).read_to_end(&mut chunk)? > 0 {
             self.with_room(|| draft.append(copy, &chunk)).await?;
             chunk.clear();
-            pause().await;
+            yield_now().await;
         }
         if checksum::read(source).is_some_and(|expected| expected != draft.crc32()) {
             let why = "a file in the source is damaged, or was changed on the server's disk";
             return Err(io::Error::new(ErrorKind::InvalidData, why));
         }
         draft.seal(self, copy, modified)
-    }
-
-    async fn with_room<T>(&self, mut write: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-        let mut retry = Retry::new(self, 0);
-        loop {
-            let error = match write() {
-                Ok(written) => return Ok(written),
-                Err(error) => error,
-            };
-            retry.after(error).await?;
-        }
     }
 
     async fn open_despite_lease(&self, path: &Path) -> io::Result<File> {
@@ -226,7 +214,7 @@ impl Store {
                 Ok(file) => return Ok(file),
                 Err(error) => std::thread::sleep(lease.pause_after(error)?),
             }
-            pause().await;
+            yield_now().await;
         }
     }
 }

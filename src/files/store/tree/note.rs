@@ -14,7 +14,6 @@ use rustix::fs::{self as at, AtFlags, Mode};
 use rustix::io::Errno;
 
 use crate::error::context;
-use crate::files::store::retry::Retry;
 use crate::files::store::{Name, Store};
 use crate::fs::{Temporary, confined, listing};
 use crate::sys;
@@ -60,16 +59,8 @@ impl Drop for Note<'_> {
 impl Store {
     /// A note for putting `aside` aside, or else for a folder that is being filled.
     pub(super) async fn write_note(&self, aside: Option<&Name>) -> io::Result<Note<'_>> {
-        let mut retry = Retry::new(self, 0);
-        loop {
-            match self.try_write_note(aside) {
-                Ok(note) => return Ok(note),
-                Err(error) => {
-                    let explain = |error| context("cannot write in the data directory", error);
-                    retry.after(error).await.map_err(explain)?;
-                }
-            }
-        }
+        let written = self.with_room(|| self.try_write_note(aside)).await;
+        written.map_err(|error| context("cannot write in the data directory", error))
     }
 
     fn try_write_note(&self, aside: Option<&Name>) -> io::Result<Note<'_>> {

@@ -11,7 +11,6 @@ use rustix::io::Errno;
 
 use super::note::Note;
 use super::{Parents, Reach, check_parents};
-use crate::files::job::pause;
 use crate::files::store::locks::Access;
 use crate::files::store::order::Reservation;
 use crate::files::store::place::Place;
@@ -20,6 +19,7 @@ use crate::files::store::{Condition, Name, Store, Stored, denied, name};
 use crate::fs::confined::{self, DIRECTORY};
 use crate::fs::{DirEntry, listing};
 use crate::sys;
+use crate::task::yield_now;
 
 /// A move or a copy.
 pub(in crate::files) struct Transfer {
@@ -196,7 +196,7 @@ impl Store {
                     folders.push(inner);
                 }
             }
-            pause().await;
+            yield_now().await;
         }
         Ok(())
     }

@@ -13,11 +13,11 @@ use std::task::{Poll, Waker};
 use rustix::fs::{self as at, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::files::job::pause;
 use crate::files::store::Store;
 use crate::fs::confined::{self, DIRECTORY};
 use crate::fs::{Temporary, listing};
 use crate::sync::Mutex;
+use crate::task::yield_now;
 
 /// Each tree holds a descriptor. Past this many, a request that adds one helps to clear them.
 const MOST_TREES: usize = 64;
@@ -100,7 +100,7 @@ impl Store {
                 }
             };
             outcome = outcome.and(step);
-            pause().await;
+            yield_now().await;
         }
         outcome
     }
