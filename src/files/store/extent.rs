@@ -52,9 +52,13 @@ impl Extent {
         self.0.lock().is_loose
     }
 
-    pub(super) fn begin_scan(&self) {
+    /// A change notes its names before they appear, so a scan that begins in between could miss them.
+    /// Only one that begins while the store `is_idle` may lower the bound.
+    pub(super) fn begin_scan(&self, is_idle: impl FnOnce() -> bool) {
         let mut state = self.0.lock();
-        (state.since_scan, state.is_loose) = (USUAL, false);
+        if is_idle() {
+            (state.since_scan, state.is_loose) = (USUAL, false);
+        }
     }
 
     /// For a scan that has noted every name.
@@ -69,6 +73,22 @@ impl State {
         for bound in [&mut self.bound, &mut self.since_scan] {
             bound.bytes = bound.bytes.max(length.bytes);
             bound.parts = bound.parts.max(length.parts);
+        }
+    }
+}
+
+#[cfg(all(test, not(overspill_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scan_forgets_a_long_name_only_if_that_cannot_be_on_its_way() {
+        let (extent, deepest) = (Extent::new(), format!(".{}", "/d".repeat(Length::LIMIT.parts)));
+        extent.note(deepest.as_ref());
+        for is_idle in [false, true] {
+            extent.begin_scan(|| is_idle);
+            extent.end_scan();
+            assert_eq!(extent.allows_move("./d".as_ref(), "./b/d".as_ref()), is_idle);
         }
     }
 }

@@ -76,6 +76,10 @@ fn conflict(ours: &[Claim], theirs: &[Claim]) -> bool {
 }
 
 impl Locks {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.lock().entries.is_empty()
+    }
+
     pub(super) async fn lock(&self, claims: Vec<Claim>) -> Guard<'_> {
         let (number, ahead) = self.0.lock().join(claims);
         // Made before the wait, so that a request which is cancelled leaves the queue.
@@ -183,6 +187,6 @@ mod tests {
         assert!(block_on(poll_once(&mut second)).is_none());
         drop(folder);
         drop((block_on(second), first));
-        assert!(locks.0.lock().entries.is_empty());
+        assert!(locks.is_empty());
     }
 }

@@ -36,6 +36,11 @@ impl<'a> Reservation<'a> {
 }
 
 impl Order {
+    /// Whether no change is under way.
+    pub(super) fn is_idle(&self) -> bool {
+        self.reserved.is_empty()
+    }
+
     /// For a real name. While it is held, no change to that name is published.
     pub(super) async fn look(&self, name: &Name) -> Guard<'_> {
         self.published.lock(vec![Claim(Access::Look, name.clone())]).await

@@ -20,7 +20,7 @@ impl Store {
     /// It follows no link.
     pub(super) async fn sweep(&self) {
         self.begin_count();
-        self.extent.begin_scan();
+        self.extent.begin_scan(|| self.order.is_idle());
         let (mut folders, mut is_complete) = (vec![PathBuf::from(".")], true);
         while let Some(folder) = folders.pop() {
             match self.sweep_folder(&folder, &mut folders).await {
