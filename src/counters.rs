@@ -1,5 +1,4 @@
 //! Counters that busy threads can share: each thread adds on a cache line of its own.
-#![cfg_attr(not(any(feature = "files", feature = "metrics")), allow(dead_code))]
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};

@@ -23,23 +23,31 @@
 //! callbacks, with [`server`], which needs less memory and can give each connection a thread.
 //! [`client`] pools outgoing connections. [`pool`] has thread pools, and [`fs`] has files on one.
 //! [`signal`] waits for signals, and [`io`] for any other descriptor.
-//! Behind Cargo features are `files`, a remote file store, and `config`, `http`, `metrics`, `stacks` and `tls`.
+//! The README lists the Cargo features, which add a remote file store, HTTP, TLS and guarded tokio.
 
+// The lower layers have items for each of the modules above them, which features may leave out.
+#![cfg_attr(not(all(feature = "files", feature = "metrics")), allow(dead_code, unused_imports))]
+
+#[cfg(feature = "io")]
 pub mod client;
 #[cfg(feature = "config")]
 pub mod config;
 #[cfg(feature = "files")]
 pub mod files;
+#[cfg(feature = "io")]
 pub mod fs;
-#[cfg(feature = "http")]
+#[cfg(feature = "axum")]
 pub mod http;
+#[cfg(feature = "io")]
 pub mod io;
-#[cfg(feature = "metrics")]
 pub mod metrics;
+#[cfg(feature = "io")]
 pub mod net;
 pub mod pool;
 pub mod runtime;
+#[cfg(feature = "io")]
 pub mod server;
+#[cfg(feature = "io")]
 pub mod signal;
 pub mod task;
 pub mod time;
@@ -48,14 +56,17 @@ pub mod tls;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 
+#[cfg(feature = "io")]
 mod accept;
 mod clock;
+#[cfg(feature = "io")]
 mod counters;
 mod error;
 mod join;
 mod peer;
 #[cfg(any(feature = "config", feature = "files"))]
 mod secret;
+#[cfg(feature = "io")]
 mod socket;
 mod stacks;
 mod sync;

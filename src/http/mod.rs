@@ -1,4 +1,4 @@
-//! HTTP/1.1 and HTTP/2, through hyper. Needs the feature `http`.
+//! HTTP/1.1 and HTTP/2, through hyper. Needs the feature `http`; [`RouteLabelLayer`] needs only `axum`.
 //!
 //! [`serve`] runs any tower service, such as an axum `Router` or tonic's `Routes`. [`Client`] makes
 //! requests over the [client pool](crate::client). [`rt`] has the adapters for using hyper directly.
@@ -20,45 +20,27 @@
 //! # std::io::Result::Ok(())
 //! ```
 
+#[cfg(feature = "http")]
 mod body;
+#[cfg(feature = "http")]
 mod client;
-#[cfg(any(feature = "files", feature = "metrics"))]
+#[cfg(feature = "http")]
+mod error;
+mod layer;
 pub(crate) mod pages;
+#[cfg(feature = "http")]
 pub mod rt;
+#[cfg(feature = "http")]
 mod server;
 
-pub use body::Body;
-pub use client::{Client, ClientBuilder};
-#[cfg(feature = "files")]
-pub(crate) use server::{FileQueue, ForFiles, HadFragment};
-pub use server::{Listener, Peer, RouteLabel, RouteLabelFuture, RouteLabelLayer, Serve, serve};
-
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
-/// Converts hyper's error, adding its cause, which hyper's own text leaves out.
-fn failed(error: hyper::Error) -> std::io::Error {
-    let causes = std::iter::successors(Some::<&dyn std::error::Error>(&error), |it| it.source());
-    let kind = causes
-        .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
-        .next()
-        .map(std::io::Error::kind);
-    std::io::Error::new(kind.unwrap_or(std::io::ErrorKind::Other), Failure(error))
-}
-
-#[derive(Debug)]
-struct Failure(hyper::Error);
-
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match std::error::Error::source(&self.0) {
-            Some(cause) => write!(f, "{}: {cause}", self.0),
-            None => self.0.fmt(f),
-        }
-    }
-}
-
-impl std::error::Error for Failure {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(&self.0)
-    }
-}
+#[cfg(feature = "http")]
+use self::error::{BoxError, failed};
+pub use self::layer::{RouteLabel, RouteLabelFuture, RouteLabelLayer};
+#[cfg(all(feature = "http", feature = "files"))]
+pub(crate) use self::server::{FileQueue, ForFiles, HadFragment};
+#[cfg(feature = "http")]
+pub use self::{
+    body::Body,
+    client::{Client, ClientBuilder},
+    server::{Listener, Peer, Serve, serve},
+};

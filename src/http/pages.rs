@@ -5,10 +5,10 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use hyper::Uri;
-use hyper::header::{ACCEPT_LANGUAGE, AsHeaderName, HOST, ORIGIN, REFERER, USER_AGENT, VIA};
-use hyper::http::request::Parts;
-use hyper::http::uri::Authority;
+use axum::http::Uri;
+use axum::http::header::{ACCEPT_LANGUAGE, AsHeaderName, HOST, ORIGIN, REFERER, USER_AGENT, VIA};
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
 
 /// The names by which clients reach a service, besides IP addresses and `localhost`. `*` is any name.
 #[derive(Clone, Debug, Default)]

@@ -1,6 +1,7 @@
-//! A Prometheus endpoint. Needs the feature `metrics`.
+//! Metrics in Prometheus's format.
 //!
-//! It reads the counters that each layer keeps anyway, and only when it is scraped.
+//! They come from the counters that each layer keeps anyway, which are read only at a scrape. The text
+//! needs no feature. `axum` makes it a tower service, and `metrics` adds servers, clients and an HTTP server.
 //!
 //! ```
 //! use overspill::{Runtime, http, metrics::Metrics, net::TcpListener, pool::Pool};
@@ -17,25 +18,20 @@
 //! ```
 
 mod page;
+#[cfg(feature = "axum")]
+mod service;
 pub(crate) mod sources;
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::fmt;
-use std::future::{Ready, ready};
 use std::sync::Arc;
-use std::task::{Context, Poll};
-
-use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
-use hyper::http::request::Parts;
-use hyper::{Request, Response, StatusCode};
 
 pub(crate) use self::page::Page;
-use crate::http::pages::{Evidence, Hosts, header};
+use crate::pool;
 use crate::runtime::Handle;
-use crate::server::Server;
 use crate::sync::Mutex;
-use crate::{client, pool};
+#[cfg(feature = "metrics")]
+use crate::{client, server::Server};
 
 /// A runtime's metrics, and those of what it has been told to watch. Clones share them.
 ///
@@ -62,9 +58,8 @@ use crate::{client, pool};
 #[derive(Clone)]
 pub struct Metrics {
     runtime: Handle,
-    /// The path at which it serves the blocked threads.
-    blocked_path: Option<Arc<str>>,
-    hosts: Hosts,
+    #[cfg(feature = "axum")]
+    service: service::Options,
     /// By kind and name.
     watched: Arc<Mutex<BTreeMap<(&'static str, String), Collector>>>,
 }
@@ -77,30 +72,14 @@ impl Metrics {
     pub fn new(runtime: &Handle) -> Self {
         Self {
             runtime: runtime.clone(),
-            blocked_path: None,
-            hosts: Hosts::default(),
+            #[cfg(feature = "axum")]
+            service: service::Options::default(),
             watched: Arc::default(),
         }
     }
 
-    /// Answers requests for `path` with [`Handle::blocked_threads`] in place of the metrics.
-    ///
-    /// That page shows source lines, the paths of files and the addresses of peers.
-    #[must_use]
-    pub fn with_blocked_threads_at(self, path: &str) -> Self {
-        Self { blocked_path: Some(path.into()), ..self }
-    }
-
-    /// Adds a name, without a port, by which people reach it; or `*` for any name.
-    ///
-    /// A web page can point its own site's name at any address. So a `Host` that is not an IP address,
-    /// `localhost` or one of these gets 403, unless the request is Prometheus's or another scraper's.
-    #[must_use]
-    pub fn allow_host(self, name: impl Into<String>) -> Self {
-        Self { hosts: self.hosts.with(name.into()), ..self }
-    }
-
     /// Adds a server's connections and bytes.
+    #[cfg(feature = "metrics")]
     pub fn watch_server<A>(&self, name: &str, server: &Server<A>) {
         let stats = server.stats_reader();
         self.watch("server", name, move |page, name| sources::server(page, name, stats()));
@@ -112,6 +91,7 @@ impl Metrics {
     }
 
     /// Adds a client pool or an HTTP client, by way of its `stats` method.
+    #[cfg(feature = "metrics")]
     pub fn watch_client(
         &self,
         name: &str,
@@ -138,40 +118,6 @@ impl Metrics {
         let replaced = self.watched.lock().insert((kind, name.to_owned()), Arc::new(collector));
         drop(replaced);
     }
-}
-
-impl<B> tower_service::Service<Request<B>> for Metrics {
-    type Response = Response<String>;
-    type Error = Infallible;
-    type Future = Ready<Result<Response<String>, Infallible>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        const PLAIN: &str = "text/plain; charset=utf-8";
-        let (head, _) = request.into_parts();
-        let evidence = Evidence { names_a_tool: is_scraper(&head), ..Evidence::default() };
-        let (status, page, kind) = match self.hosts.keep_pages_out(&head, evidence) {
-            Err(why) => (StatusCode::FORBIDDEN, format!("{why}\n"), PLAIN),
-            Ok(()) if self.blocked_path.as_deref() == Some(head.uri.path()) => {
-                (StatusCode::OK, self.runtime.blocked_threads(), PLAIN)
-            }
-            Ok(()) => (StatusCode::OK, self.render(), "text/plain; version=0.0.4; charset=utf-8"),
-        };
-        let mut response = Response::new(page);
-        *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-        ready(Ok(response))
-    }
-}
-
-/// Scrapers name the versions of the format that they take, or say that they are Prometheus.
-fn is_scraper(head: &Parts) -> bool {
-    header(head, ACCEPT).is_some_and(|formats| formats.contains("version="))
-        || header(head, USER_AGENT).is_some_and(|agent| agent.starts_with("Prometheus/"))
-        || head.headers.contains_key("x-prometheus-scrape-timeout-seconds")
 }
 
 impl fmt::Debug for Metrics {

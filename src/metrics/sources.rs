@@ -1,8 +1,10 @@
 //! The lower layers' counters, as metrics.
 
 use super::page::Page;
+use crate::pool;
 use crate::runtime::{CulpritLine, Handle};
-use crate::{client, pool, server};
+#[cfg(feature = "metrics")]
+use crate::{client, server};
 
 pub(super) fn runtime(page: &mut Page, runtime: &Handle) {
     let stats = runtime.stats();
@@ -86,6 +88,7 @@ fn culprit_line(page: &mut Page, culprit: &[(&str, &str)], line: &CulpritLine) {
     }
 }
 
+#[cfg(feature = "metrics")]
 pub(super) fn server(page: &mut Page, name: &str, stats: server::Stats) {
     page.with(&[("server", name)])
         .add("server_connections", stats.connections, "Open connections.")
@@ -117,6 +120,7 @@ pub(crate) fn pool(page: &mut Page, name: &str, stats: pool::Stats) {
         .add("pool_panics_total", stats.panics, "Panics in submitted tasks.");
 }
 
+#[cfg(feature = "metrics")]
 pub(super) fn client(page: &mut Page, name: &str, stats: client::Stats) {
     page.with(&[("client", name)])
         .add("client_open", stats.open, "Connections that are lent, idle or being dialled.")

@@ -35,7 +35,7 @@ pub(crate) struct QueueFull;
 
 impl Isolation {
     /// For the later part of work that has begun, such as a response's body.
-    #[cfg(feature = "http")]
+    #[cfg(feature = "axum")]
     pub(crate) fn begun() -> Self {
         let mut isolation = Self::default();
         isolation.entrance.has_begun = true;
@@ -117,14 +117,14 @@ impl Isolation {
         });
     }
 
-    #[cfg(feature = "http")]
+    #[cfg(feature = "axum")]
     #[inline]
     pub(crate) fn has_begun(&self) -> bool {
         self.entrance.has_begun
     }
 
     /// Whether it waits at the entrance, and so has done nothing yet.
-    #[cfg(feature = "http")]
+    #[cfg(feature = "axum")]
     #[inline]
     pub(crate) fn is_at_entrance(&self) -> bool {
         self.entrance.is_waiting() && !self.entrance.has_begun
@@ -232,7 +232,7 @@ fn place_off_worker(thread: Option<&Arc<ThreadRecord>>) -> Place {
 
 /// The bulkhead for the requests of this name. `None` off a runtime's threads, or if there is no room
 /// for another.
-#[cfg(feature = "http")]
+#[cfg(feature = "axum")]
 pub(crate) fn route(name: (u64, &str), source: super::NameSource) -> Option<Arc<Bulkhead>> {
     context::with_runtime(|runtime| {
         let shared = &runtime.shared;
@@ -245,7 +245,7 @@ pub(crate) fn route(name: (u64, &str), source: super::NameSource) -> Option<Arc<
 }
 
 /// Whether the caller is being polled in a bulkhead of this name.
-#[cfg(feature = "http")]
+#[cfg(feature = "axum")]
 pub(crate) fn is_within(name: &str) -> bool {
     let scope = ThreadRecord::with(|thread| thread.map_or(BulkheadId::NONE, |it| it.scope()));
     let find = |runtime: &super::Handle| runtime.shared.bulkheads.get(scope);

@@ -63,7 +63,7 @@ pub use stats::{Stats, WorkerStats};
 
 pub(crate) use bulkhead::Bulkhead;
 pub(crate) use bulkhead::admission::Applicant;
-#[cfg(feature = "http")]
+#[cfg(feature = "axum")]
 pub(crate) use bulkhead::table::NameSource;
 pub(crate) use io::readiness::{Direction, Hangup, Stamp};
 pub(crate) use scheduler::spill::give_worker_away;

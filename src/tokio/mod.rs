@@ -22,6 +22,7 @@
 //! [current](crate::Handle::current) on tokio's threads, for its counters and its metrics.
 
 mod builder;
+#[cfg(feature = "io")]
 mod io;
 
 use std::time::Duration;

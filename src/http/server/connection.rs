@@ -17,7 +17,7 @@ use tower_service::Service;
 use super::activity::{Activity, TrackedSocket};
 use super::exchange::{Adapter, StreamExecutor};
 use super::peer::{Endpoints, Peer};
-use super::route::Routed;
+use super::routed::Routed;
 use super::send_file::FileQueue;
 use super::settings::Settings;
 use super::streams::{self, Http2};

@@ -11,12 +11,13 @@ use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{Request, Response, StatusCode, Version};
 
 use super::activity::Activity;
-use super::admittance::{Admittance, noting_queue};
-use super::call::Call;
 use super::connection::App;
 use super::peer::Peer;
-use super::route::{Route, Routed};
+use super::routed::Routed;
 use crate::accept::Stage;
+use crate::http::layer::admittance::{Admittance, noting_queue};
+use crate::http::layer::call::Call;
+use crate::http::layer::route::Route;
 use crate::http::{Body, BoxError};
 use crate::runtime::isolation::Isolation;
 use crate::runtime::{Applicant, Bulkhead, Handle};

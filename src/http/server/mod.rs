@@ -1,15 +1,12 @@
 //! The server's options, and its start.
 
 mod activity;
-mod admittance;
-mod call;
 mod connection;
 mod exchange;
 #[cfg(feature = "files")]
 mod fragment;
-mod label;
 mod peer;
-mod route;
+mod routed;
 #[cfg(feature = "tls")]
 mod secured;
 mod send_file;
@@ -29,7 +26,6 @@ use tower_service::Service;
 
 #[cfg(feature = "files")]
 pub(crate) use self::fragment::HadFragment;
-pub use self::label::{RouteLabel, RouteLabelFuture, RouteLabelLayer};
 pub use self::peer::Peer;
 #[cfg(feature = "files")]
 pub(crate) use self::send_file::FileQueue;
@@ -304,7 +300,7 @@ where
         {
             tracing::warn!(target: crate::files::LOG, "{warning}");
         }
-        let service = route::Routed::new(service, runtime.new_unrouted(HANDLER, location));
+        let service = routed::Routed::new(service, runtime.new_unrouted(HANDLER, location));
         let ((addr, socket), server) =
             (listener.open()?, ServerState::new(max_connections, settings));
         let (host, site) = (runtime.clone(), runtime.new_server(HANDLER, location));

@@ -45,7 +45,6 @@ pub(crate) enum Kind {
     /// A server's connections. The text names its handler.
     Server(&'static str),
     /// HTTP requests. Only these can be refused, since only these have somebody to tell.
-    #[cfg_attr(not(feature = "http"), allow(dead_code))]
     Requests,
 }
 

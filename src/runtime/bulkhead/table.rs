@@ -37,7 +37,6 @@ pub(crate) enum NameSource {
     /// `set_label`, and so perhaps a client.
     Label,
     /// A request's path, which a client may make up.
-    #[cfg_attr(not(feature = "http"), allow(dead_code))]
     Path,
 }
 

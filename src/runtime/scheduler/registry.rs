@@ -72,7 +72,6 @@ pub(crate) enum Origin<'a> {
     /// A server's new connection, with its peer.
     Connection(&'a Arc<Bulkhead>, Option<SocketAddr>),
     /// An HTTP/2 stream of such a connection.
-    #[cfg_attr(not(feature = "http"), allow(dead_code))]
     Stream(&'a Arc<Bulkhead>, Option<SocketAddr>),
     /// It goes in this bulkhead, and not in that of its spawn site.
     Pinned(&'a Arc<Bulkhead>, &'static Location<'static>),

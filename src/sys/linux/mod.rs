@@ -13,6 +13,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
+#[cfg(feature = "io")]
 use cap_primitives::fs::{OpenOptions, OpenOptionsExt};
 use mio::Interest;
 use rustix::fs::{CWD, Mode, OFlags, RenameFlags, ResolveFlags, openat, openat2, renameat_with};
@@ -78,6 +79,7 @@ impl Cpus {
 pub(crate) const OPEN_TO_INSPECT: OFlags = OFlags::PATH;
 
 /// Opens a relative path without leaving `root`. `XDEV` means that a link would have.
+#[cfg(feature = "io")]
 pub(crate) fn open_beneath(
     root: BorrowedFd<'_>,
     path: &Path,
@@ -93,6 +95,7 @@ pub(crate) fn open_beneath(
 }
 
 /// [`open_beneath`] without `openat2`: cap-primitives follows the links, a step at a time.
+#[cfg(feature = "io")]
 fn open_stepwise(
     root: BorrowedFd<'_>,
     path: &Path,

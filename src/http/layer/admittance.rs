@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
-use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
-use hyper::{Request, Response, StatusCode, Version};
+use axum::http::header::{CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use axum::http::{Request, Response, StatusCode, Version};
 
 use super::route::{self, Route};
 use crate::clock;
@@ -23,8 +23,8 @@ thread_local! {
 }
 
 /// A request's way into its route's bulkhead.
-pub(super) struct Admittance {
-    pub(super) route: Route,
+pub(crate) struct Admittance {
+    pub(crate) route: Route,
     isolation: Isolation,
     wait: Option<Box<Wait>>,
     http1: bool,
@@ -39,28 +39,28 @@ struct Wait {
 }
 
 /// A request was refused. Nothing of it was done.
-pub(super) struct Refusal {
+pub(crate) struct Refusal {
     grpc: bool,
     frees_descriptor: bool,
 }
 
 /// Runs `poll`, and says whether it left a request waiting at an entrance.
 #[inline(always)]
-pub(super) fn noting_queue<R>(poll: impl FnOnce() -> R) -> (R, bool) {
+pub(crate) fn noting_queue<R>(poll: impl FnOnce() -> R) -> (R, bool) {
     IS_QUEUED.set(false);
     (poll(), IS_QUEUED.get())
 }
 
 impl Admittance {
     #[inline]
-    pub(super) fn new<B>(route: Route, request: &Request<B>) -> Self {
+    pub(crate) fn new<B>(route: Route, request: &Request<B>) -> Self {
         let (http1, grpc) = (request.version() < Version::HTTP_2, route::is_grpc(request));
         Self { route, isolation: Isolation::default(), wait: None, http1, grpc }
     }
 
     /// Calls `poll` in the bulkhead, unless the request must wait or is refused.
     #[inline(always)]
-    pub(super) fn poll<T>(
+    pub(crate) fn poll<T>(
         &mut self,
         cx: &mut Context<'_>,
         poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
@@ -87,7 +87,7 @@ impl Admittance {
     }
 
     #[inline]
-    pub(super) fn is_queued(&self) -> bool {
+    pub(crate) fn is_queued(&self) -> bool {
         self.wait.is_some() && !self.isolation.has_begun()
     }
 
@@ -100,16 +100,16 @@ impl Admittance {
     /// For the layer. A handler that has begun may call a router of its own, whose queue is not this
     /// request's.
     #[inline]
-    pub(super) fn tell_connection(&self) {
+    pub(crate) fn tell_connection(&self) {
         IS_QUEUED.set(self.is_queued());
     }
 
     /// See [`Isolation::cancel`].
-    pub(super) fn cancel(&mut self, drop_future: impl FnOnce()) {
+    pub(crate) fn cancel(&mut self, drop_future: impl FnOnce()) {
         self.isolation.cancel(self.route.bulkhead(), drop_future);
     }
 
-    pub(super) fn refusal(&self) -> Refusal {
+    pub(crate) fn refusal(&self) -> Refusal {
         Refusal { grpc: self.grpc, frees_descriptor: self.is_crowded() }
     }
 
@@ -138,7 +138,7 @@ impl Admittance {
 impl Refusal {
     /// `empty` is a body with nothing in it.
     #[cold]
-    pub(super) fn response<B>(self, empty: B) -> Response<B> {
+    pub(crate) fn response<B>(self, empty: B) -> Response<B> {
         let (mut response, text) = (Response::new(empty), HeaderValue::from_static);
         let headers = response.headers_mut();
         headers.insert(RETRY_AFTER, text("1"));

@@ -1,6 +1,5 @@
 //! Which bulkhead a request belongs to.
 
-use std::any::Any;
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -10,12 +9,11 @@ use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, Waker};
 
 use axum::extract::{MatchedPath, OriginalUri};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{Method, Request, Version};
 use axum::{Extension, Router};
-use hyper::header::CONTENT_TYPE;
-use hyper::{Method, Request, Version};
 use tower_service::Service;
 
-use super::label::RouteLabelLayer;
 use crate::runtime::{Bulkhead, NameSource, isolation};
 
 const NO_ROUTE: &str = "(no route)";
@@ -27,26 +25,15 @@ thread_local! {
 
 /// Tells one router's routes from another's of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct RouterId(u64);
+pub(crate) struct RouterId(u64);
 
 /// A reference to a route's bulkhead. Each thread or connection has one of its own to clone, so that
 /// requests on different workers do not count references on the same cache line.
 #[derive(Clone)]
-pub(super) struct Route(Arc<(RouterId, Arc<Bulkhead>)>);
-
-/// A server's service, with the layer that isolates routes added if it is a `Router`.
-///
-/// Any layer costs a tenth of a small request. When a request's path is exactly a route that was seen
-/// recently, its bulkhead is known without the layer, so it goes to a copy of the router that has none.
-pub(super) struct Routed<S> {
-    service: S,
-    unlayered: Option<S>,
-    /// For requests whose route is not known yet, or never will be.
-    fallback: Route,
-}
+pub(crate) struct Route(Arc<(RouterId, Arc<Bulkhead>)>);
 
 impl RouterId {
-    pub(super) fn next() -> Self {
+    pub(crate) fn next() -> Self {
         // Zero is the labels' namespace.
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Self(NEXT.fetch_add(1, Relaxed))
@@ -54,8 +41,12 @@ impl RouterId {
 }
 
 impl Route {
+    pub(crate) fn new(router: RouterId, bulkhead: Arc<Bulkhead>) -> Self {
+        Self(Arc::new((router, bulkhead)))
+    }
+
     /// A request's route. `None` off a runtime's threads.
-    pub(super) fn of<B>(
+    pub(crate) fn of<B>(
         router: RouterId,
         fallback: RouterId,
         request: &Request<B>,
@@ -92,14 +83,14 @@ impl Route {
     }
 
     /// A gRPC request's path names its method, though a client may make one up.
-    fn of_grpc<B>(router: RouterId, request: &Request<B>) -> Option<Self> {
+    pub(crate) fn of_grpc<B>(router: RouterId, request: &Request<B>) -> Option<Self> {
         Self::named(router, request.method(), request.uri().path(), NameSource::Path)
     }
 
     fn named(router: RouterId, method: &Method, path: &str, source: NameSource) -> Option<Self> {
         Self::recent(router, method, path).or_else(|| {
             let bulkhead = isolation::route((router.0, &name(method, path)), source);
-            let route = bulkhead.map(|bulkhead| Self(Arc::new((router, bulkhead))));
+            let route = bulkhead.map(|bulkhead| Self::new(router, bulkhead));
             // The oldest goes even if there was no room, since its being here may be why.
             RECENT.with_borrow_mut(|recent| {
                 recent.rotate_right(1);
@@ -110,7 +101,7 @@ impl Route {
     }
 
     #[inline]
-    fn recent(router: RouterId, method: &Method, path: &str) -> Option<Self> {
+    pub(crate) fn recent(router: RouterId, method: &Method, path: &str) -> Option<Self> {
         let is_it = |Self(route): &Self| {
             let own_method = route.1.name.strip_suffix(path).and_then(|it| it.strip_suffix(' '));
             route.0 == router && own_method == Some(method_name(method))
@@ -125,54 +116,18 @@ impl Route {
     }
 
     #[inline]
-    pub(super) fn bulkhead(&self) -> &Arc<Bulkhead> {
+    pub(crate) fn router(&self) -> RouterId {
+        self.0.0
+    }
+
+    #[inline]
+    pub(crate) fn bulkhead(&self) -> &Arc<Bulkhead> {
         &self.0.1
     }
 }
 
-impl<S: Clone + 'static> Routed<S> {
-    pub(super) fn new(mut service: S, fallback: Arc<Bulkhead>) -> Self {
-        fn change(service: &mut dyn Any, how: impl FnOnce(Router) -> Router) -> Option<()> {
-            service.downcast_mut().map(|router| *router = how(std::mem::take(router)))
-        }
-        let router = RouterId::next();
-        // This makes each handler into a route now, so that both routers share its layers' state.
-        let unlayered = change(&mut service, |it| it.with_state(())).map(|()| service.clone());
-        change(&mut service, |it| it.layer(RouteLabelLayer::outermost(router)));
-        Self { service, unlayered, fallback: Route(Arc::new((router, fallback))) }
-    }
-
-    /// A copy for one connection.
-    pub(super) fn fork(&self) -> Self {
-        let fallback = Route(Arc::new((*self.fallback.0).clone()));
-        Self { service: self.service.clone(), unlayered: self.unlayered.clone(), fallback }
-    }
-
-    /// Whether `route` only stands in until a layer finds the request's own.
-    #[inline]
-    pub(super) fn is_fallback(&self, route: &Route) -> bool {
-        Arc::ptr_eq(&self.fallback.0, &route.0)
-    }
-
-    /// The service to call with `request`, and the bulkhead to call it in.
-    #[inline]
-    pub(super) fn choose<B>(&self, request: &Request<B>) -> (S, Route) {
-        let router = self.fallback.0.0;
-        let known = match &self.unlayered {
-            Some(unlayered) => Route::recent(router, request.method(), request.uri().path())
-                .map(|route| (unlayered, route)),
-            None if is_grpc(request) => {
-                Route::of_grpc(router, request).map(|route| (&self.service, route))
-            }
-            None => None,
-        };
-        let (service, route) = known.unwrap_or_else(|| (&self.service, self.fallback.clone()));
-        (service.clone(), route)
-    }
-}
-
 #[inline]
-pub(super) fn is_grpc<B>(request: &Request<B>) -> bool {
+pub(crate) fn is_grpc<B>(request: &Request<B>) -> bool {
     let kind = || request.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes());
     request.version() == Version::HTTP_2
         && kind().is_some_and(|it| it.starts_with(b"application/grpc"))

@@ -1,26 +1,30 @@
 //! The layer that puts each request in its route's bulkhead.
 
+pub(crate) mod admittance;
+pub(crate) mod call;
+pub(crate) mod route;
+
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use hyper::body::Body;
-use hyper::{Request, Response};
+use axum::body::HttpBody;
+use axum::http::{Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::admittance::Admittance;
-use super::call::Call;
-use super::route::{Route, RouterId};
+use self::admittance::Admittance;
+use self::call::Call;
+use self::route::{Route, RouterId};
 use crate::runtime::isolation;
 
 /// Puts each request in a [bulkhead](crate::runtime#bulkheads) that is named for its method and its axum
 /// route, such as `GET /users/{id}`. The name never has the path or the query, which may hold secrets.
 ///
-/// [`serve`](super::serve) adds it to a plain `Router`. Otherwise add it with `Router::layer`, after
+/// `http::serve` adds it to a plain `Router`. Otherwise add it with `Router::layer`, after
 /// any other layer, so that those are inside it. The request is polled where it is, with its task-locals.
 ///
-/// It works around any tower service. Outside a router the route is not known yet, so there paths that
+/// It needs only the feature `axum`, and works around any tower service. Outside a router the route is not known yet, so there paths that
 /// differ only in segments with digits share a bulkhead, and all are named like `GET (no route)`.
 ///
 /// ```
@@ -33,7 +37,7 @@ use crate::runtime::isolation;
 #[derive(Clone, Debug)]
 pub struct RouteLabelLayer {
     router: RouterId,
-    /// [`serve`](super::serve) has added it, so there is no other outside it.
+    /// `http::serve` has added it, so there is no other outside it.
     is_outermost: bool,
 }
 
@@ -71,7 +75,7 @@ impl RouteLabelLayer {
         Self { router: RouterId::next(), is_outermost: false }
     }
 
-    pub(super) fn outermost(router: RouterId) -> Self {
+    pub(crate) fn outermost(router: RouterId) -> Self {
         Self { router, is_outermost: true }
     }
 }
@@ -95,7 +99,7 @@ impl<S> Layer<S> for RouteLabelLayer {
 impl<S, B, C> Service<Request<B>> for RouteLabel<S>
 where
     S: Service<Request<B>, Response = Response<C>> + Clone,
-    C: Body + Default,
+    C: HttpBody + Default,
 {
     type Response = Response<C>;
     type Error = S::Error;
@@ -119,7 +123,7 @@ where
 impl<S, R, C> Future for RouteLabelFuture<S, R>
 where
     S: Service<R, Response = Response<C>> + Clone,
-    C: Body + Default,
+    C: HttpBody + Default,
 {
     type Output = Result<Response<C>, S::Error>;
 

@@ -9,7 +9,7 @@ pin_project_lite::pin_project! {
     /// Even `Service::call` is left to the first poll. That comes after the bulkhead's entrance, and in
     /// HTTP/2 is in the stream's own task.
     #[project = Projected]
-    pub(super) enum Call<S: Service<R>, R> {
+    pub(crate) enum Call<S: Service<R>, R> {
         Waiting { service: S, request: Option<R> },
         Called { #[pin] response: S::Future },
         Ended,
@@ -18,12 +18,12 @@ pin_project_lite::pin_project! {
 
 impl<S: Service<R> + Clone, R> Call<S, R> {
     #[inline]
-    pub(super) fn new(service: S, request: R) -> Self {
+    pub(crate) fn new(service: S, request: R) -> Self {
         Self::Waiting { service, request: Some(request) }
     }
 
     /// Gives back whatever `poll_ready` has reserved, such as a place under a limit on concurrency.
-    pub(super) fn unreserve(self: Pin<&mut Self>) {
+    pub(crate) fn unreserve(self: Pin<&mut Self>) {
         if let Projected::Waiting { service, .. } = self.project() {
             *service = service.clone();
         }
@@ -32,7 +32,7 @@ impl<S: Service<R> + Clone, R> Call<S, R> {
 
 impl<S: Service<R>, R> Call<S, R> {
     #[inline]
-    pub(super) fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         matches!(self, Self::Ended)
     }
 }
