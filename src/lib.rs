@@ -75,7 +75,7 @@ mod unwind;
 mod wait;
 
 pub use error::Refused;
-pub use runtime::{Handle, Runtime, block_on};
+pub use runtime::{Handle, Runtime, block_on, watch_thread};
 pub use task::{JoinError, JoinHandle, block_in_place, bulkhead, spawn, spawn_blocking};
 
 /// Runs an `async fn` on a new [`Runtime`], which shuts down when the function returns.

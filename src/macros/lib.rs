@@ -54,7 +54,7 @@ fn expand(
         Err(error) => return fill("$ $", [error.into(), item]),
     };
     let runtime = match Options::parse(options).and_then(|options| builder(options, role)) {
-        Ok(builder) => fill("$.build().expect(\"cannot build the runtime\")", [builder]),
+        Ok(builder) => fill("$.expect(\"cannot build the runtime\")", [builder]),
         Err(error) => fill("{ $ }", [error.into()]),
     };
     function.run_on(runtime, role)

@@ -25,17 +25,23 @@ pub(crate) fn overspill(mut options: Options, _: Role) -> Result<TokenStream> {
         return Err(flavor.error("is for `overspill::tokio`; for one worker, write `workers = 1`"));
     }
     options.finish("`workers`, `strict`, `start_paused`, `tokio` and `crate`")?;
+    builder.extend(fill(".build()", []));
     Ok(builder)
 }
 
 /// Builds a guarded tokio runtime, with the defaults and rules of tokio's own attributes.
 pub(crate) fn tokio(mut options: Options, role: Role) -> Result<TokenStream> {
-    let is_multi_thread = match options.take("flavor") {
-        None => role == Role::Main,
+    let (is_multi_thread, build) = match options.take("flavor") {
+        None => (role == Role::Main, ".build()"),
         Some(flavor) => match &*flavor.string()? {
-            "multi_thread" => true,
-            "current_thread" => false,
-            _ => return Err(flavor.error("must be \"multi_thread\" or \"current_thread\"")),
+            "multi_thread" => (true, ".build()"),
+            "current_thread" => (false, ".build()"),
+            "local" => (false, ".build_local()"),
+            _ => {
+                return Err(
+                    flavor.error("must be \"multi_thread\", \"current_thread\" or \"local\"")
+                );
+            }
         },
     };
     let new = if is_multi_thread { "new_multi_thread" } else { "new_current_thread" };
@@ -57,7 +63,18 @@ pub(crate) fn tokio(mut options: Options, role: Role) -> Result<TokenStream> {
     if let Some(name) = options.take("name") {
         builder.extend(name.fill(".configure(|tokio| { tokio.name($); })", [name.expression()?]));
     }
-    options.finish("`flavor`, `worker_threads`, `spares`, `start_paused`, `name` and `crate`")?;
+    if let Some(it) = options.take("unhandled_panic") {
+        let behavior = match &*it.string()? {
+            "ignore" => "Ignore",
+            "shutdown_runtime" if !is_multi_thread => "ShutdownRuntime",
+            "shutdown_runtime" => return Err(it.error("needs `flavor = \"current_thread\"`")),
+            _ => return Err(it.error("must be \"ignore\" or \"shutdown_runtime\"")),
+        };
+        let call = format!("it.unhandled_panic(::tokio::runtime::UnhandledPanic::{behavior})");
+        builder.extend(it.fill(&format!(".configure(|it| {{ {call}; }})"), []));
+    }
+    options.finish("`flavor`, `worker_threads`, `spares`, `start_paused`, `name`, `unhandled_panic` and `crate`")?;
+    builder.extend(fill(build, []));
     Ok(builder)
 }
 

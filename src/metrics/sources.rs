@@ -28,6 +28,22 @@ pub(super) fn runtime(page: &mut Page, runtime: &Handle) {
             stats.reports_dropped,
             "Stall reports that the hook or the log could not take.",
         );
+    if let Some(tokio) = &stats.tokio {
+        page.with(&[])
+            .add("tokio_workers", tokio.workers, "tokio's workers, without the spares.")
+            .add("tokio_tasks", tokio.tasks, "tokio's live tasks.")
+            .add(
+                "tokio_busy_seconds_total",
+                tokio.busy.as_secs_f64(),
+                "The time that its workers spent on tasks.",
+            )
+            .add("tokio_spares", tokio.spares, "Workers that may stall with no loss of capacity.")
+            .add(
+                "tokio_spares_available",
+                tokio.spares_available,
+                "Spares that stand in for no stalled worker.",
+            );
+    }
     for (index, worker) in runtime.worker_stats().iter().enumerate() {
         page.with(&[("worker", &index.to_string())])
             .add("worker_runs_total", worker.runs, "Runs of tasks.")

@@ -25,11 +25,17 @@ pub(super) fn pin(core: core_affinity::CoreId) -> bool {
 pub(crate) struct ThreadOptions {
     pub(crate) stack_size: Option<usize>,
     pub(crate) hook: Option<Hook>,
+    /// The program's mask. `None` for a thread that the program did not ask for, which takes no signals.
+    pub(crate) signals: Option<sys::SignalMask>,
 }
 
 impl ThreadOptions {
     pub(crate) fn new() -> Self {
-        Self { stack_size: None, hook: None }
+        Self { stack_size: None, hook: None, signals: Some(sys::SignalMask::current()) }
+    }
+
+    pub(crate) fn without_signals(self) -> Self {
+        Self { signals: None, ..self }
     }
 
     /// The user's, or std's usual default.
@@ -49,8 +55,12 @@ impl ThreadOptions {
         }
         let (hook, inherits_pin, token) = (self.hook.clone(), IS_PINNED.get(), Arc::new(()));
         let alive = Arc::downgrade(&token);
-        let handle = builder.spawn(move || {
+        let signals = self.signals;
+        let run = move || {
             ALIVE.set(Some(token));
+            if let Some(signals) = signals {
+                signals.replace_ours();
+            }
             // Any other mask is the user's or the operator's, and a sandbox may kill for the call.
             if inherits_pin {
                 sys::Cpus::of_process().apply();
@@ -62,7 +72,11 @@ impl ThreadOptions {
             }
             // Work has been promised to this thread, even if the hook panicked or forgot it.
             run_once();
-        })?;
+        };
+        let handle = match signals {
+            Some(_) => builder.spawn(run)?,
+            None => sys::without_signals(|| builder.spawn(run))?,
+        };
         Ok(OsThread { handle, alive })
     }
 }

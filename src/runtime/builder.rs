@@ -16,6 +16,7 @@ use super::paused;
 use super::report::{self, Reporter, Stall, Strict};
 use super::rescue::Rescue;
 use super::rescue::awake::Awake;
+use super::rescue::lone;
 use super::rescue::watchdog::{self, Watched};
 use super::scheduler::holder;
 use super::scheduler::pair::Role;
@@ -24,10 +25,10 @@ use super::scheduler::watch::Workers;
 use super::scheduler::worker::Worker;
 use super::shared::Shared;
 use super::threads::{self, Threads};
-use super::{BulkheadLimits, Handle, Runtime};
+use super::{BulkheadLimits, Handle, Mode, Runtime};
 use crate::error::{context, require};
 use crate::pool::{IoPool, OsThread, ThreadOptions};
-use crate::sync::atomic::AtomicBool;
+use crate::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sys;
 
 /// Leaves each worker's shard of the registry a million task keys.
@@ -50,11 +51,15 @@ pub struct Builder {
     watchdog_tick: Duration,
     max_temporary_threads: usize,
     max_blocking_threads: Option<usize>,
+    /// Set if the closures share tokio's pool.
+    default_blocking_threads: Option<usize>,
     keep_alive: Duration,
     threads: ThreadOptions,
     io_pool: Option<IoPool>,
     reports: report::Options,
     strict: bool,
+    /// Its workers get their threads only when they are first given work.
+    is_dormant: bool,
     /// Where `tokio(true)` was called.
     #[cfg(feature = "tokio")]
     tokio: Option<&'static Location<'static>>,
@@ -71,11 +76,13 @@ impl Builder {
             watchdog_tick: Duration::from_micros(100),
             max_temporary_threads: 10_000,
             max_blocking_threads: None,
+            default_blocking_threads: None,
             keep_alive: Duration::from_secs(2),
             threads: ThreadOptions::new(),
             io_pool: None,
             reports: report::Options { hook: None, to_stderr: true, stacks: true },
             strict: false,
+            is_dormant: false,
             #[cfg(feature = "tokio")]
             tokio: None,
             bulkheads: Settings::default(),
@@ -91,6 +98,7 @@ impl Builder {
     /// Whether to watch for stalls and move stalled workers to other threads. On by default.
     ///
     /// With it off there is no watchdog, no report and no bulkhead. `block_in_place` still works.
+    /// `OVERSPILL=off` in the environment does the same, and `OVERSPILL=report` keeps only the reports.
     pub fn spill_over(mut self, on: bool) -> Self {
         self.spill_over = on;
         self
@@ -184,7 +192,7 @@ impl Builder {
 
     /// Calls `hook` with each stall report, on a thread of its own. Reports also go to `tracing`.
     ///
-    /// The hook may block. Up to 1,024 reports wait for it; later ones are dropped and counted.
+    /// That thread has all signals blocked, and so has a process that the hook starts. The hook may block. Up to 1,024 reports wait for it; later ones are dropped and counted.
     pub fn on_stall(mut self, hook: impl Fn(&Stall) + Send + Sync + 'static) -> Self {
         self.reports.hook = Some(Arc::new(hook));
         self
@@ -254,39 +262,64 @@ impl Builder {
     /// Starts the runtime.
     ///
     /// # Errors
-    /// If an option is out of range, or the OS refuses a thread or a descriptor.
+    /// If an option or `OVERSPILL` is out of range, or the OS refuses a thread or a descriptor.
     pub fn build(self) -> io::Result<Runtime> {
         #[cfg(feature = "tokio")]
         if let Some(location) = self.tokio {
-            let options = guard::Options::beside(self.workers, location);
-            return self.build_guarding(options);
+            let mut options =
+                guard::Options::new(tokio::runtime::Builder::new_multi_thread(), true);
+            options.tokio.enable_all();
+            options.workers = Some(self.workers);
+            let (ours, tokio) = self.build_guarding(&mut options, location, guard::build)?;
+            return Ok(ours.own_guarded(tokio));
         }
-        self.build_with(|_| (), |_| Ok(()))
+        let mode = self.mode()?;
+        self.build_with(mode, |_| (), |_| Ok(()))
     }
 
+    /// For a runtime that is there to watch other threads, and may never run a task.
+    pub(crate) fn dormant(mut self) -> Self {
+        self.is_dormant = true;
+        self
+    }
+
+    fn mode(&self) -> io::Result<Mode> {
+        if self.spill_over { Mode::from_env() } else { Ok(Mode::Off) }
+    }
+
+    /// `build` starts tokio, which must be [retired](guard::retire) before it is dropped.
     #[cfg(feature = "tokio")]
-    pub(crate) fn build_guarding(mut self, mut options: guard::Options) -> io::Result<Runtime> {
-        if !self.spill_over {
-            options.spares = 0;
-        }
-        let tokio = guard::enter_on(&mut self.threads);
-        let size = options.fit(if self.spill_over { self.max_temporary_threads } else { 0 });
-        if self.spill_over {
+    pub(crate) fn build_guarding<T>(
+        mut self,
+        options: &mut guard::Options,
+        location: &'static Location<'static>,
+        build: guard::Build<T>,
+    ) -> io::Result<(Runtime, T)> {
+        let entered = guard::enter_on(&mut self.threads);
+        let size = options.fit(self.mode()?, self.max_temporary_threads, self.is_dormant)?;
+        if size.mode == Mode::On {
             self.max_temporary_threads = size.most_away().max(1).min(self.max_temporary_threads);
         }
-        let location = options.location;
-        self.build_with(
-            |shared| shared.guard = Some(Guard::new(size, location, tokio, &shared.bulkheads)),
+        // Nothing can stand in for a current-thread runtime's worker.
+        self.bulkheads.is_frozen = !size.is_multi_thread;
+        self.default_blocking_threads =
+            Some(size.most_closures().clamp(FEWEST_CLOSURES, MOST_CLOSURES));
+        let mut tokio = None;
+        let ours = self.build_with(
+            size.mode,
+            |shared| shared.guard = Some(Guard::new(size, location, entered, shared)),
             |runtime| {
-                runtime.tokio = Some(guard::start(&runtime.handle, options)?);
+                tokio = Some(guard::start(&runtime.handle, options, build)?);
                 Ok(())
             },
-        )
+        )?;
+        Ok((ours, tokio.expect("it has started")))
     }
 
     /// `extend` and `begin` are called before any thread starts.
     fn build_with(
-        self,
+        mut self,
+        mode: Mode,
         extend: impl FnOnce(&mut Shared),
         begin: impl FnOnce(&mut Runtime) -> io::Result<()>,
     ) -> io::Result<Runtime> {
@@ -296,19 +329,21 @@ impl Builder {
         require(self.max_temporary_threads > 0, "max_temporary_threads", "at least 1")?;
         require(self.max_blocking_threads != Some(0), "max_blocking_threads", "at least 1")?;
         let is_valid = |limits: &BulkheadLimits| limits.max_threads != Some(0);
-        let Settings { by_name, otherwise } = &self.bulkheads;
+        let Settings { by_name, otherwise, .. } = &self.bulkheads;
         require(
             by_name.values().all(is_valid) && is_valid(otherwise),
             "max_threads",
             "at least 1",
         )?;
-        self.start(extend, begin).map_err(|error| context("cannot start the runtime", error))
+        self.bulkheads.is_frozen |= mode != Mode::On;
+        self.start(mode, extend, begin).map_err(|error| context("cannot start the runtime", error))
     }
 
     /// A worker's threads, if the system allows the runtime `allowed` in all.
-    fn roles(&self, allowed: usize) -> &'static [Role] {
+    fn roles(&self, mode: Mode, allowed: usize) -> &'static [Role] {
         // A paused clock counts the threads that sleep.
-        let is_possible = poller::IS_SHARED && self.spill_over && !self.start_paused;
+        let is_possible =
+            poller::IS_SHARED && mode == Mode::On && !self.start_paused && !self.is_dormant;
         if is_possible && self.standby && allowed / self.workers >= AMPLE_THREADS {
             &[Role::Holder, Role::Standby]
         } else {
@@ -319,17 +354,19 @@ impl Builder {
     /// The caps on temporary and on blocking threads, scaled down so that they add up to `allowed`.
     fn thread_caps(&self, allowed: usize) -> [usize; 2] {
         let by_default = (allowed / 4).clamp(FEWEST_CLOSURES, MOST_CLOSURES);
+        let by_default = self.default_blocking_threads.unwrap_or(by_default);
         let blocking = self.max_blocking_threads.unwrap_or(by_default).min(allowed / 5 * 3).max(1);
         [self.max_temporary_threads.min(allowed.saturating_sub(blocking)).max(1), blocking]
     }
 
     fn start(
         self,
+        mode: Mode,
         extend: impl FnOnce(&mut Shared),
         begin: impl FnOnce(&mut Runtime) -> io::Result<()>,
     ) -> io::Result<Runtime> {
         let allowed = sys::thread_allowance(self.threads.stack_size());
-        let roles = self.roles(allowed);
+        let roles = self.roles(mode, allowed);
         let fixed = self.workers * roles.len();
         let [temporary, blocking] = self.thread_caps(allowed.saturating_sub(fixed));
         let cores = sys::cpu_count();
@@ -338,7 +375,12 @@ impl Builder {
             Capacity { threads: temporary, cores: cores.max(self.workers) },
             Capacity { threads: blocking, cores: usize::MAX },
         );
-        let reporting = threads::pool("overspill-stall", 1, &self.threads, self.keep_alive);
+        let reporting = threads::pool(
+            "overspill-stall",
+            1,
+            &self.threads.clone().without_signals(),
+            self.keep_alive,
+        );
         let start = Instant::now();
         let workers = (0..self.workers).map(|index| Worker::new(index, start).map(Arc::new));
         let workers = workers.collect::<io::Result<Box<_>>>()?;
@@ -346,21 +388,22 @@ impl Builder {
             clock: self.start_paused.then(|| paused::clock(start, &workers)),
             workers,
             tasks: Registry::new(self.workers),
-            awake: Awake::new(self.workers),
+            awake: Awake::new(if self.is_dormant { 0 } else { self.workers }),
             has_standbys: roles.contains(&Role::Standby),
-            rescue: Rescue::new(
+            rescue: Arc::new(Rescue::new(
+                mode,
                 Reporter::new(reporting, self.reports),
                 bulkheads.temporary.clone(),
                 temporary,
                 self.watchdog_tick,
-            ),
+            )),
             bulkheads,
             threads: Threads::new(
                 [fixed.saturating_add(temporary), blocking],
                 &self.threads,
                 self.keep_alive,
                 self.io_pool,
-                self.max_blocking_threads.is_none(),
+                self.max_blocking_threads.is_none() && mode == Mode::On,
             ),
             strict: self.strict.then(Strict::start).transpose()?,
             worker_panics: Default::default(),
@@ -374,6 +417,7 @@ impl Builder {
         let shared = Arc::new(shared);
         for worker in &shared.workers {
             *worker.runtime.lock() = Arc::downgrade(&shared);
+            worker.is_dormant.store(self.is_dormant, Relaxed);
         }
         for pool in [&shared.threads.spares, &shared.threads.blocking] {
             let runtime = Arc::downgrade(&shared);
@@ -388,8 +432,11 @@ impl Builder {
         };
         begin(&mut runtime)?;
 
-        if self.spill_over {
+        if mode != Mode::Off {
             runtime.watchdog = Some(start_watchdog(&shared, cores)?);
+        }
+        if self.is_dormant {
+            return Ok(runtime);
         }
         for &role in roles {
             let (seated, all_seated) = crossbeam_channel::bounded::<()>(0);
@@ -401,7 +448,7 @@ impl Builder {
             drop(seated);
             let _ = all_seated.recv();
         }
-        if self.spill_over {
+        if mode != Mode::Off {
             // Now, since the program may drop root or use up its descriptors before the first look.
             for worker in &shared.workers {
                 worker.watch.lock().follow_threads(worker);
@@ -412,16 +459,17 @@ impl Builder {
 }
 
 fn start_watchdog(shared: &Arc<Shared>, cores: usize) -> io::Result<OsThread> {
+    let mut watched: Vec<Box<dyn Watched + Send>> = vec![Box::new(Workers::new(shared.clone()))];
+    watched.push(Box::new(lone::Watches::new(shared.rescue.clone())));
     #[cfg_attr(not(feature = "tokio"), expect(unused_mut))]
-    let (mut watched, mut workers): (Vec<Box<dyn Watched + Send>>, _) =
-        (vec![Box::new(Workers::new(shared.clone()))], shared.workers.len());
+    let mut workers = shared.workers.len();
     #[cfg(feature = "tokio")]
     if let Some(guard) = &shared.guard {
         watched.push(Box::new(guard::Workers::new(shared.clone(), guard.clone())));
         workers = workers.max(guard.size.workers);
     }
     let runtime = shared.clone();
-    let thread = ThreadOptions::new().spawn("overspill-watch", move || {
+    let thread = ThreadOptions::new().without_signals().spawn("overspill-watch", move || {
         let wake = |wakers| runtime.wake_on_workers(wakers);
         watchdog::run(&runtime.rescue, watched, cores.min(workers), wake);
     })?;

@@ -91,7 +91,10 @@ pub(super) fn worker_in(shared: &Shared) -> &Arc<Worker> {
     let own =
         local().filter(|local| ptr::eq(&*local.shared, shared)).map(|local| local.worker.index);
     let next = || NEXT_WORKER.replace(NEXT_WORKER.get().wrapping_add(1)) % shared.workers.len();
-    &shared.workers[own.unwrap_or_else(next)]
+    match own {
+        Some(own) => &shared.workers[own],
+        None => shared.worker(next()),
+    }
 }
 
 /// Makes `runtime` the current one until the guard is dropped.

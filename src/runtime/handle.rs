@@ -205,8 +205,13 @@ impl Handle {
     }
 
     pub(crate) fn within<R>(&self, code: impl FnOnce() -> R) -> R {
-        let _runtime = context::enter(self.clone());
+        let _runtime = self.enter();
         code()
+    }
+
+    /// Makes this the current runtime, until the result is dropped.
+    pub(crate) fn enter(&self) -> context::Entered {
+        context::enter(self.clone())
     }
 
     /// Whether this thread has a current runtime, which has not shut down.

@@ -26,8 +26,6 @@ pub(crate) struct Isolation {
     has_moved_task: bool,
     /// It has called `set_label`, which must not outlast it in a task that goes on.
     is_labelled: bool,
-    #[cfg(feature = "tokio")]
-    relay: guard::Relay,
 }
 
 /// Its bulkhead's queue was full.
@@ -35,7 +33,7 @@ pub(crate) struct QueueFull;
 
 impl Isolation {
     /// For the later part of work that has begun, such as a response's body.
-    #[cfg(feature = "axum")]
+    #[inline]
     pub(crate) fn begun() -> Self {
         let mut isolation = Self::default();
         isolation.entrance.has_begun = true;
@@ -51,23 +49,26 @@ impl Isolation {
         cx: &mut Context<'_>,
         poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T, QueueFull>> {
-        let Self { entrance, has_moved_task, is_labelled, .. } = self;
-        let polled = ThreadRecord::with(|thread| {
+        let Self { entrance, has_moved_task, is_labelled } = self;
+        ThreadRecord::with(|thread| {
             let thread = thread.filter(|thread| thread.serves(bulkhead));
             #[cfg(feature = "tokio")]
             let is_on_tokio = thread.is_some_and(|thread| is_tokios(thread));
-            // Only a watchdog can deliver the wake-ups that a relay holds.
             #[cfg(feature = "tokio")]
-            let is_relayed = is_on_tokio && bulkhead.admission.watchdog.get().is_some();
+            let relay = guard::Relay::new(thread.filter(|_| is_on_tokio), cx.waker());
             #[cfg(feature = "tokio")]
-            let cx = &mut Context::from_waker(self.relay.waker(is_relayed, cx.waker()));
+            let cx = &mut Context::from_waker(relay.waker());
             let scope = Scope::enter(thread, bulkhead);
             let mut permit = None;
             if !entrance.pass(bulkhead) {
                 // A diverted poll has a budget of its own, so a loop of them must spend the task's.
                 #[cfg(feature = "tokio")]
                 if is_on_tokio {
-                    std::task::ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+                    let Poll::Ready(budget) = tokio::task::coop::poll_proceed(cx) else {
+                        relay.note_pending();
+                        return Poll::Pending;
+                    };
+                    budget.made_progress();
                 }
                 // If a move did not work, the future is under an executor of its task's own.
                 let may_move = !std::mem::take(has_moved_task);
@@ -95,14 +96,13 @@ impl Isolation {
                 entrance.note_poll(bulkhead, polled.is_pending());
                 polled
             });
+            #[cfg(feature = "tokio")]
+            if polled.is_pending() {
+                relay.note_pending();
+            }
             *is_labelled |= context::take_scoped_label();
             polled.map(Ok)
-        });
-        #[cfg(feature = "tokio")]
-        if polled.is_pending() {
-            self.relay.note_pending();
-        }
-        polled
+        })
     }
 
     /// Runs the destructors of a future that has not ended. They may block like the rest of it, and
@@ -117,7 +117,11 @@ impl Isolation {
         });
     }
 
-    #[cfg(feature = "axum")]
+    #[inline]
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.entrance.is_waiting()
+    }
+
     #[inline]
     pub(crate) fn has_begun(&self) -> bool {
         self.entrance.has_begun

@@ -27,13 +27,15 @@
 mod activity;
 mod builder;
 mod bulkhead;
-mod closures;
+pub(crate) mod closures;
 mod context;
+mod event_loop;
 #[cfg(feature = "tokio")]
 pub(crate) mod guard;
 mod handle;
 mod io;
 pub(crate) mod isolation;
+mod mode;
 #[cfg(all(test, overspill_loom))]
 mod models;
 mod paused;
@@ -56,16 +58,18 @@ use std::time::Duration;
 pub use crate::stacks::Frame;
 pub use builder::Builder;
 pub use bulkhead::limits::{BulkheadLimits, BulkheadStats};
+pub use event_loop::watch_thread;
 pub use handle::Handle;
 pub use report::{Culprit, CulpritLine, Stall, StallCause, TaskInfo};
 pub use shutdown::ShutdownError;
-pub use stats::{Stats, WorkerStats};
+pub use stats::{Stats, TokioStats, WorkerStats};
 
 pub(crate) use bulkhead::Bulkhead;
 pub(crate) use bulkhead::admission::Applicant;
 #[cfg(feature = "axum")]
 pub(crate) use bulkhead::table::NameSource;
 pub(crate) use io::readiness::{Direction, Hangup, Stamp};
+use mode::Mode;
 pub(crate) use scheduler::spill::give_worker_away;
 pub(crate) use scheduler::{budget, task::Standing};
 pub(crate) use source::Source;
@@ -124,8 +128,18 @@ impl Runtime {
 
 #[cfg(feature = "tokio")]
 impl Runtime {
-    pub(crate) fn guarded(&self) -> &guard::Guarded {
-        self.tokio.as_ref().expect("it was built to guard one")
+    pub(crate) fn guarded(&self) -> &tokio::runtime::Runtime {
+        &self.tokio.as_ref().expect("it was built to guard one").0
+    }
+
+    /// For a caller that will stop tokio itself, after it has [retired](guard::retire) the guard.
+    pub(crate) fn take_guarded(&mut self) -> tokio::runtime::Runtime {
+        self.tokio.take().expect("it was built to guard one").0
+    }
+
+    pub(crate) fn own_guarded(mut self, tokio: tokio::runtime::Runtime) -> Self {
+        self.tokio = Some(guard::Guarded(tokio));
+        self
     }
 }
 

@@ -11,6 +11,8 @@ use super::rescue::Rescue;
 use super::rescue::awake::Awake;
 use super::rescue::away::Work;
 use super::rescue::thread::ThreadRecord;
+use super::scheduler::holder;
+use super::scheduler::pair::Role;
 use super::scheduler::registry::Registry;
 use super::scheduler::worker::{Job, Worker};
 use super::threads::Threads;
@@ -44,7 +46,7 @@ pub(crate) struct Shared {
 
     // The parts that know nothing of the scheduler.
     pub(super) bulkheads: Table,
-    pub(super) rescue: Rescue,
+    pub(super) rescue: Arc<Rescue>,
     pub(super) strict: Option<Arc<Strict>>,
     #[cfg(feature = "tokio")]
     pub(super) guard: Option<Arc<super::guard::Guard>>,
@@ -64,7 +66,33 @@ impl Shared {
     }
 
     pub(super) fn worker_for_socket(&self) -> &Arc<Worker> {
-        &self.workers[self.next_socket.fetch_add(1, Ordering::Relaxed) % self.workers.len()]
+        self.worker(self.next_socket.fetch_add(1, Ordering::Relaxed) % self.workers.len())
+    }
+
+    /// A worker that is about to be given work.
+    #[inline]
+    pub(super) fn worker(&self, index: usize) -> &Arc<Worker> {
+        let worker = &self.workers[index];
+        if worker.is_dormant.load(Ordering::Relaxed) {
+            self.start_dormant(worker);
+        }
+        worker
+    }
+
+    /// If the OS refuses the thread, the worker's next job asks again.
+    #[cold]
+    fn start_dormant(&self, worker: &Arc<Worker>) {
+        let Some(shared) = worker.runtime.lock().upgrade() else { return };
+        if worker.is_dormant.swap(false, Ordering::Relaxed) {
+            let served = worker.clone();
+            let serve = move || {
+                shared.worker_wakes();
+                holder::serve(shared, served, Role::Holder, || ());
+            };
+            if self.threads.spares.start(|| Box::new(serve)).is_err() {
+                worker.is_dormant.store(true, Ordering::Relaxed);
+            }
+        }
     }
 
     #[inline]

@@ -17,8 +17,8 @@ const MOST_NAMED: usize = 5;
 /// With no timeout, how long each step waits for what is blocked, which may need a later step to end it.
 const STEP: Duration = Duration::from_secs(1);
 /// When a shutdown with no timeout first says what it is waiting for, and how often after that.
-const FIRST_NOTICE: Duration = Duration::from_secs(3);
-const NOTICE_PERIOD: Duration = Duration::from_secs(60);
+pub(super) const FIRST_NOTICE: Duration = Duration::from_secs(3);
+pub(super) const NOTICE_PERIOD: Duration = Duration::from_secs(60);
 /// How long such a shutdown waits for a hook or a log to take the last reports.
 const LAST_REPORTS: Duration = Duration::from_secs(5);
 
@@ -72,8 +72,10 @@ pub(super) fn run(runtime: &mut Runtime, timeout: Option<Duration>) -> Result<()
     threads.dedicated.join(Some(until));
     // Our tasks could use tokio, so it goes after them.
     #[cfg(feature = "tokio")]
+    super::guard::retire(&runtime.handle);
+    #[cfg(feature = "tokio")]
     let mut tokio = runtime.tokio.take().map(|tokio| {
-        let mut stopping = tokio.stop();
+        let mut stopping = tokio.stop(&runtime.handle, timeout.is_some());
         patience.add_grace();
         stopping.wait(patience.end_of_step());
         stopping

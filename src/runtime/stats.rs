@@ -1,6 +1,7 @@
 //! A runtime's counters. No shared one is written on the path of a task that does not block.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::BulkheadStats;
 use super::bulkhead::Counts;
@@ -12,7 +13,8 @@ use crate::sync::atomic::Ordering::Relaxed;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stats {
-    /// The number of workers, which never changes.
+    /// The number of workers, which never changes. On guarded tokio, this and the counts of tasks and
+    /// threads are tokio's.
     pub workers: usize,
     /// Live tasks, connections included.
     pub tasks: usize,
@@ -35,26 +37,54 @@ pub struct Stats {
     pub reports_dropped: u64,
     /// Panics in the runtime's own code, from which a worker recovered. Each is a bug in this crate.
     pub worker_panics: u64,
+    /// Set if the runtime guards a tokio.
+    pub tokio: Option<TokioStats>,
+}
+
+/// A snapshot of a guarded tokio. tokio's own metrics count the spares as workers; these do not.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TokioStats {
+    /// The number of workers that the program asked for.
+    pub workers: usize,
+    /// Live tasks.
+    pub tasks: usize,
+    /// The time that all workers have spent on tasks. Divide its growth by `workers` for their utilisation.
+    pub busy: Duration,
+    /// How many workers can be stalled at once with no loss of capacity.
+    pub spares: usize,
+    /// How many more can be. Near zero, the next stalls are an outage.
+    pub spares_available: usize,
+    /// The threads that are stalled, or in a poll that was diverted.
+    pub temporary_threads: usize,
+    /// The other threads of tokio's blocking pool, busy or idle.
+    pub blocking_threads: usize,
 }
 
 impl Stats {
     pub(super) fn of(shared: &Shared) -> Self {
         let (counters, workers) = (&shared.rescue.counters, shared.workers.len());
-        Self {
+        let stats = Self {
             workers,
             tasks: shared.tasks.len(),
             temporary_threads: (shared.threads.spares.threads())
                 .saturating_sub(workers * (1 + usize::from(shared.has_standbys))),
             max_temporary_threads: shared.rescue.cap(),
             blocking_threads: shared.threads.blocking.threads(),
-            stalls: counters.stalls.load(Relaxed),
+            stalls: counters.stalls.load(Relaxed) + shared.rescue.reporter.confirmed.load(Relaxed),
             rescues: counters.rescues.load(Relaxed),
             rescues_refused: counters.rescues_refused.load(Relaxed)
                 + shared.bulkheads.temporary.delayed.load(Relaxed),
             diverted_runs: counters.diverted_runs.load(Relaxed),
             reports_dropped: shared.rescue.reporter.dropped(),
             worker_panics: shared.worker_panics.load(Relaxed),
+            tokio: None,
+        };
+        #[cfg(feature = "tokio")]
+        if let Some(guard) = &shared.guard {
+            return guard.add_stats(stats);
         }
+        stats
     }
 }
 

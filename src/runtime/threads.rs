@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::pool::{IoPool, ThreadOptions, ThreadPool, ThreadPoolOptions};
 use crate::sync::Mutex;
+use crate::sync::atomic::AtomicBool;
 
 pub(crate) struct Threads {
     /// The threads that hold workers, and those that are away.
@@ -16,7 +17,7 @@ pub(crate) struct Threads {
     pub(crate) dedicated: Arc<ThreadPool>,
     /// Whether `blocking` is shared out by call site. It is not under a limit that the user has set,
     /// all of which one site must be able to use.
-    pub(crate) shares_blocking: bool,
+    pub(crate) shares_blocking: AtomicBool,
     io: Mutex<Io>,
 }
 
@@ -50,7 +51,7 @@ impl Threads {
             spares: pool("overspill-work", spares, options, keep_alive),
             blocking: pool("overspill-block", blocking, options, keep_alive),
             dedicated: pool("overspill-conn", usize::MAX, options, keep_alive),
-            shares_blocking,
+            shares_blocking: AtomicBool::new(shares_blocking),
             io: Mutex::new(io.map_or_else(|| Io::Unstarted(options.clone()), Io::Lent)),
         }
     }

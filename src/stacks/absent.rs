@@ -28,6 +28,10 @@ impl Thread {
 }
 
 impl Probe {
+    pub(crate) fn is_polling(&self) -> bool {
+        match *self {}
+    }
+
     pub(crate) fn is_waiting_outside(&self) -> bool {
         match *self {}
     }

@@ -1,9 +1,15 @@
 //! How many threads and descriptors, and how much memory, the system allows this process.
 
+use std::sync::RwLock;
+use std::thread;
+use std::time::Duration;
+
 use rustix::process::{Resource, getrlimit};
 
 /// Beside its stack, a thread maps a guard page, a signal stack and its thread-locals.
 const THREAD_OVERHEAD: usize = 64 * 1024;
+/// A limit that leaves this many threads over is unlikely to have been used up by others.
+const AMPLE_THREADS: usize = 1024;
 
 /// The soft limit on open descriptors. A program may raise it at any time.
 pub(crate) fn descriptor_limit() -> usize {
@@ -21,6 +27,28 @@ pub(crate) fn thread_allowance(stack_size: usize) -> usize {
     let by_data = limit(Resource::Data) / 4 * 3;
     let stacks = by_address_space.min(by_data) / stack_size.saturating_add(THREAD_OVERHEAD);
     stacks.min(limit(Resource::Nproc).min(super::cgroup_limit("pids", &["pids.max"])) / 2)
+}
+
+/// How many more threads can be started now, up to `wanted`. The limits count those of other processes
+/// too, so where one is low the only way to know is to try.
+pub(crate) fn startable_threads(wanted: usize) -> usize {
+    if thread_allowance(0) >= wanted.saturating_add(AMPLE_THREADS) {
+        return wanted;
+    }
+    let gate = RwLock::new(());
+    let started = thread::scope(|scope| {
+        let _shut = gate.write();
+        let start = |_: &usize| {
+            let trial = thread::Builder::new().stack_size(THREAD_OVERHEAD);
+            super::without_signals(|| trial.spawn_scoped(scope, || drop(gate.read()))).is_ok()
+        };
+        (0..wanted).take_while(start).count()
+    });
+    if started < wanted {
+        // The kernel counts a thread for a moment after it has ended.
+        thread::sleep(Duration::from_millis(5));
+    }
+    started
 }
 
 /// The memory that the process may use: the least of its own limits, its cgroup's, and what the machine has.

@@ -15,16 +15,18 @@ pub(crate) mod inspect;
 mod platform;
 
 mod limits;
+mod signals;
 
 use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
 
 #[cfg(feature = "files")]
 pub(crate) use limits::memory_limit;
-pub(crate) use limits::{descriptor_limit, thread_allowance};
+pub(crate) use limits::{descriptor_limit, startable_threads, thread_allowance};
 pub(crate) use platform::*;
 use rustix::fs::{self as at, AtFlags};
 use rustix::io::Errno;
+pub(crate) use signals::{SignalMask, without_signals};
 
 /// What the kernel's scheduler is doing with a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

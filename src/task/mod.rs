@@ -59,6 +59,8 @@ where
 ///
 /// Blocking without it is survivable too; this skips the wait for the watchdog, and the report.
 /// Either way, futures that are joined or selected *within this task* wait until the code returns.
+// Reports know announced work by this frame.
+#[inline(never)]
 pub fn block_in_place<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(feature = "tokio")]
     if runtime::guard::prepare_to_block() {

@@ -80,7 +80,7 @@ const MISUSES: &[(&str, &str)] = &[
     ("#[m::main(flavor = \"current_thread\")] async fn l() {}", "write `workers = 1`"),
     ("#[m::main(crate = \"a(\")] async fn n() {}", "`crate` must be a path"),
     ("#[m::main(2)] async fn o() {}", "expected `name = value`"),
-    ("#[m::tokio_main(flavor = \"many\")] async fn p() {}", "must be \"multi_thread\" or"),
+    ("#[m::tokio_main(flavor = \"many\")] async fn p() {}", "must be \"multi_thread\","),
     ("#[m::tokio_main(start_paused = true)] async fn q() {}", "needs `flavor = \"current_thread"),
     ("#[m::tokio_test(worker_threads = 2)] async fn r() {}", "needs `flavor = \"multi_thread"),
     ("#[m::tokio_test(spares = 2)] async fn s() {}", "needs `flavor = \"multi_thread"),

@@ -54,7 +54,8 @@ impl Keeper {
             while Instant::now() < deadline && store.save_a_use() {}
             drop((store, ending));
         };
-        let spawned = thread::Builder::new().name("overspill-store".into()).spawn(keep);
+        let builder = thread::Builder::new().name("overspill-store".into());
+        let spawned = crate::sys::without_signals(|| builder.spawn(keep));
         let spawned = spawned.map_err(|error| context("cannot start the store's thread", error))?;
         Ok(Self { thread: spawned.thread().clone(), stop, ended })
     }

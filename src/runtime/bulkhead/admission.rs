@@ -110,6 +110,20 @@ impl Admission {
         state.settle()
     }
 
+    /// Calls every waiter, whether there is a thread for it or not. The caller must wake them.
+    #[must_use]
+    pub(crate) fn call_all(&self) -> Vec<Waker> {
+        let (mut state, mut woken) = (self.state.lock(), Vec::new());
+        for id in Vec::from_iter(state.accounts.keys().copied()) {
+            let account = state.accounts.get_mut(&id).expect("it has just been listed");
+            let uncalled = account.waiting() - account.called.len();
+            woken.extend((0..uncalled).map(|_| account.call_next()));
+            state.calls += uncalled;
+            state.review(id);
+        }
+        woken
+    }
+
     pub(crate) fn needs_sweep(&self) -> bool {
         !self.state.lock().unswept.is_empty()
     }

@@ -14,6 +14,8 @@ use crate::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 pub(crate) struct Health {
     /// A [`State`]. A healthy bulkhead's is zero, and is only read.
     state: AtomicU32,
+    /// It stays perfect, so that its work is never diverted or made to wait.
+    is_frozen: bool,
     /// Its last stall may have been a wait for a lock, which busy CPUs can explain.
     pub(crate) waits_for_locks: AtomicBool,
     /// The CPU time of its last run that computed, in microseconds.
@@ -64,6 +66,10 @@ impl State {
 }
 
 impl Health {
+    pub(super) fn new(is_frozen: bool) -> Self {
+        Self { is_frozen, ..Self::default() }
+    }
+
     /// Open, and with no score that a clean run would have to lower.
     #[inline]
     pub(crate) fn is_perfect(&self) -> bool {
@@ -118,7 +124,7 @@ impl Health {
         let _ = self.state.fetch_update(Relaxed, Relaxed, |old| {
             let mut state = State::unpack(old);
             change(&mut state);
-            (state.pack() != old).then(|| state.pack())
+            (state.pack() != old && !self.is_frozen).then(|| state.pack())
         });
     }
 }

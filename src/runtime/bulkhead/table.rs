@@ -22,11 +22,13 @@ const CLOSURES_PER_SITE: usize = 512;
 /// A name may hold a client's text. Work with a longer one stays where it was.
 const LONGEST_NAME: usize = 256;
 
-/// The limits that the user has set.
+/// What the user has set.
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
     pub(crate) by_name: BTreeMap<Cow<'static, str>, BulkheadLimits>,
     pub(crate) otherwise: BulkheadLimits,
+    /// No task or request is diverted or made to wait.
+    pub(crate) is_frozen: bool,
 }
 
 /// Where a name comes from.
@@ -62,7 +64,7 @@ pub(crate) struct Table {
     cap: usize,
     /// What shares out the temporary threads, and those of `spawn_blocking`.
     pub(crate) temporary: Arc<Admission>,
-    blocking: Arc<Admission>,
+    pub(crate) blocking: Arc<Admission>,
     state: Mutex<State>,
 }
 
@@ -173,7 +175,7 @@ impl Table {
             name,
             location,
             admission: admission.clone(),
-            health: Health::default(),
+            health: Health::new(self.settings.is_frozen),
             is_cut: AtomicBool::new(false),
             counts: Counts::default(),
         });

@@ -1,17 +1,19 @@
 //! How a guarded tokio starts and stops.
 
 use std::cell::RefCell;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock, mpsc};
-use std::time::{Duration, Instant};
-use std::{fmt, io};
+use std::time::Instant;
 
-use super::options::Hook;
-use super::{Guard, Holder, LOCAL, Local, Options, with_local};
+use super::options::{Hook, Hooks};
+use super::{Guard, Holder, LOCAL, Local, Options, spares, with_local};
 use crate::pool::{OsThread, ThreadOptions};
 use crate::runtime::rescue::thread::ThreadRecord;
+use crate::runtime::shutdown::FIRST_NOTICE;
 use crate::runtime::tuning::SWEEP;
-use crate::runtime::{Handle, context};
+use crate::runtime::{Handle, Mode, Runtime, closures, context};
 use crate::sync::atomic::Ordering::Relaxed;
 
 thread_local! {
@@ -20,10 +22,12 @@ thread_local! {
 }
 
 /// The tokio runtime itself, which only its owner may stop.
-pub(crate) struct Guarded {
-    runtime: tokio::runtime::Runtime,
-    guard: Arc<Guard>,
-}
+#[derive(Debug)]
+pub(crate) struct Guarded(pub(crate) tokio::runtime::Runtime);
+
+/// Starts one of tokio's kinds of runtime.
+pub(crate) type Build<T> =
+    fn(&mut tokio::runtime::Builder) -> io::Result<(tokio::runtime::Handle, T)>;
 
 /// A tokio runtime that is being dropped on another thread. tokio's own ways panic inside any tokio
 /// task, and wait without a limit for the destructors of thread-locals.
@@ -47,56 +51,69 @@ pub(crate) fn enter_on(threads: &mut ThreadOptions) -> Arc<OnceLock<tokio::runti
     tokio
 }
 
+/// The [`Build`] of tokio's usual runtime.
+pub(crate) fn build(
+    tokio: &mut tokio::runtime::Builder,
+) -> io::Result<(tokio::runtime::Handle, tokio::runtime::Runtime)> {
+    tokio.build().map(|runtime| (runtime.handle().clone(), runtime))
+}
+
 /// Starts tokio, and holds its spares.
-pub(crate) fn start(ours: &Handle, options: Options) -> io::Result<Guarded> {
-    let Options { mut tokio, hooks, .. } = options;
-    let guard = ours.shared.guard.clone().expect("it was made from the same options");
+pub(crate) fn start<T>(ours: &Handle, options: &mut Options, build: Build<T>) -> io::Result<T> {
+    let guard = super::of(ours);
+    set_hooks(ours, options);
+    let (handle, runtime) = build(&mut options.tokio)?;
+    guard.tokio.get_or_init(|| handle);
+    if guard.size.is_multi_thread && guard.size.mode != Mode::Off {
+        spares::hold(guard);
+    }
+    Ok(runtime)
+}
+
+fn set_hooks(ours: &Handle, options: &mut Options) {
+    let (tokio, Hooks { start, stop, park, unpark }) = (&mut options.tokio, options.hooks.clone());
     // Weak, since the runtime holds tokio's handle, and that holds its hooks.
     let shared = Arc::downgrade(&ours.shared);
     tokio.on_thread_start(move || {
-        if let Some(shared) = shared.upgrade() {
-            let ours = Handle { shared };
-            let local = attach(&ours);
-            let key = join_pool(&local);
-            STARTED.set(Some((context::enter(ours), key)));
-            local.shared.rescue.unpark_watchdog();
+        let Some(ours) = shared.upgrade().map(|shared| Handle { shared }) else {
+            return call(&start);
+        };
+        let entered = context::enter(ours.clone());
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| call(&start))) {
+            super::of(&ours).has_lost_thread.store(true, Relaxed);
+            resume_unwind(panic);
         }
-        call(&hooks.start);
+        let local = attach(&ours);
+        STARTED.set(Some((entered, join_pool(&local))));
+        local.shared.rescue.unpark_watchdog();
     });
     tokio.on_thread_stop(move || {
-        call(&hooks.stop);
-        if let Some((_entered, key)) = STARTED.take() {
+        let started = STARTED.take();
+        if let Some((_, key)) = started {
             with_local(|local| local.guard.threads.lock().remove(key));
             detach(Holder::Unknown(Instant::now()));
         }
+        call(&stop);
     });
+    let id = Some(ours.shared.rescue.id()).filter(|_| ours.shared.rescue.mode != Mode::Off);
+    // A current-thread runtime may be driven by a thread that belongs to another.
+    let set_awake = move |is_awake| {
+        if let Some(id) = id {
+            with_local(|local| {
+                if local.shared.rescue.id() == id {
+                    local.set_awake(is_awake);
+                }
+            });
+        }
+    };
     tokio.on_thread_park(move || {
-        call(&hooks.park);
-        with_local(|local| local.set_awake(false));
+        call(&park);
+        set_awake(false);
     });
     tokio.on_thread_unpark(move || {
-        with_local(|local| local.set_awake(true));
-        call(&hooks.unpark);
+        set_awake(true);
+        call(&unpark);
     });
-    if guard.size.is_multi_thread {
-        tokio.worker_threads(guard.holders.len());
-    }
-    let runtime = tokio.build()?;
-    guard.tokio.get_or_init(|| runtime.handle().clone());
-
-    // A thread is watched from its first park. No task can have yielded yet, so holding strands none.
-    while guard.awake.count() > 0 {
-        std::thread::sleep(Duration::from_micros(50));
-    }
-    for _ in 0..guard.size.spares {
-        let ((arrived, arrival), (release, released)) = (mpsc::channel(), mpsc::channel());
-        runtime.spawn(async { with_local(|local| hold(local, arrived, released)) });
-        let _ = arrival.recv();
-        guard.held.lock().push(release);
-    }
-    // The last to be held may have been the one that waited for IO.
-    runtime.spawn(async {});
-    Ok(Guarded { runtime, guard })
 }
 
 fn call(hook: &Option<Hook>) {
@@ -109,24 +126,28 @@ fn call(hook: &Option<Hook>) {
 /// descriptors, and its other threads take the closure that this one was started for.
 fn join_pool(Local { guard, thread, .. }: &Local) -> usize {
     let _turn = guard.turnstile.lock();
-    while guard.threads.lock().len() >= guard.most_threads() && !guard.is_retired.load(Relaxed) {
+    let is_full = || guard.size.is_pool_ours && guard.threads.lock().len() >= guard.most_threads();
+    while is_full() && !guard.is_retired.load(Relaxed) {
         std::thread::sleep(SWEEP);
     }
     guard.threads.lock().insert(thread.clone())
 }
 
 /// Makes this thread one of tokio's.
-fn attach(ours: &Handle) -> Rc<Local> {
+pub(super) fn attach(ours: &Handle) -> Rc<Local> {
     let (shared, thread) = (ours.shared.clone(), ThreadRecord::current());
-    thread.runtime.store(shared.rescue.id(), Relaxed);
-    thread.tokio.is_attached.store(true, Relaxed);
-    let guard = shared.guard.clone().expect("it guards one");
+    let guard = super::of(ours).clone();
+    if guard.size.mode != Mode::Off {
+        thread.runtime.store(shared.rescue.id(), Relaxed);
+        thread.tokio.is_attached.store(true, Relaxed);
+    }
+    thread.tokio.relays.store(guard.can_rescue(), Relaxed);
     let local = Rc::new(Local { shared, guard, thread });
     LOCAL.set(Some(local.clone()));
     local
 }
 
-fn detach(next_holder: Holder) {
+pub(super) fn detach(next_holder: Holder) {
     let Some(local) = LOCAL.take() else { return };
     local.check_out(next_holder);
     local.shared.rescue.end(&local.thread);
@@ -134,45 +155,37 @@ fn detach(next_holder: Holder) {
     local.thread.runtime.store(0, Relaxed);
 }
 
-/// Keeps this thread's worker from doing anything until `released` is closed.
-fn hold(local: &Local, arrived: mpsc::Sender<()>, released: mpsc::Receiver<()>) {
-    // To the watchdog it is then a parked worker.
-    local.set_awake(false);
-    local.thread.tokio.is_held.store(true, Relaxed);
-    local.guard.last_spare.get_or_init(|| local.thread.tokio.worker.load(Relaxed));
-    drop(arrived);
-    let _ = released.recv();
-    local.thread.tokio.is_held.store(false, Relaxed);
-    local.set_awake(true);
+/// Lets go of all that tokio's shutdown would wait for, or drop: the spares, and the closures that wait.
+pub(crate) fn retire(ours: &Handle) {
+    let Some(guard) = &ours.shared.guard else { return };
+    guard.is_retired.store(true, Relaxed);
+    guard.held.lock().clear();
+    closures::open_entrances(ours);
+}
+
+/// Leaves `ours` to a task of `tokio`, for an owner that will not [`retire`] the guard itself.
+pub(crate) fn leave_to_task(ours: Runtime, tokio: &tokio::runtime::Runtime) {
+    // The task may be dropped too late for closures that wait.
+    closures::open_entrances(&ours);
+    tokio.spawn(async move {
+        let _ours = ours;
+        std::future::pending::<()>().await;
+    });
 }
 
 impl Guarded {
-    pub(crate) fn handle(&self) -> &tokio::runtime::Handle {
-        self.runtime.handle()
-    }
-
-    pub(crate) fn block_on<F: Future>(&self, ours: &Handle, future: F) -> F::Output {
-        struct Driving;
-        impl Drop for Driving {
-            fn drop(&mut self) {
-                with_local(|local| local.set_awake(false));
-                detach(Holder::Nobody);
-            }
+    /// For a tokio whose guard has been retired.
+    pub(crate) fn stop(self, ours: &Handle, has_deadline: bool) -> Stopping {
+        let (runtime, guard) = (self.0, super::of(ours).clone());
+        // Unless it might panic, outlast a deadline or wait for a task of ours, it is dropped as tokio is.
+        let is_alone = ours.shared.workers.iter().all(|worker| worker.is_dormant.load(Relaxed));
+        if is_alone && !has_deadline && tokio::runtime::Handle::try_current().is_err() {
+            *guard.next_notice.lock() = Some(Instant::now() + FIRST_NOTICE);
+            ours.shared.rescue.unpark_watchdog();
+            drop(runtime);
+            *guard.next_notice.lock() = None;
+            return Stopping { guard, dropping: None };
         }
-        // The caller is a current-thread runtime's worker, unless it already serves another runtime.
-        let thread = ThreadRecord::current();
-        let is_free = thread.runtime.load(Relaxed) == 0 && !thread.is_away();
-        let _driving = (!self.guard.size.is_multi_thread && is_free).then(|| {
-            attach(ours).set_awake(true);
-            Driving
-        });
-        ours.within(|| self.runtime.block_on(future))
-    }
-
-    pub(crate) fn stop(self) -> Stopping {
-        let Self { runtime, guard } = self;
-        guard.is_retired.store(true, Relaxed);
-        guard.held.lock().clear();
         let (give, given) = mpsc::channel();
         let (ending, ended) = mpsc::channel::<()>();
         // On one of tokio's own threads there is no waiting, as tokio ends only after its caller does.
@@ -210,11 +223,5 @@ impl Stopping {
         }
         thread.join();
         0
-    }
-}
-
-impl fmt::Debug for Guarded {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.runtime.fmt(f)
     }
 }

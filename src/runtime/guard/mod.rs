@@ -1,18 +1,25 @@
 //! Spill-over for an unmodified tokio runtime, on its stable API.
 //!
-//! tokio is given spare workers, and each is held in a task that blocks on purpose. Its park hooks say
+//! tokio is given spare workers, which are [held](spares) until they are needed. Its park hooks say
 //! which threads are awake, and the watchdog [looks](watch) at those. When one stalls, a spare is
 //! released or a parked worker woken, which steals the stalled one's queue and takes over the IO driver.
 //!
 //! A released spare stays an ordinary worker, and sleeps when there is no work. Holding it again would
 //! strand the tasks that had yielded on its thread, since no other worker can reach those.
 //!
-//! A future that has a bulkhead needs no spare once that is marked: see [`scope`].
+//! A future that has a bulkhead needs no spare once that is marked: see [`scope`]. A task gets one by
+//! being [`spawned`] through us, and so does a [`closure`].
 
+mod caller;
+pub(crate) mod closure;
 mod lifecycle;
 mod options;
+mod pool;
 mod relay;
 mod scope;
+mod shortage;
+mod spares;
+mod spawned;
 mod watch;
 
 use std::cell::RefCell;
@@ -23,21 +30,24 @@ use std::time::Instant;
 
 use slab::Slab;
 
-pub(crate) use self::lifecycle::Guarded;
+pub(crate) use self::caller::Body;
+pub(crate) use self::lifecycle::{Build, Guarded, build, leave_to_task, retire};
 pub(super) use self::lifecycle::{enter_on, start};
+pub(crate) use self::options::Options;
 use self::options::Size;
-pub(crate) use self::options::{DEFAULT_SPARES, Hooks, Options};
 pub(super) use self::relay::Relay;
 pub(crate) use self::scope::prepare_to_block;
 pub(super) use self::scope::{leave_scope, run};
+use self::spawned::Sites;
+pub(crate) use self::spawned::Spawned;
 pub(super) use self::watch::Workers;
-use super::bulkhead::table::Table;
 use super::bulkhead::{Bulkhead, Kind};
 use super::report::TaskInfo;
 use super::rescue::awake::Awake;
 use super::rescue::away::Work;
 use super::rescue::thread::ThreadRecord;
 use super::shared::Shared;
+use super::{Handle, Mode, Stats, TokioStats};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -67,8 +77,13 @@ pub(crate) struct Guard {
     turnstile: Mutex<()>,
     /// The threads that are in a diverted poll.
     diverted: AtomicUsize,
-    /// Half of the spares stand in for stalled workers.
-    is_short: AtomicBool,
+    /// The workers that are stalled. Only the watchdog writes it.
+    stalled: AtomicUsize,
+    sites: Sites,
+    /// The user's hook has panicked as a thread started.
+    has_lost_thread: AtomicBool,
+    /// When to say what the thread that drops tokio is waiting for.
+    next_notice: Mutex<Option<Instant>>,
     /// It is shutting down. Its workers wait for each other then, which is no stall.
     is_retired: AtomicBool,
 }
@@ -95,18 +110,26 @@ fn with_local<R>(f: impl FnOnce(&Local) -> R) -> Option<R> {
     LOCAL.try_with(|local| local.borrow().clone()).ok()?.as_deref().map(f)
 }
 
+/// The guard of a runtime that has one.
+fn of(ours: &Handle) -> &Arc<Guard> {
+    ours.shared.guard.as_ref().expect("it was built to guard tokio")
+}
+
 impl Guard {
     pub(super) fn new(
         size: Size,
         location: &'static Location<'static>,
         tokio: Arc<OnceLock<tokio::runtime::Handle>>,
-        bulkheads: &Table,
+        shared: &Shared,
     ) -> Arc<Self> {
+        if !size.is_pool_ours {
+            shared.threads.shares_blocking.store(false, Relaxed);
+        }
         let all = size.workers + size.spares;
         Arc::new(Self {
             tokio,
             size,
-            bulkhead: bulkheads.server(Kind::Named, NAME, location),
+            bulkhead: shared.bulkheads.server(Kind::Named, NAME, location),
             held: Mutex::default(),
             last_spare: OnceLock::new(),
             // A current-thread runtime's worker is awake only inside `block_on`.
@@ -115,13 +138,47 @@ impl Guard {
             threads: Mutex::default(),
             turnstile: Mutex::default(),
             diverted: AtomicUsize::new(0),
-            is_short: AtomicBool::new(false),
+            stalled: AtomicUsize::new(0),
+            sites: Sites::new(),
+            has_lost_thread: AtomicBool::new(false),
+            next_notice: Mutex::new(None),
             is_retired: AtomicBool::new(false),
         })
     }
 
     pub(crate) fn tokio(&self) -> &tokio::runtime::Handle {
         self.tokio.get().expect("it is set before any task can run")
+    }
+
+    /// Whether another thread can take a stalled one's work.
+    fn can_rescue(&self) -> bool {
+        self.size.is_multi_thread && self.size.mode == Mode::On
+    }
+
+    /// Adds tokio's figures. If our own workers only stand behind it, its figures are the runtime's.
+    pub(super) fn add_stats(&self, mut stats: Stats) -> Stats {
+        let Some(metrics) = self.tokio.get().map(tokio::runtime::Handle::metrics) else {
+            return stats;
+        };
+        let (stalled, diverted) = (self.stalled.load(Relaxed), self.diverted.load(Relaxed));
+        let Size { workers, spares, is_multi_thread, .. } = self.size;
+        let others = diverted + if is_multi_thread { self.holders.len() } else { 0 };
+        let tokio = TokioStats {
+            workers,
+            tasks: metrics.num_alive_tasks(),
+            busy: (0..self.holders.len()).map(|it| metrics.worker_total_busy_duration(it)).sum(),
+            spares,
+            spares_available: spares.saturating_sub(stalled),
+            temporary_threads: stalled.min(spares) + diverted,
+            blocking_threads: self.threads.lock().len().saturating_sub(others),
+        };
+        if self.size.is_alone {
+            stats.workers = tokio.workers;
+            stats.tasks += tokio.tasks;
+            stats.temporary_threads += tokio.temporary_threads;
+            stats.blocking_threads += tokio.blocking_threads;
+        }
+        Stats { tokio: Some(tokio), ..stats }
     }
 
     /// How many threads tokio may have at work now.
@@ -132,10 +189,11 @@ impl Guard {
     /// Says whose the run is that one of tokio's threads is in.
     fn describe(&self, shared: &Shared, thread: &ThreadRecord) -> Work {
         let scope = shared.bulkheads.get(thread.scope());
-        let (location, label) = (self.bulkhead.location, scope.as_ref().map(|it| it.name.clone()));
-        let task = Some(TaskInfo { location, label, handler: Some(NAME), peer: None });
+        let label = scope.as_ref().filter(|it| it.kind != Kind::Site).map(|it| it.name.clone());
         let bulkhead = scope.unwrap_or_else(|| self.bulkhead.clone());
-        Work { key: None, task, socket_of: thread.route(), bulkhead: Some(bulkhead) }
+        let task = TaskInfo { location: bulkhead.location, label, handler: Some(NAME), peer: None };
+        let socket_of = thread.route();
+        Work { task: Some(task), socket_of, bulkhead: Some(bulkhead), ..Work::default() }
     }
 
     /// Finds a worker to stand in, now that `stalled` are stalled. False if there is none.
@@ -145,7 +203,7 @@ impl Guard {
             return true;
         }
         drop(held);
-        let has_others = stalled < self.holders.len();
+        let has_others = self.can_rescue() && stalled < self.holders.len();
         if has_others {
             self.send_scout();
         }
@@ -162,7 +220,9 @@ impl Local {
     /// For a thread that runs a worker: shows the watchdog that it does, and that it has moved on.
     #[inline]
     fn check_in(&self, is_awake: bool) {
-        let (worker, own) = (tokio::runtime::worker_index().unwrap_or(0), &self.thread.tokio);
+        // A current-thread runtime may be nested in a worker of another tokio.
+        let worker = tokio::runtime::worker_index().filter(|_| self.guard.size.is_multi_thread);
+        let (worker, own) = (worker.unwrap_or(0), &self.thread.tokio);
         let steps = (own.steps.load(Relaxed) | 1).wrapping_add(1);
         own.steps.store(steps | u32::from(is_awake), Relaxed);
         if own.worker.load(Relaxed) != worker + 1 {

@@ -1,33 +1,37 @@
 //! The options of a guarded tokio, and the sizes that follow from them.
 
-use std::panic::Location;
 use std::sync::Arc;
+use std::{env, io};
 
+use crate::error::require;
 use crate::pool::ThreadOptions;
 use crate::runtime::tuning::STANDSTILL;
+use crate::runtime::{Mode, report};
 use crate::sys;
 
-/// Each costs a sleeping thread, and a look at its queue whenever a worker runs out of tasks.
-pub(crate) const DEFAULT_SPARES: usize = 32;
+/// Each costs a sleeping thread, and a look at its queue whenever a worker runs out of tasks (`guarded-spares`).
+const DEFAULT_SPARES: usize = 32;
 /// tokio's own default for `max_blocking_threads`.
 const CLOSURES: usize = 512;
-/// Stands in that option until the user sets it.
-const UNSET: usize = usize::MAX / 3;
+/// Of the threads that the system leaves beside the workers, one in this many may be a spare.
+const SPARES_PART: usize = 4;
 
 pub(crate) type Hook = Arc<dyn Fn() + Send + Sync>;
 
+/// tokio's builder has no getters, so what the guard must know or change is kept beside it.
 pub(crate) struct Options {
-    /// From [`Options::with_defaults`].
     pub(crate) tokio: tokio::runtime::Builder,
-    /// `None` for a current-thread runtime.
+    is_multi_thread: bool,
     pub(crate) workers: Option<usize>,
     pub(crate) spares: usize,
+    pub(crate) max_blocking_threads: Option<usize>,
+    pub(crate) stack_size: Option<usize>,
+    pub(crate) has_keep_alive: bool,
     pub(crate) hooks: Hooks,
-    pub(crate) location: &'static Location<'static>,
 }
 
 /// The user's own, since tokio keeps only one of each.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Hooks {
     pub(crate) start: Option<Hook>,
     pub(crate) stop: Option<Hook>,
@@ -37,24 +41,30 @@ pub(crate) struct Hooks {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Size {
-    pub(super) is_multi_thread: bool,
+    pub(in crate::runtime) mode: Mode,
+    pub(crate) is_multi_thread: bool,
+    /// Our own runtime only stands behind tokio, and is not what the program runs on.
+    pub(crate) is_alone: bool,
     /// Apart from the spares.
     pub(crate) workers: usize,
     pub(super) spares: usize,
     /// The limit on tokio's blocking pool, to which `block_in_place` sends a worker.
     pool: usize,
-    is_pool_ours: bool,
+    pub(super) is_pool_ours: bool,
     /// How much of that pool diverted polls may take.
     pub(super) most_diverted: usize,
 }
 
 impl Size {
-    /// How many of the pool's threads may be at work, beside `diverted` polls. Closures get more than
-    /// tokio's 512, so that some which hang stop no others. But each may open a file, so they get only
-    /// a little more while descriptors are few.
+    /// Closures get more than tokio's 512 threads, so that some which hang stop no others. But each may
+    /// open a file, so they get only a third more while descriptors are few.
+    pub(crate) fn most_closures(self) -> usize {
+        CLOSURES + (sys::descriptor_limit() / 8).max(CLOSURES / 3 + 2)
+    }
+
+    /// How many of the pool's threads may be at work, beside `diverted` polls.
     pub(super) fn pool_beside(self, diverted: usize) -> usize {
-        let wanted = || CLOSURES + sys::descriptor_limit() / 8 + diverted;
-        if self.is_pool_ours { self.pool.min(wanted()) } else { self.pool }
+        if self.is_pool_ours { self.pool.min(self.most_closures() + diverted) } else { self.pool }
     }
 
     /// How many of tokio's threads can be blocked in bulkheads, with its workers going on.
@@ -64,55 +74,88 @@ impl Size {
 }
 
 impl Options {
-    /// Sets our defaults, which the user may then change.
-    pub(crate) fn with_defaults(mut tokio: tokio::runtime::Builder) -> tokio::runtime::Builder {
-        // An idle thread exits before it could be taken for a closure that hangs.
-        tokio.enable_all().max_blocking_threads(UNSET).thread_keep_alive(STANDSTILL * 3 / 4);
-        tokio
-    }
-
-    /// For a tokio that only stands beside an overspill runtime.
-    pub(crate) fn beside(workers: usize, location: &'static Location<'static>) -> Self {
+    pub(crate) fn new(tokio: tokio::runtime::Builder, is_multi_thread: bool) -> Self {
         Self {
-            tokio: Self::with_defaults(tokio::runtime::Builder::new_multi_thread()),
-            workers: Some(workers),
+            tokio,
+            is_multi_thread,
+            workers: None,
             spares: DEFAULT_SPARES,
+            max_blocking_threads: None,
+            stack_size: None,
+            has_keep_alive: false,
             hooks: Hooks::default(),
-            location,
         }
     }
 
-    /// Gives tokio's blocking pool room for `temporary` threads beside its closures, as far as the
-    /// system allows. A limit that the user has set is kept, and half of it is left to closures.
-    pub(crate) fn fit(&mut self, temporary: usize) -> Size {
-        let users_limit = self.number("max_blocking_threads: ").filter(|&limit| limit != UNSET);
-        let (pool, most_diverted) = match users_limit {
+    /// Sizes tokio for `temporary` threads beside its closures, as far as the system allows.
+    pub(in crate::runtime) fn fit(
+        &mut self,
+        mode: Mode,
+        temporary: usize,
+        is_alone: bool,
+    ) -> io::Result<Size> {
+        let is_multi_thread = self.is_multi_thread;
+        let workers = if is_multi_thread { self.count_workers()? } else { 1 };
+        require(self.spares <= 4096, "spares", "at most 4096")?;
+        let stack_size = self.stack_size.unwrap_or_else(|| ThreadOptions::new().stack_size());
+        let allowed = sys::thread_allowance(stack_size);
+        let (mode, spares) = match mode {
+            Mode::Off => (mode, 0),
+            Mode::On if is_multi_thread => fit_threads(mode, workers, self.spares.min(allowed)),
+            _ => fit_threads(mode, if is_multi_thread { workers } else { 0 }, 0),
+        };
+        let is_pool_ours = mode == Mode::On && self.max_blocking_threads.is_none();
+        let (pool, most_diverted) = match self.max_blocking_threads {
+            // The user's limit is kept, and half of it is left to closures.
             Some(limit) => (limit, limit / 2),
+            None if mode != Mode::On => (CLOSURES, 0),
             None => {
-                let stack_size = self.number("thread_stack_size: Some(");
-                let stack_size = stack_size.unwrap_or_else(|| ThreadOptions::new().stack_size());
-                let allowed = sys::thread_allowance(stack_size);
                 let pool = temporary.saturating_add(CLOSURES).min(allowed.max(CLOSURES));
                 (pool, temporary.min(allowed))
             }
         };
-        self.tokio.max_blocking_threads(pool);
-        let (is_multi_thread, workers) = (self.workers.is_some(), self.workers.unwrap_or(1));
-        let spares = if is_multi_thread { self.spares } else { 0 };
-        Size {
+        self.tokio.worker_threads(workers + spares).max_blocking_threads(pool);
+        if mode != Mode::Off && !self.has_keep_alive {
+            // An idle thread exits before it could be taken for a closure that hangs.
+            self.tokio.thread_keep_alive(STANDSTILL * 3 / 4);
+        }
+        Ok(Size {
+            mode,
             is_multi_thread,
+            is_alone,
             workers,
             spares,
             pool,
-            is_pool_ours: users_limit.is_none(),
+            is_pool_ours,
             most_diverted,
-        }
+        })
     }
 
-    /// tokio's builder has no getters, but it shows these options in its `Debug` form.
-    fn number(&self, after: &str) -> Option<usize> {
-        let shown = format!("{:?}", self.tokio);
-        let (_, rest) = shown.rsplit_once(after)?;
-        rest.split([',', ')']).next()?.parse().ok()
+    fn count_workers(&self) -> io::Result<usize> {
+        if let Some(workers) = self.workers {
+            require(workers > 0, "worker_threads", "at least 1")?;
+            return Ok(workers);
+        }
+        let Some(text) = env::var_os("TOKIO_WORKER_THREADS") else { return Ok(sys::cpu_count()) };
+        let workers = text.to_str().and_then(|text| text.parse().ok()).unwrap_or(0);
+        require(
+            workers > 0,
+            "TOKIO_WORKER_THREADS",
+            &format!("a number above 0, and not {text:?}"),
+        )?;
+        Ok(workers)
     }
+}
+
+/// The mode and the spares that the system has threads for. tokio does not notice if a worker gets none.
+fn fit_threads(mode: Mode, workers: usize, spares: usize) -> (Mode, usize) {
+    let wanted = SPARES_PART * spares.max(1);
+    let room = sys::startable_threads(workers.saturating_add(wanted)).saturating_sub(workers);
+    if room < SPARES_PART {
+        report::print(
+            "overspill: tokio is not guarded, since the limit on threads leaves too few\n",
+        );
+        return (Mode::Off, 0);
+    }
+    (mode, spares.min(room / SPARES_PART))
 }

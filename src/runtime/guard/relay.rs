@@ -6,9 +6,14 @@
 //!   wake-up is held until the poll ends. If the poll does not end, the watchdog delivers it.
 //! - The list of tasks that have yielded, or used up their budget. We cannot see who is on it, so the
 //!   watchdog wakes every such future that the worker has left pending since the list was last emptied.
+//!
+//! The future's waker is its task's with another vtable, so that it costs no allocation.
+#![expect(unsafe_code, reason = "std has no safe way to give a waker another vtable")]
 
-use std::sync::Arc;
-use std::task::{Wake, Waker};
+use std::mem::ManuallyDrop;
+use std::ptr;
+use std::sync::{Arc, OnceLock};
+use std::task::{RawWaker, RawWakerVTable, Waker};
 
 use super::scope::{is_on_worker, may_be_on_worker_again};
 use super::with_local;
@@ -16,82 +21,133 @@ use crate::runtime::bulkhead::BulkheadId;
 use crate::runtime::rescue::thread::ThreadRecord;
 use crate::sync::atomic::Ordering::Relaxed;
 
-/// The waker that a future is given on tokio's threads.
-#[derive(Default)]
-pub(crate) struct Relay(Option<(Arc<Task>, Waker)>);
+/// The vtable of the wakers of tokio's tasks.
+static TOKIO: OnceLock<&RawWakerVTable> = OnceLock::new();
+/// Its data is always that of a waker with [`TOKIO`], which the relay owns or borrows in that one's place.
+static RELAY: RawWakerVTable = RawWakerVTable::new(clone, wake, wake_by_ref, release);
 
-/// The waker of the task that polls it.
-struct Task(Waker);
+/// The waker that a future is given for one poll.
+pub(crate) struct Relay<'a> {
+    task: &'a Waker,
+    /// `None` if the task's own waker is used.
+    relayed: Option<(ManuallyDrop<Waker>, &'a ThreadRecord)>,
+}
 
-impl Relay {
+/// Call it with the waker of one of tokio's tasks. Until then nothing is relayed.
+pub(super) fn learn(task: &Waker) {
+    TOKIO.get_or_init(|| task.vtable());
+}
+
+#[inline]
+fn is_tokios(waker: &Waker) -> bool {
+    TOKIO.get().is_some_and(|&tokio| ptr::eq(waker.vtable(), tokio))
+}
+
+impl<'a> Relay<'a> {
+    /// `thread` is given if it is one of tokio's.
     #[inline]
-    pub(crate) fn waker<'a>(&'a mut self, is_wanted: bool, task: &'a Waker) -> &'a Waker {
-        if !is_wanted {
-            return task;
-        }
-        self.0.take_if(|(known, _)| !known.0.will_wake(task));
-        let (_, waker) = self.0.get_or_insert_with(|| {
-            let task = Arc::new(Task(task.clone()));
-            (task.clone(), Waker::from(task))
-        });
-        waker
+    pub(crate) fn new(thread: Option<&'a Arc<ThreadRecord>>, task: &'a Waker) -> Self {
+        let thread = thread.filter(|it| it.tokio.relays.load(Relaxed) && is_tokios(task));
+        // SAFETY: the data is as `RELAY` needs it. This borrows it from `task`, and is never dropped.
+        let relay = || ManuallyDrop::new(unsafe { Waker::new(task.data(), &RELAY) });
+        Self { task, relayed: thread.map(|thread| (relay(), &**thread)) }
+    }
+
+    #[inline]
+    pub(crate) fn waker(&self) -> &Waker {
+        self.relayed.as_ref().map_or(self.task, |(relay, _)| relay)
     }
 
     /// Call it after each poll that is pending.
     #[inline]
     pub(crate) fn note_pending(&self) {
-        let Some((task, _)) = self.0.as_ref().filter(|_| is_on_worker()) else { return };
-        ThreadRecord::with(|thread| {
-            if let Some(thread) = thread {
-                thread.tokio.pending.lock().push(task.0.clone());
-            }
-        });
+        let Some((_, thread)) = self.relayed.as_ref().filter(|_| is_on_worker()) else { return };
+        let (task, [last, before]) = (self.task.data().addr(), &thread.tokio.last_pending);
+        if last.load(Relaxed) != task && before.load(Relaxed) != task {
+            let mut pending = thread.tokio.pending.lock();
+            pending.push(self.task.clone());
+            before.store(last.load(Relaxed), Relaxed);
+            last.store(task, Relaxed);
+        }
     }
 }
 
-impl Wake for Task {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        ThreadRecord::with(|thread| {
-            let thread = thread.filter(|thread| thread.scope() != BulkheadId::NONE);
-            if let Some(thread) = thread.filter(|_| is_on_worker()) {
-                thread.tokio.held_wakers.lock().push(self.0.clone());
-                thread.tokio.holds_wakers.store(true, Relaxed);
-                return;
-            }
-            self.0.wake_by_ref();
-            if thread.is_some() && may_be_on_worker_again() {
-                // The watchdog does not watch this thread now. A new task pushes that one out of the slot.
-                with_local(|local| local.guard.send_scout());
-            }
-        });
-    }
+/// The task's waker, which the relay with this data stands for.
+///
+/// # Safety
+/// The data must be a relay's. Only the relay's owner may drop the result.
+unsafe fn task_of(data: *const ()) -> ManuallyDrop<Waker> {
+    let tokio = TOKIO.get().expect("a relay has been made");
+    // SAFETY: a relay's data is that of a waker with this vtable.
+    ManuallyDrop::new(unsafe { Waker::new(data, tokio) })
 }
 
-/// For the thread itself.
+unsafe fn clone(data: *const ()) -> RawWaker {
+    // SAFETY: this is a relay's method, and the relay is borrowed.
+    let clone = ManuallyDrop::new(Waker::clone(&*unsafe { task_of(data) }));
+    RawWaker::new(clone.data(), if is_tokios(&clone) { &RELAY } else { clone.vtable() })
+}
+
+unsafe fn wake(data: *const ()) {
+    // SAFETY: this is a relay's method, which consumes the relay.
+    let task = ManuallyDrop::into_inner(unsafe { task_of(data) });
+    deliver(task, |task| task, Waker::wake);
+}
+
+unsafe fn wake_by_ref(data: *const ()) {
+    // SAFETY: this is a relay's method, and the relay is borrowed.
+    deliver(&*unsafe { task_of(data) }, Waker::clone, Waker::wake_by_ref);
+}
+
+unsafe fn release(data: *const ()) {
+    // SAFETY: this is a relay's method, which consumes the relay.
+    drop(ManuallyDrop::into_inner(unsafe { task_of(data) }));
+}
+
+#[inline]
+fn deliver<T>(task: T, keep: impl FnOnce(T) -> Waker, wake: impl FnOnce(T)) {
+    ThreadRecord::with(|thread| {
+        let thread =
+            thread.filter(|it| it.scope() != BulkheadId::NONE && it.tokio.relays.load(Relaxed));
+        if let Some(thread) = thread.filter(|_| is_on_worker()) {
+            thread.tokio.held_wakers.lock().push(keep(task));
+            thread.tokio.holds_wakers.store(true, Relaxed);
+            return;
+        }
+        wake(task);
+        if thread.is_some() && may_be_on_worker_again() {
+            // The watchdog does not watch this thread now. A new task pushes that one out of the slot.
+            with_local(|local| local.guard.send_scout());
+        }
+    });
+}
+
+/// For the thread itself, once it holds no more wake-ups back.
 #[inline]
 pub(super) fn release_own(thread: &ThreadRecord) {
     if thread.tokio.holds_wakers.load(Relaxed) {
         thread.tokio.holds_wakers.store(false, Relaxed);
-        crate::wait::wake_all(take_held(thread));
+        thread.tokio.held_wakers.lock().drain(..).for_each(Waker::wake);
     }
-}
-
-fn take_held(thread: &ThreadRecord) -> Vec<Waker> {
-    std::mem::take(&mut thread.tokio.held_wakers.lock())
 }
 
 /// For a thread whose worker is emptying its list of the tasks that have yielded.
 pub(super) fn forget_pending(thread: &ThreadRecord) {
-    thread.tokio.pending.lock().clear();
+    drain_pending(thread, drop);
 }
 
-/// For the watchdog: the wakers of all that may be stranded on a thread that does not move.
-pub(super) fn take_stranded(thread: &ThreadRecord) -> Vec<Waker> {
-    let mut wakers = take_held(thread);
-    wakers.append(&mut thread.tokio.pending.lock());
-    wakers
+/// For the watchdog: wakes all that may be stranded on a thread that does not move. These wakers are
+/// tokio's, so they run nobody else's code.
+pub(super) fn wake_stranded(thread: &ThreadRecord) {
+    let mut wakers = std::mem::take(&mut *thread.tokio.held_wakers.lock());
+    drain_pending(thread, |waker| wakers.push(waker));
+    wakers.into_iter().for_each(Waker::wake);
+}
+
+fn drain_pending(thread: &ThreadRecord, each: impl FnMut(Waker)) {
+    let mut pending = thread.tokio.pending.lock();
+    for address in &thread.tokio.last_pending {
+        address.store(0, Relaxed);
+    }
+    pending.drain(..).for_each(each);
 }

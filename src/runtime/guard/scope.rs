@@ -15,6 +15,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Instant;
 
 use super::{Guard, Holder, Local, relay, with_local};
+use crate::runtime::Mode;
 use crate::runtime::bulkhead::BulkheadId;
 use crate::runtime::bulkhead::admission::Permit;
 use crate::runtime::rescue::away::Reason;
@@ -138,21 +139,28 @@ impl Local {
         diverted
     }
 
-    /// Whether no bulkhead may risk this worker: many are stalled, or it is the last spare. The second
+    /// Whether no bulkhead may risk this worker: half of the spares stand in, or it is the last spare. The second
     /// needs no watchdog, so it holds however many polls hang at the same moment.
     #[inline]
     fn must_divert(&self) -> bool {
-        self.guard.size.spares > 0 && self.guard.is_short.load(Relaxed)
+        let (stalled, spares) = (self.guard.stalled.load(Relaxed), self.guard.size.spares);
+        spares > 0 && 2 * stalled >= spares
             || self.guard.last_spare.get() == Some(&self.thread.tokio.worker.load(Relaxed))
     }
 
-    /// Also sets the tripwire, and shows the watchdog that the thread has moved on.
+    /// False too if nothing is watched. Also sets the tripwire.
+    #[inline]
+    pub(super) fn runs_worker(&self) -> bool {
+        match self.guard.size.is_multi_thread {
+            true => is_on_worker() || self.guard.size.mode != Mode::Off && self.set_tripwire(),
+            false => self.thread.tokio.worker.load(Relaxed) != 0,
+        }
+    }
+
+    /// Also shows the watchdog that the thread has moved on.
     #[inline]
     fn has_worker(&self) -> bool {
-        let has_worker = match self.guard.size.is_multi_thread {
-            true => is_on_worker() || self.set_tripwire(),
-            false => self.thread.tokio.worker.load(Relaxed) != 0,
-        };
+        let has_worker = self.runs_worker();
         if has_worker {
             self.check_in(true);
         }
@@ -161,7 +169,8 @@ impl Local {
 
     /// The thread may be inside another tokio runtime, which a closure has started.
     fn is_in_own_tokio(&self) -> bool {
-        tokio::runtime::Handle::try_current().is_ok_and(|it| it.id() == self.guard.tokio().id())
+        let own = self.guard.tokio.get().map(tokio::runtime::Handle::id);
+        tokio::runtime::Handle::try_current().is_ok_and(|it| Some(it.id()) == own)
     }
 
     fn set_tripwire(&self) -> bool {
@@ -226,7 +235,7 @@ impl Diverted {
     fn new(guard: &Arc<Guard>) -> Option<Self> {
         let size = guard.size;
         let has_room = guard.threads.lock().len() < guard.most_threads();
-        if !size.is_multi_thread || !has_room {
+        if !guard.can_rescue() || !has_room {
             return None;
         }
         let (before, diverted) = (guard.diverted.fetch_add(1, Relaxed), Self(guard.clone()));

@@ -4,15 +4,15 @@
 //! a thread counts as in one run until there is a sign that it has moved on: it parks, it wakes from a
 //! sleep, it takes a scout, or tokio's own figures advance.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Guard, Holder, relay};
+use super::pool::Pool;
+use super::shortage::Shortage;
+use super::{Guard, Holder, Size, relay};
 use crate::runtime::activity::{Activity, Sample, Wait};
-use crate::runtime::bulkhead::table::CLOSURE;
 use crate::runtime::bulkhead::{Bulkhead, BulkheadId};
-use crate::runtime::report::TaskInfo;
+use crate::runtime::report::Host;
 use crate::runtime::rescue::awake::Awake;
 use crate::runtime::rescue::away::{Stall, Work};
 use crate::runtime::rescue::observation::Observation;
@@ -20,7 +20,8 @@ use crate::runtime::rescue::probes::Probes;
 use crate::runtime::rescue::thread::ThreadRecord;
 use crate::runtime::rescue::watchdog::{Round, Watched};
 use crate::runtime::shared::Shared;
-use crate::runtime::tuning::{ALERT, BRIEF_WAIT, CONFIRMATION, HANG, LONG, STANDSTILL, TICK};
+use crate::runtime::shutdown::NOTICE_PERIOD;
+use crate::runtime::tuning::{ALERT, BRIEF_WAIT, CONFIRMATION, LONG, TICK};
 use crate::sync::atomic::Ordering::Relaxed;
 
 /// tokio's workers and its blocking pool, as the watchdog sees them.
@@ -31,9 +32,8 @@ pub(crate) struct Workers {
     /// How many of those are stalled.
     stalled: usize,
     last_stall: Option<Instant>,
-    /// By its key, each thread of the pool at the last scan.
-    pool: BTreeMap<usize, PoolThread>,
-    next_scan: Instant,
+    shortage: Shortage,
+    pool: Pool,
 }
 
 struct Watch {
@@ -55,12 +55,6 @@ struct Look {
     cpu: Option<Duration>,
 }
 
-struct PoolThread {
-    cpu: Option<Duration>,
-    /// When its CPU time last changed. `None` once it has been checked for a hang.
-    moved_at: Option<Instant>,
-}
-
 impl Workers {
     pub(crate) fn new(shared: Arc<Shared>, guard: Arc<Guard>) -> Self {
         let now = Instant::now();
@@ -73,8 +67,8 @@ impl Workers {
             hangs_in: None,
         };
         let watches = guard.holders.iter().map(watch).collect();
-        let (last_stall, pool) = (None, BTreeMap::new());
-        Self { shared, guard, watches, stalled: 0, last_stall, pool, next_scan: now }
+        let (shortage, pool) = (Shortage::default(), Pool::new(shared.clone(), guard.clone()));
+        Self { shared, guard, watches, stalled: 0, last_stall: None, shortage, pool }
     }
 
     /// Starts afresh with a worker that has moved on.
@@ -89,7 +83,7 @@ impl Workers {
                 round.woken.extend(self.shared.rescue.end_stall(&probes.thread));
             }
             self.stalled -= 1;
-            self.guard.set_stalled(self.stalled);
+            self.guard.stalled.store(self.stalled, Relaxed);
         }
     }
 
@@ -169,7 +163,7 @@ impl Workers {
         if has_moved {
             self.end_run(worker, round);
         } else {
-            round.woken.extend(relay::take_stranded(thread));
+            relay::wake_stranded(thread);
         }
         let sample = self.watches[worker].observation.add(wait, look.cpu, patience, now);
         self.judge(worker, thread, sample, round);
@@ -196,7 +190,9 @@ impl Workers {
             Activity::Blocked(_) | Activity::Long => {
                 let probe = watch.probes.as_ref().and_then(|probes| probes.stack.as_ref());
                 let stall = Stall { sample, since: watch.observation.since, probe };
-                let work = || guard.describe(shared, thread);
+                let host =
+                    if guard.size.is_multi_thread { Host::TokioWorker } else { Host::Worker };
+                let work = || Work { host, ..guard.describe(shared, thread) };
                 let flag = || thread.tokio.steps.load(Relaxed) == watch.last.steps;
                 let rescue = || {
                     watch.is_stalled = true;
@@ -207,7 +203,7 @@ impl Workers {
                 if is_new && sample.wait != Wait::Nothing {
                     self.last_stall = Some(round.now);
                 }
-                round.woken.extend(relay::take_stranded(thread));
+                relay::wake_stranded(thread);
                 return;
             }
             Activity::Heavy if !std::mem::replace(&mut watch.was_heavy, true) => {
@@ -223,86 +219,56 @@ impl Workers {
         }
         // A parked worker may as well take over. And one whose tasks are slow takes the scout after a
         // few, well before its figures advance.
-        if guard.size.is_multi_thread && !sample.waited.is_zero() || sample.age >= TICK / 2 {
+        let wakes_nobody = guard.awake.count() == watches.len();
+        if guard.can_rescue() && !sample.waited.is_zero()
+            || sample.age >= TICK / 2 && (guard.can_rescue() || wakes_nobody)
+        {
             guard.send_scout();
         }
     }
 
-    /// Finds the closures that hang. tokio does not say which of its threads run one, but an idle
-    /// thread exits before it has stood still for as long as a hang takes.
-    fn scan_pool(&mut self, round: &mut Round) {
-        let is_retired = self.guard.is_retired.load(Relaxed);
-        let threads = self.guard.threads.lock().clone();
-        let mut last_scan = std::mem::take(&mut self.pool);
-        for (key, thread) in threads {
-            let cpu = thread.id.cpu_time();
-            let mut seen = match last_scan.remove(&key) {
-                Some(seen) if seen.cpu == cpu => seen,
-                last => {
-                    if last.is_some_and(|last| last.moved_at.is_none()) {
-                        round.woken.extend(self.shared.rescue.end_stall(&thread));
-                    }
-                    PoolThread { cpu, moved_at: Some(round.now) }
-                }
-            };
-            // A worker may be parked for any time. At shutdown it has been told to end.
-            if thread.tokio.worker.load(Relaxed) != 0 && !is_retired {
-                continue;
-            }
-            if cpu.is_some()
-                && !thread.is_away()
-                && let Some(since) = seen.moved_at.take_if(|at| round.now - *at >= STANDSTILL)
-            {
-                self.report_closure(thread, cpu, since);
-            }
-            self.pool.insert(key, seen);
+    /// Logs an error while the spares are running out.
+    fn check_spares(&mut self, now: Instant) {
+        let (Size { workers, spares, .. }, rescue) = (self.guard.size, &self.shared.rescue);
+        if let Some(message) = self.shortage.check(self.stalled, workers, spares, now) {
+            let stalled = self.watches.iter().filter(|watch| watch.is_stalled);
+            let threads = stalled.filter_map(|watch| Some(&watch.probes.as_ref()?.thread));
+            rescue.reporter.alert(message, threads.filter_map(|it| rescue.incident(it)).collect());
         }
     }
 
-    /// The user may have told idle threads to stay longer, so the reporter's thread checks the stack.
-    fn report_closure(&self, thread: Arc<ThreadRecord>, cpu: Option<Duration>, since: Instant) {
-        let (shared, location) = (self.shared.clone(), self.guard.bulkhead.location);
-        let _ = self.shared.rescue.reporter.pool.submit(Box::new(move || {
-            if shared.rescue.reporter.looks_idle(&thread.subject) {
-                return;
-            }
-            let task = Some(TaskInfo { location, label: None, handler: Some(CLOSURE), peer: None });
-            let (age, computed) = (STANDSTILL, Duration::ZERO);
-            let sample = Sample { age, computed, wait: Wait::Lock, waited: age, patience: LONG };
-            let stall = Stall { sample, since, probe: None };
-            let is_still = || thread.id.cpu_time() == cpu;
-            shared.rescue.take_away(
-                &thread,
-                stall,
-                || Work { task, ..Work::default() },
-                is_still,
-                || true,
-            );
-        }));
+    /// Says what the thread that drops tokio is waiting for, if that takes long.
+    fn check_exit(&self, round: &mut Round) {
+        let mut notice = self.guard.next_notice.lock();
+        let Some(next) = &mut *notice else { return };
+        if round.now >= *next {
+            *next = round.now + NOTICE_PERIOD;
+            let rescue = self.shared.rescue.clone();
+            let tell = move || rescue.reporter.tell_of_long_exit(rescue.incidents());
+            let _ = self.shared.rescue.reporter.pool.submit(Box::new(tell));
+        }
+        round.alarm = Some(round.alarm.map_or(*next, |alarm| alarm.min(*next)));
     }
 }
 
 impl Watched for Workers {
     fn look(&mut self, round: &mut Round) {
-        if !self.guard.is_retired.load(Relaxed) {
-            let waiting = (0..self.watches.len()).filter(|&it| self.look_at(it, round)).count();
-            round.busy += self.guard.awake.count().saturating_sub(waiting);
+        self.pool.look(round);
+        if self.guard.is_retired.load(Relaxed) {
+            for holder in &self.guard.holders {
+                if let Holder::Thread(thread) = holder.lock().clone() {
+                    relay::wake_stranded(&thread);
+                }
+            }
+            return self.check_exit(round);
+        }
+        let waiting = (0..self.watches.len()).filter(|&it| self.look_at(it, round)).count();
+        round.busy += self.guard.awake.count().saturating_sub(waiting);
+        if self.guard.can_rescue() {
+            self.check_spares(round.now);
             if self.last_stall.is_some_and(|stall| round.now < stall + ALERT) {
                 round.look_again_in(self.shared.rescue.quick_tick);
             }
-        }
-        if round.now >= self.next_scan {
-            self.next_scan = round.now + 2 * HANG;
-            self.scan_pool(round);
-        }
-        for holder in self.guard.holders.iter().filter(|_| self.guard.is_retired.load(Relaxed)) {
-            if let Holder::Thread(thread) = &*holder.lock() {
-                round.woken.extend(relay::take_stranded(thread));
-            }
-        }
-        let workers = if self.guard.size.is_multi_thread { self.watches.len() } else { 0 };
-        if self.guard.threads.lock().len() > workers {
-            round.alarm = Some(self.next_scan);
         }
     }
 
@@ -312,14 +278,10 @@ impl Watched for Workers {
 }
 
 impl Guard {
-    fn set_stalled(&self, stalled: usize) {
-        self.is_short.store(stalled >= self.size.spares.div_ceil(2), Relaxed);
-    }
-
     /// For a worker that has just made `stalled` stalled ones.
     fn rescue(&self, shared: &Shared, stalled: usize) -> bool {
         // First, or the spare might take a queued request, and hang in it too.
-        self.set_stalled(stalled);
+        self.stalled.store(stalled, Relaxed);
         let found = self.stand_in(stalled);
         shared.rescue.counters.rescues.fetch_add(found.into(), Relaxed);
         found

@@ -39,7 +39,7 @@ impl Reporter {
         }
 
         let mut groups = BTreeMap::<Stack, Group>::new();
-        for run in runs.into_iter().filter(|run| !run.is_over()) {
+        for run in runs.into_iter().filter(|run| !run.is_over() && !run.is_excused()) {
             let group = groups.entry(run.stack().outline()).or_default();
             let name = short_name(run.task.as_ref());
             if group.names.len() <= MOST_NAMES && !group.names.contains(&name) {

@@ -44,9 +44,24 @@ impl Delivery {
     }
 
     fn handle(&mut self, reporter: &Reporter, event: Event) {
+        if let Event::Ended(incident, duration) = &event
+            && incident.host.needs_stack()
+        {
+            if incident.is_excused() {
+                return;
+            }
+            reporter.culprits.add(incident.task.as_ref(), 0, *duration);
+        }
         match event {
             Event::Began(incident, age) => {
                 await_sample(reporter, &incident, age);
+                if incident.host.needs_stack() {
+                    if incident.is_excused() {
+                        return;
+                    }
+                    reporter.confirmed.fetch_add(1, Ordering::Relaxed);
+                    reporter.culprits.add(incident.task.as_ref(), 1, Duration::ZERO);
+                }
                 if is_heard(reporter) {
                     let is_new = add_line(reporter, &incident, Duration::ZERO);
                     self.tell_listeners(reporter, incident.stall(age, false), is_new);
@@ -81,6 +96,14 @@ impl Delivery {
                 }
             }
             Event::Warning(message) => tracing::warn!(target: "overspill", "{message}"),
+            Event::Alert(message, blocked) => {
+                let page = reporter.describe_blocked(blocked);
+                if tracing::event_enabled!(target: "overspill", Level::ERROR) {
+                    tracing::error!(target: "overspill", blocked = page, "{message}");
+                } else if reporter.to_stderr {
+                    print(reporter, &format!("overspill: error: {message}, with {page}"));
+                }
+            }
         }
         if self.digest.has_printed() {
             let soon = Instant::now() + DIGEST_LOOK;
@@ -108,6 +131,7 @@ impl Delivery {
             syscall_target = stall.syscall_target(),
             waiter = stall.is_waiter(),
             stack = is_new.then(|| stall.stack.on_one_line()),
+            note = stall.note.filter(|_| is_new),
             help = stall.advises.then_some(HOW_TO_GET_LINES),
             "{stall}"
         );

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::{Stall, StallCause, TaskInfo};
+use super::{Host, Stall, StallCause, TaskInfo};
 use crate::stacks::{self, Pending, Probe, Sample, Sampler, Stack};
 use crate::sync::Mutex;
 
@@ -30,6 +30,7 @@ pub(crate) struct Sighting {
 pub(crate) struct Incident {
     sighting: Sighting,
     pub(super) task: Option<TaskInfo>,
+    pub(super) host: Host,
     pub(super) cause: StallCause,
     pub(super) since: Instant,
     evidence: Mutex<Evidence>,
@@ -78,11 +79,12 @@ impl Incident {
     pub(crate) fn new(
         sighting: Sighting,
         task: Option<TaskInfo>,
+        host: Host,
         cause: StallCause,
         since: Instant,
     ) -> Arc<Self> {
         let (evidence, stack, is_counted) = Default::default();
-        Arc::new(Self { sighting, task, cause, since, evidence, stack, is_counted })
+        Arc::new(Self { sighting, task, host, cause, since, evidence, stack, is_counted })
     }
 
     pub(super) fn is_over(&self) -> bool {
@@ -131,6 +133,11 @@ impl Incident {
         resolved.or(self.stack.get()).cloned().unwrap_or_default()
     }
 
+    /// Whether its stack shows that it is no stall. Only the thread that resolves it may call this.
+    pub(super) fn is_excused(&self) -> bool {
+        self.host.needs_stack() && self.host.excuses(&self.stack())
+    }
+
     /// 1 the first time that it has a stack, and so can be counted for a line. Otherwise 0.
     pub(super) fn count_once(&self) -> u64 {
         (!self.stack().frames.is_empty() && !self.is_counted.swap(true, SeqCst)).into()
@@ -138,6 +145,6 @@ impl Incident {
 
     pub(super) fn stall(&self, duration: Duration, over: bool) -> Stall {
         let (task, cause, stack) = (self.task.clone(), self.cause, self.stack());
-        Stall { task, cause, duration, over, stack, advises: false }
+        Stall { task, cause, duration, over, stack, advises: false, note: self.host.note() }
     }
 }

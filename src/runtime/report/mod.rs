@@ -6,6 +6,7 @@
 mod blocked;
 mod culprits;
 mod delivery;
+mod host;
 mod incident;
 mod stall;
 mod stderr;
@@ -16,8 +17,10 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 pub use culprits::{Culprit, CulpritLine};
+pub(crate) use host::Host;
 pub(crate) use incident::{Incident, Sighting, Subject};
 pub use stall::{Stall, StallCause, TaskInfo};
+pub(crate) use stderr::print;
 pub(crate) use strict::{Strict, announce};
 use tracing::level_filters::LevelFilter;
 
@@ -55,6 +58,8 @@ pub(crate) struct Reporter {
     culprits: Culprits,
     queue: (Sender<Event>, Receiver<Event>),
     dropped: AtomicU64,
+    /// The stalls that only their stacks showed to be such. Those are counted when they are delivered.
+    pub(crate) confirmed: AtomicU64,
     /// The pool has a job that has yet to read the queue. AcqRel, so that the job sees each event
     /// whose sender found this set.
     is_called: AtomicBool,
@@ -75,6 +80,8 @@ enum Event {
     /// That run has ended, and had blocked.
     Counted(Arc<Incident>, Duration),
     Warning(Box<str>),
+    /// What is wrong, and the runs that cause it.
+    Alert(Box<str>, Vec<Arc<Incident>>),
 }
 
 impl Reporter {
@@ -88,6 +95,7 @@ impl Reporter {
             culprits: Culprits::default(),
             queue: crossbeam_channel::bounded(MOST_QUEUED),
             dropped: AtomicU64::new(0),
+            confirmed: AtomicU64::new(0),
             is_called: AtomicBool::new(false),
             delivery: Mutex::default(),
             alarm: Mutex::new(None),
@@ -104,7 +112,9 @@ impl Reporter {
 
     /// Counts a stall and reports it. It is sampled later if it has not been.
     pub(crate) fn begin(self: &Arc<Self>, incident: &Arc<Incident>) {
-        self.culprits.add(incident.task.as_ref(), 1, Duration::ZERO);
+        if !incident.host.needs_stack() {
+            self.culprits.add(incident.task.as_ref(), 1, Duration::ZERO);
+        }
         let is_urgent = self.sampler.is_some() && !incident.collect();
         self.send(Event::Began(incident.clone(), incident.since.elapsed()), is_urgent);
     }
@@ -113,7 +123,9 @@ impl Reporter {
     pub(crate) fn end(self: &Arc<Self>, incident: Arc<Incident>) {
         let duration = incident.since.elapsed();
         incident.close();
-        self.culprits.add(incident.task.as_ref(), 0, duration);
+        if !incident.host.needs_stack() {
+            self.culprits.add(incident.task.as_ref(), 0, duration);
+        }
         self.send(Event::Ended(incident, duration), false);
     }
 
@@ -142,6 +154,11 @@ impl Reporter {
         if is_logging() {
             self.send(Event::Warning(message.into()), true);
         }
+    }
+
+    /// Logs an error, with the stacks of the `blocked` runs. If nothing logs, it goes to standard error.
+    pub(crate) fn alert(self: &Arc<Self>, message: String, blocked: Vec<Arc<Incident>>) {
+        self.send(Event::Alert(message.into(), blocked), true);
     }
 
     fn send(self: &Arc<Self>, event: Event, is_urgent: bool) {

@@ -93,6 +93,8 @@ pub struct Stall {
     pub(super) stack: Arc<Stack>,
     /// It is the one report that says how to get lines.
     pub(super) advises: bool,
+    /// What else the stall may have caused.
+    pub(super) note: Option<&'static str>,
 }
 
 impl Stall {
@@ -177,6 +179,9 @@ impl Stall {
         }
         write!(f, "{}", self.stack)?;
         self.task.iter().try_for_each(|task| write!(f, "\n  in {task}"))?;
+        if let Some(note) = self.note.filter(|_| !self.over) {
+            write!(f, "\n  ({note})")?;
+        }
         if self.advises { write!(f, "\n  ({HOW_TO_GET_LINES})") } else { Ok(()) }
     }
 }

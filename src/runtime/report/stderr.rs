@@ -115,7 +115,7 @@ fn task_place(task: Option<&TaskInfo>) -> String {
 }
 
 /// False if standard error has no room. It neither waits nor panics, as `eprint!` may.
-pub(super) fn print(text: &str) -> bool {
+pub(crate) fn print(text: &str) -> bool {
     let stderr = std::io::stderr();
     let mut polled = [PollFd::new(&stderr, PollFlags::OUT)];
     text.as_bytes().chunks(LONGEST_WRITE).all(|chunk| {
@@ -137,7 +137,15 @@ mod tests {
     fn stall(cause: StallCause, duration: Duration) -> Stall {
         let (location, label) = (Location::caller(), Some("job".into()));
         let task = Some(TaskInfo { location, label, handler: None, peer: None });
-        Stall { task, cause, duration, over: true, stack: Default::default(), advises: false }
+        Stall {
+            task,
+            cause,
+            duration,
+            over: true,
+            stack: Default::default(),
+            advises: false,
+            note: None,
+        }
     }
 
     #[test]

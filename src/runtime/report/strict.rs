@@ -97,8 +97,8 @@ impl Strict {
         let (state, changed, judging, failure) = Default::default();
         let strict = Arc::new(Self { state, changed, judging, failure });
         let judge = strict.clone();
-        let judge =
-            thread::Builder::new().name(THREAD_NAME.into()).spawn(move || judge.judge(&sampler))?;
+        let builder = thread::Builder::new().name(THREAD_NAME.into());
+        let judge = crate::sys::without_signals(|| builder.spawn(move || judge.judge(&sampler)))?;
         strict.state.lock().judge = Some(judge);
         Ok(strict)
     }

@@ -13,7 +13,7 @@ use super::thread::ThreadRecord;
 use crate::runtime::activity::{Activity, Sample, Wait};
 use crate::runtime::bulkhead::admission::Permit;
 use crate::runtime::bulkhead::{Bulkhead, BulkheadId};
-use crate::runtime::report::{Incident, Sighting, StallCause, TaskInfo};
+use crate::runtime::report::{Host, Incident, Sighting, StallCause, TaskInfo};
 use crate::runtime::tuning::{HEAD_START, HEAVY, SHORTEST_BLOCK};
 use crate::stacks::Probe;
 use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -28,6 +28,7 @@ pub(crate) struct Work {
     pub(crate) bulkhead: Option<Arc<Bulkhead>>,
     /// The route or server whose socket it keeps open.
     pub(crate) socket_of: Option<BulkheadId>,
+    pub(crate) host: Host,
 }
 
 /// Why a run is away.
@@ -71,7 +72,8 @@ pub(crate) struct Stall<'a> {
 
 impl Away {
     pub(super) fn incident(&self, cause: StallCause) -> Arc<Incident> {
-        Incident::new(self.sighting.clone(), self.work.task.clone(), cause, self.since)
+        let Work { task, host, .. } = &self.work;
+        Incident::new(self.sighting.clone(), task.clone(), *host, cause, self.since)
     }
 
     /// The CPU time that it has used, if its thread's is now `cpu`.
@@ -163,11 +165,13 @@ impl Rescue {
                 bulkhead.health.note(activity);
             }
             let permit = self.charge(&work, cause == StallCause::Running);
-            self.counters.stalls.fetch_add(1, Relaxed);
+            if !work.host.needs_stack() {
+                self.counters.stalls.fetch_add(1, Relaxed);
+            }
             let cpu = thread.id.cpu_time();
             Away { sighting, cpu, ..self.list(thread, work, Reason::Stalled, permit, stall.since) }
         });
-        if !rescue() && !std::mem::replace(&mut away.is_unrescued, true) {
+        if !rescue() && self.is_on() && !std::mem::replace(&mut away.is_unrescued, true) {
             self.counters.rescues_refused.fetch_add(1, Relaxed);
         }
         if is_new {
@@ -211,7 +215,6 @@ impl Rescue {
     }
 
     /// Ends a stall whose thread cannot say so itself.
-    #[cfg(feature = "tokio")]
     #[must_use]
     pub(crate) fn end_stall(&self, thread: &ThreadRecord) -> Vec<Waker> {
         let mut slot = thread.away.lock();
@@ -241,6 +244,11 @@ impl Rescue {
     /// A new incident for each run that is away.
     pub(crate) fn incidents(&self) -> Vec<Arc<Incident>> {
         self.map_away(|away| Some(away.incident(StallCause::Unknown)))
+    }
+
+    /// A new incident for this thread's run, if that is away.
+    pub(crate) fn incident(&self, thread: &ThreadRecord) -> Option<Arc<Incident>> {
+        Some(thread.away.lock().as_ref()?.incident(StallCause::Unknown))
     }
 
     /// It leaves out the calling thread.

@@ -2,12 +2,13 @@
 //!
 //! The [`watchdog`] looks at each worker's [`thread`] through its [`probes`], and keeps an
 //! [`observation`] of its run. A run that has stalled, or that gives its worker up by itself, is
-//! [`away`] until it ends, and the watchdog [`sweep`]s those.
+//! [`away`] until it ends, and the watchdog [`sweep`]s those. It also looks at [`lone`] threads.
 //!
 //! Nothing here knows how a worker changes threads. The scheduler and the guard each bring their way.
 
 pub(crate) mod awake;
 pub(crate) mod away;
+pub(crate) mod lone;
 pub(crate) mod observation;
 pub(crate) mod probes;
 mod sweep;
@@ -17,7 +18,9 @@ pub(crate) mod watchdog;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::lone::LoneThreads;
 use self::sweep::AwayList;
+use super::Mode;
 use super::bulkhead::admission::Admission;
 use super::report::Reporter;
 use crate::sync::Mutex;
@@ -25,6 +28,7 @@ use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// One runtime's share of all that.
 pub(crate) struct Rescue {
+    pub(crate) mode: Mode,
     pub(crate) reporter: Arc<Reporter>,
     pub(crate) counters: Counters,
     /// The time between looks just after a stall.
@@ -33,6 +37,7 @@ pub(crate) struct Rescue {
     /// The cap on temporary threads, but for the limit on descriptors.
     most_threads: usize,
     away: Mutex<AwayList>,
+    lone: LoneThreads,
     /// See [`patience`](Self::patience). In microseconds, and only the watchdog writes it.
     patience: AtomicU32,
     /// Published by unparking the watchdog.
@@ -50,18 +55,21 @@ pub(crate) struct Counters {
 
 impl Rescue {
     pub(crate) fn new(
+        mode: Mode,
         reporter: Arc<Reporter>,
         admission: Arc<Admission>,
         most_threads: usize,
         quick_tick: Duration,
     ) -> Self {
         let rescue = Self {
+            mode,
             reporter,
             counters: Counters::default(),
             quick_tick,
             admission,
             most_threads,
             away: Mutex::default(),
+            lone: LoneThreads::new(),
             patience: AtomicU32::new(0),
             is_stopped: AtomicBool::new(false),
         };
@@ -69,9 +77,9 @@ impl Rescue {
         rescue
     }
 
-    /// Whether spill-over is on.
+    /// Whether stalls are rescued, and threads shared out among bulkheads.
     pub(crate) fn is_on(&self) -> bool {
-        self.admission.watchdog.get().is_some()
+        self.mode == Mode::On
     }
 
     /// The cap on temporary threads. A blocked thread nearly always keeps a socket or a file open, so

@@ -41,6 +41,15 @@ impl Probes {
         let is_outside = self.stack.as_ref().is_some_and(Probe::is_waiting_outside);
         if is_outside { Wait::Outside } else { Wait::Lock }
     }
+
+    /// `None` if the thread waits for events, as an idle event loop does, or there is no telling.
+    pub(super) fn wait_outside_of_poller(&mut self) -> Option<Wait> {
+        match self.wait() {
+            Wait::Unknown => None,
+            Wait::Outside | Wait::Lock if self.stack.as_ref().is_none_or(Probe::is_polling) => None,
+            wait => Some(wait),
+        }
+    }
 }
 
 /// What `thread` waits for, as far as its state shows.

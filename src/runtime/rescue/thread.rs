@@ -23,6 +23,8 @@ pub(crate) struct ThreadRecord {
     pub(super) contention: Contention,
     /// The [`Rescue::id`](super::Rescue::id) of the runtime whose tasks it polls, or zero.
     pub(crate) runtime: AtomicUsize,
+    /// It is in a `block_on` that is watched.
+    pub(crate) is_in_block_on: AtomicBool,
     /// The bulkhead of the future that it is polling, which overrides its task's.
     scope: AtomicU32,
     /// The route of the request that it is polling, even within another bulkhead.
@@ -46,6 +48,8 @@ pub(crate) struct ThreadRecord {
 pub(crate) struct TokioThread {
     /// It is one of those of a guarded tokio.
     pub(crate) is_attached: AtomicBool,
+    /// The wake-ups between futures that have bulkheads are relayed.
+    pub(crate) relays: AtomicBool,
     /// It runs a spare that has not been released.
     pub(crate) is_held: AtomicBool,
     /// The index of the worker that it is known to run, plus one.
@@ -57,6 +61,8 @@ pub(crate) struct TokioThread {
     pub(crate) holds_wakers: AtomicBool,
     /// The tasks that may be on its worker's list of those that have yielded.
     pub(crate) pending: Mutex<Vec<std::task::Waker>>,
+    /// The addresses of the last two of those, which need not be added again.
+    pub(crate) last_pending: [AtomicUsize; 2],
 }
 
 impl ThreadRecord {
@@ -68,6 +74,7 @@ impl ThreadRecord {
                 subject: Subject::current(),
                 contention: Contention::current(),
                 runtime: AtomicUsize::new(0),
+                is_in_block_on: AtomicBool::new(false),
                 scope: AtomicU32::new(0),
                 route: AtomicU32::new(0),
                 away: Mutex::new(None),
@@ -90,6 +97,11 @@ impl ThreadRecord {
             Ok(result) => result,
             Err(_) => call(None),
         }
+    }
+
+    /// Whether a runtime knows where this thread's runs begin and end.
+    pub(crate) fn is_watched_by_runtime(&self) -> bool {
+        self.runtime.load(Relaxed) != 0 || self.is_in_block_on.load(Relaxed)
     }
 
     /// Whether it polls the tasks of the runtime that `bulkhead` belongs to.

@@ -183,7 +183,7 @@ impl Registry {
             let bulkhead = scope.unwrap_or_else(|| entry.bulkhead().clone());
             let socket_of = entry.home.socket_owner();
             let task = Some(entry.describe(&bulkhead));
-            Work { key: Some(key), task, bulkhead: Some(bulkhead), socket_of }
+            Work { key: Some(key), task, bulkhead: Some(bulkhead), socket_of, ..Work::default() }
         })
     }
 

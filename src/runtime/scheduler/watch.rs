@@ -94,14 +94,15 @@ impl Watch {
         let has_timers = worker.timers.may_be_due(now);
         let work = || shared.describe(run.task(), &thread);
         // A lone task is no backlog, unless the run ahead of it is long.
-        if has_backlog && sample.age >= CONFIRMATION {
+        if has_backlog && sample.age >= CONFIRMATION && shared.rescue.is_on() {
             shared.unpark_sibling();
         }
         match sample.classify() {
             Activity::Blocked(_) | Activity::Long => {
                 let stall =
                     Stall { sample, since: self.observation.since, probe: probes.stack.as_ref() };
-                let (flag, rescue) = (|| worker.seat.flag(run), || send_spare(shared, worker));
+                let flag = || worker.seat.flag(run);
+                let rescue = || shared.rescue.is_on() && send_spare(shared, worker);
                 if shared.rescue.take_away(&thread, stall, work, flag, rescue) {
                     // Quicker looks find the next blocked run sooner. They do not help with computing.
                     if wait != Wait::Nothing {

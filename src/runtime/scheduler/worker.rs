@@ -55,6 +55,8 @@ pub(crate) struct Worker {
     pub(crate) watch: Mutex<Watch>,
     /// Written by the holder, from the seat's count, which wraps.
     pub(crate) runs: AtomicU64,
+    /// It has no thread yet, and gets one when it is first given work.
+    pub(crate) is_dormant: AtomicBool,
     waker: mio::Waker,
     /// Set before the timers close. Release, for the Acquire of a task that their closing woke.
     closed: AtomicBool,
@@ -87,6 +89,7 @@ impl Worker {
             pair: Pair::new(),
             watch: Mutex::new(Watch::new(start)),
             runs: AtomicU64::new(0),
+            is_dormant: AtomicBool::new(false),
             waker: mio::Waker::new(poll.registry(), UNPARK)?,
             poller: Poller::new(poll)?,
             closed: AtomicBool::new(false),

@@ -52,7 +52,8 @@ fn lock() -> MutexGuard<'static, Option<Driver>> {
 fn start() -> Driver {
     let timers = Arc::new(Timers::new(Instant::now()));
     let driven = timers.clone();
-    let thread = thread::Builder::new().name("overspill-timer".into()).spawn(move || run(&driven));
+    let builder = thread::Builder::new().name("overspill-timer".into());
+    let thread = crate::sys::without_signals(|| builder.spawn(move || run(&driven)));
     let thread = thread.expect("cannot start a thread for timers outside a runtime");
     Driver { timers, thread: thread.thread().clone(), process: Process::current() }
 }

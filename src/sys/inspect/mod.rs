@@ -113,6 +113,18 @@ impl Probe {
     pub(crate) fn is_waiting_outside(&self) -> bool {
         matches!(self.read(), Some((_, Some((number, _)))) if number != libc::SYS_futex)
     }
+
+    /// Whether the thread sleeps in a call with which an event loop waits for events.
+    pub(crate) fn is_polling(&self) -> bool {
+        let polls = [
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_epoll_wait,
+            libc::SYS_epoll_pwait,
+            libc::SYS_epoll_pwait2,
+            libc::SYS_io_uring_enter,
+        ];
+        matches!(self.read(), Some((_, Some((number, _)))) if polls.contains(&number))
+    }
 }
 
 impl Memory {

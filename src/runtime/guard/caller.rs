@@ -1,0 +1,104 @@
+//! Watches the thread that calls tokio's `block_on`, and so the body of `main`.
+
+use std::panic::Location;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use super::lifecycle::{attach, detach};
+use super::{Holder, with_local};
+use crate::runtime::report::{Host, TaskInfo};
+use crate::runtime::rescue::lone::Watching;
+use crate::runtime::rescue::thread::ThreadRecord;
+use crate::runtime::{Handle, Mode};
+use crate::sync::atomic::Ordering::Relaxed;
+
+/// A future for `block_on`. It is boxed, since a debug build copies a future at each call that it passes.
+pub(crate) struct Body<'a, F> {
+    future: Pin<Box<F>>,
+    caller: Caller<'a>,
+}
+
+struct Caller<'a> {
+    ours: &'a Handle,
+    location: &'static Location<'static>,
+    role: Role,
+}
+
+enum Role {
+    /// It serves another runtime, or nothing is watched.
+    Unwatched,
+    /// It has not polled the future yet.
+    New,
+    /// It polls that future and nothing else.
+    Lone(Watching),
+    /// It is the worker of a current-thread runtime.
+    Worker,
+}
+
+impl<'a, F> Body<'a, F> {
+    #[track_caller]
+    pub(crate) fn new(ours: &'a Handle, future: Pin<Box<F>>) -> Self {
+        let is_free = || {
+            let thread = ThreadRecord::current();
+            !thread.is_watched_by_runtime() && !thread.is_away()
+        };
+        let is_watched = ours.shared.rescue.mode != Mode::Off && is_free();
+        let role = if is_watched { Role::New } else { Role::Unwatched };
+        Self { future, caller: Caller { ours, location: Location::caller(), role } }
+    }
+}
+
+impl<F: Future> Future for Body<'_, F> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        self.caller.begin_poll();
+        let polled = self.future.as_mut().poll(cx);
+        if let Role::Lone(watching) = &self.caller.role {
+            watching.rest();
+        }
+        polled
+    }
+}
+
+impl Caller<'_> {
+    fn begin_poll(&mut self) {
+        // Of several threads in a current-thread runtime's `block_on`, one at a time runs its tasks.
+        if matches!(self.role, Role::New | Role::Lone(_))
+            && !super::of(self.ours).size.is_multi_thread
+            && tokio::runtime::worker_index().is_some()
+        {
+            self.leave_role();
+            attach(self.ours).set_awake(true);
+            self.role = Role::Worker;
+        }
+        if matches!(self.role, Role::New) {
+            let (location, rescue) = (self.location, self.ours.shared.rescue.clone());
+            let task = TaskInfo { location, label: None, handler: Some("block_on"), peer: None };
+            ThreadRecord::current().is_in_block_on.store(true, Relaxed);
+            self.role = Role::Lone(Watching::start(rescue, Host::BlockOn, task, None));
+        }
+        match &self.role {
+            Role::Lone(watching) => watching.wake(),
+            Role::Worker => _ = with_local(|local| local.check_in(true)),
+            Role::Unwatched | Role::New => {}
+        }
+    }
+
+    fn leave_role(&mut self) {
+        match std::mem::replace(&mut self.role, Role::Unwatched) {
+            Role::Lone(_) => ThreadRecord::current().is_in_block_on.store(false, Relaxed),
+            Role::Worker => {
+                with_local(|local| local.set_awake(false));
+                detach(Holder::Nobody);
+            }
+            Role::Unwatched | Role::New => {}
+        }
+    }
+}
+
+impl Drop for Caller<'_> {
+    fn drop(&mut self) {
+        self.leave_role();
+    }
+}

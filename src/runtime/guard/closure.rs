@@ -1,0 +1,81 @@
+//! A closure for tokio's blocking pool, with a bulkhead for the line that spawned it.
+
+use std::panic::{Location, resume_unwind};
+
+use crate::join::{self, JoinHandle};
+use crate::runtime::closures::{self, Pass, Wait};
+use crate::runtime::{Handle, Mode};
+use crate::sync::atomic::Ordering::Relaxed;
+
+/// What to give tokio for one call of `spawn_blocking`.
+pub(crate) enum Entry<C, T> {
+    /// A closure for its pool.
+    Now(C),
+    /// The call has its share of the pool, so the closure waits with us. This task waits for its result,
+    /// since only tokio can make one of its `JoinHandle`s.
+    Later(T),
+}
+
+/// Dropping this cancels a closure that has not started.
+struct Waiting<R> {
+    result: JoinHandle<R>,
+    runtime: Handle,
+}
+
+/// The runtime that guards `tokio`, if that is the current one.
+pub(crate) fn guard_of(tokio: &tokio::runtime::Handle) -> Option<Handle> {
+    let is_it = |ours: &Handle| {
+        let guarded = ours.shared.guard.as_ref().and_then(|guard| guard.tokio.get());
+        guarded.is_some_and(|it| it.id() == tokio.id())
+    };
+    Handle::with_current(|ours| is_it(ours).then(|| ours.clone()))?
+}
+
+pub(crate) fn enter<F, R>(
+    ours: Option<&Handle>,
+    site: &'static Location<'static>,
+    closure: F,
+) -> Entry<impl FnOnce() -> R + Send + use<F, R>, impl Future<Output = R> + Send + use<F, R>>
+where
+    F: FnOnce() -> R + Send + 'static,
+    R: Send + 'static,
+{
+    let ours = ours.filter(|ours| ours.shared.rescue.mode != Mode::Off);
+    match ours.map(|ours| closures::ask(ours, site)).transpose() {
+        Ok(pass) => Entry::Now(move || match pass {
+            Some(pass) => pass.run(closure),
+            None => closure(),
+        }),
+        Err(wait) => {
+            let (runtime, (promise, result)) =
+                (ours.expect("it was asked").clone(), join::promise());
+            queue(&runtime, wait, Box::new(move || promise.run(closure)));
+            Entry::Later(Waiting { result, runtime }.output())
+        }
+    }
+}
+
+fn queue(runtime: &Handle, wait: Wait, closure: Box<dyn FnOnce() + Send>) {
+    let tokio = super::of(runtime).tokio().clone();
+    wait.then(Box::new(move |pass: Pass| drop(tokio.spawn_blocking(|| pass.run(closure)))));
+}
+
+impl<R> Waiting<R> {
+    async fn output(mut self) -> R {
+        match (&mut self.result).await.map_err(join::JoinError::try_into_panic) {
+            Ok(output) => output,
+            Err(Ok(panic)) => resume_unwind(panic),
+            // tokio dropped the closure as it shut down, and will cancel this task too.
+            Err(Err(_)) => std::future::pending().await,
+        }
+    }
+}
+
+impl<R> Drop for Waiting<R> {
+    fn drop(&mut self) {
+        // A shutdown drops every task, while the closures that are queued still run.
+        if !super::of(&self.runtime).is_retired.load(Relaxed) {
+            self.result.abort();
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Holds tokio's spare workers until they are needed.
+//!
+//! A spare must block where tokio counts it as busy, and not as searching for work: tokio wakes no other
+//! worker while one searches. A task is such a place, but it would show in tokio's metrics for good.
+//!
+//! The other place is the pause after every 61 tasks, in which a worker calls the wakers of those that
+//! have yielded. So each spare is given a waker that blocks, and a task that runs until that is called.
+//! Meanwhile all other workers are occupied, since a spare whose task was stolen would begin to search.
+//! Afterwards they steal those tasks, and end them.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread;
+use std::time::Instant;
+
+use super::{Guard, relay, with_local};
+use crate::runtime::tuning::{STANDSTILL, SWEEP};
+use crate::sync::Mutex;
+use crate::sync::atomic::Ordering::Relaxed;
+
+/// With an `event_interval` above this, the pause would take too long to come. The task then blocks.
+const MOST_TURNS: usize = 2048;
+
+/// The waker that blocks. It does so once.
+struct Hold(Mutex<Option<Channels>>);
+
+struct Channels {
+    /// Says that the spare is held, and whether its task is too.
+    held: mpsc::Sender<bool>,
+    /// Closing it releases the spare.
+    released: mpsc::Receiver<()>,
+}
+
+/// For a multi-threaded tokio that has just started. If a worker does not come, or a hook has spawned
+/// tasks that holding might strand, none is held: the spares are then ordinary workers from the start.
+pub(super) fn hold(guard: &Guard) {
+    let (all, metrics) = (guard.holders.len(), guard.tokio().metrics());
+    let occupied = Vec::from_iter((0..all).map_while(|_| occupy_one(guard)));
+    if occupied.len() < all || metrics.num_alive_tasks() > all {
+        return;
+    }
+    let (held, are_held) = mpsc::channel();
+    for (worker, order) in &occupied[guard.size.workers..] {
+        guard.last_spare.get_or_init(|| *worker);
+        let (release, released) = mpsc::channel();
+        guard.held.lock().push(release);
+        let _ = order.send(Channels { held: held.clone(), released });
+    }
+    drop(held);
+    let tasks_held = are_held.iter().filter(|&is_in_task| is_in_task).count();
+    drop(occupied);
+    let deadline = Instant::now() + STANDSTILL;
+    while metrics.num_alive_tasks() > tasks_held && Instant::now() < deadline {
+        thread::yield_now();
+    }
+}
+
+/// Blocks one more worker in a task, until it is sent what holds it, or the sender is dropped.
+/// Also returns the worker's index, plus one.
+fn occupy_one(guard: &Guard) -> Option<(usize, mpsc::Sender<Channels>)> {
+    let ((arrived, arrival), (order, orders)) = (mpsc::channel(), mpsc::channel());
+    guard.tokio().spawn(async move {
+        relay::learn(&poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
+        with_local(|local| {
+            local.check_in(true);
+            let _ = arrived.send(local.thread.tokio.worker.load(Relaxed));
+        });
+        if let Ok(channels) = orders.recv() {
+            run_until_held(channels).await;
+        }
+    });
+    let deadline = Instant::now() + STANDSTILL;
+    while !guard.has_lost_thread.load(Relaxed) && Instant::now() < deadline {
+        if let Ok(worker) = arrival.recv_timeout(SWEEP) {
+            return Some((worker, order));
+        }
+    }
+    None
+}
+
+async fn run_until_held(channels: Channels) {
+    let hold = Arc::new(Hold(Mutex::new(Some(channels))));
+    let waker = Waker::from(hold.clone());
+    let _ = pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(&waker));
+    let mut turns = 0..MOST_TURNS;
+    poll_fn(|cx| {
+        if hold.0.lock().is_none() || turns.next().is_none() {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+    hold.block(true);
+}
+
+impl Wake for Hold {
+    fn wake(self: Arc<Self>) {
+        self.block(false);
+    }
+}
+
+impl Hold {
+    fn block(&self, is_in_task: bool) {
+        let Some(Channels { held, released }) = self.0.lock().take() else { return };
+        with_local(|local| {
+            let own = &local.thread.tokio;
+            // To the watchdog it is then a parked worker.
+            local.set_awake(false);
+            own.is_held.store(true, Relaxed);
+            let _ = held.send(is_in_task);
+            drop(held);
+            let _ = released.recv();
+            own.is_held.store(false, Relaxed);
+            local.set_awake(true);
+        });
+    }
+}
