@@ -126,6 +126,14 @@ fn runtime(app: &App, way: Way) -> Runtime {
             }
             Runtime::Guarded(builder.overspill(|ours| options(app, ours)).build().unwrap())
         }
+        Way::Renamed => {
+            let mut builder = overspill_tokio::runtime::Builder::new_multi_thread();
+            if app.has_thread_hook {
+                builder.on_thread_start(hook);
+            }
+            builder.worker_threads(WORKERS).enable_all().overspill(|ours| options(app, ours));
+            Runtime::Guarded(builder.build().unwrap())
+        }
         Way::Ours => {
             let mut builder = options(app, overspill::Runtime::builder().workers(WORKERS));
             if app.has_thread_hook {
@@ -165,7 +173,7 @@ fn router(app: &App, world: &Arc<World>) -> Router {
     if app.has_pool {
         router = router.layer(from_fn_with_state(world.clone(), use_pool));
     }
-    if world.way == Way::GuardedTokio {
+    if matches!(world.way, Way::GuardedTokio | Way::Renamed) {
         router = router.layer(RouteLabelLayer::new());
     }
     if app.has_task_local {

@@ -128,7 +128,8 @@ impl Trial<'_> {
     fn start_victims(&mut self, part: usize) -> Outcome<Vec<Started>> {
         let (way, mut count) = (self.world.way, self.app.parts[part].victims);
         // tokio's own tasks have no bulkhead. Each that hangs takes a spare, and none is held back.
-        let takes_spares = self.app.parts[part].kind == Kind::Job && way != Way::Ours;
+        let takes_spares =
+            self.app.parts[part].kind == Kind::Job && !matches!(way, Way::Ours | Way::Renamed);
         if takes_spares {
             count = count.min(FEW_VICTIMS);
         }

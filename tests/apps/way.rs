@@ -30,12 +30,31 @@ const SPAWN_BLOCKING_SITES: [fn(Closure) -> Handle; MOST_PARTS] = [
     |closure| overspill::task::spawn_blocking(closure),
 ];
 
+const RENAMED_SPAWN_SITES: [fn(Task) -> tokio::task::JoinHandle<String>; MOST_PARTS] = [
+    |task| overspill_tokio::spawn(task),
+    |task| overspill_tokio::spawn(task),
+    |task| overspill_tokio::spawn(task),
+    |task| overspill_tokio::spawn(task),
+    |task| overspill_tokio::spawn(task),
+    |task| overspill_tokio::spawn(task),
+];
+const RENAMED_SPAWN_BLOCKING_SITES: [fn(Closure) -> tokio::task::JoinHandle<String>; MOST_PARTS] = [
+    |closure| overspill_tokio::task::spawn_blocking(closure),
+    |closure| overspill_tokio::task::spawn_blocking(closure),
+    |closure| overspill_tokio::task::spawn_blocking(closure),
+    |closure| overspill_tokio::task::spawn_blocking(closure),
+    |closure| overspill_tokio::task::spawn_blocking(closure),
+    |closure| overspill_tokio::task::spawn_blocking(closure),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Way {
     /// The control, with nothing of ours in it.
     PlainTokio,
     /// With `RouteLabelLayer`, under `axum::serve`.
     GuardedTokio,
+    /// The same, with the package `overspill-tokio` in tokio's place.
+    Renamed,
     /// Our runtime, server and functions.
     Ours,
     /// Our runtime and server with `tokio(true)`, and tokio's functions.
@@ -51,13 +70,13 @@ pub enum Context {
 }
 
 impl Way {
-    pub const ALL: [Self; 4] =
-        [Self::PlainTokio, Self::GuardedTokio, Self::Ours, Self::OursWithTokio];
+    pub const ALL: [Self; 5] =
+        [Self::PlainTokio, Self::GuardedTokio, Self::Renamed, Self::Ours, Self::OursWithTokio];
 
     pub fn has(self, context: Context) -> bool {
         match context {
             Context::TaskId | Context::Budget => {
-                matches!(self, Self::PlainTokio | Self::GuardedTokio)
+                matches!(self, Self::PlainTokio | Self::GuardedTokio | Self::Renamed)
             }
             // `tokio(true)` takes no hook for tokio's own threads.
             Context::ThreadLocal => self != Self::OursWithTokio,
@@ -68,6 +87,7 @@ impl Way {
     pub fn spawn(self, part: usize, task: Task) -> Task {
         match self {
             Self::Ours => joined(SPAWN_SITES[part](task)),
+            Self::Renamed => joined(RENAMED_SPAWN_SITES[part](task)),
             _ => joined(tokio::spawn(task)),
         }
     }
@@ -75,6 +95,7 @@ impl Way {
     pub fn spawn_blocking(self, part: usize, closure: Closure) -> Task {
         match self {
             Self::Ours => joined(SPAWN_BLOCKING_SITES[part](closure)),
+            Self::Renamed => joined(RENAMED_SPAWN_BLOCKING_SITES[part](closure)),
             _ => joined(tokio::task::spawn_blocking(closure)),
         }
     }
@@ -82,6 +103,7 @@ impl Way {
     pub fn block_in_place(self, work: impl FnOnce()) {
         match self {
             Self::Ours => overspill::block_in_place(work),
+            Self::Renamed => overspill_tokio::task::block_in_place(work),
             _ => tokio::task::block_in_place(work),
         }
     }

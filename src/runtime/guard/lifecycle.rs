@@ -63,6 +63,7 @@ pub(crate) fn start<T>(ours: &Handle, options: &mut Options, build: Build<T>) ->
     let guard = super::of(ours);
     set_hooks(ours, options);
     let (handle, runtime) = build(&mut options.tokio)?;
+    guard.metrics.get_or_init(|| handle.metrics());
     guard.tokio.get_or_init(|| handle);
     if guard.size.is_multi_thread && guard.size.mode != Mode::Off {
         spares::hold(guard);

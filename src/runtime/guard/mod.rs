@@ -61,6 +61,7 @@ thread_local! {
 pub(crate) struct Guard {
     /// Shared with the hook that enters it on the runtime's own threads.
     tokio: Arc<OnceLock<tokio::runtime::Handle>>,
+    metrics: OnceLock<tokio::runtime::RuntimeMetrics>,
     pub(super) size: Size,
     pub(super) bulkhead: Arc<Bulkhead>,
     /// Dropping one releases a spare.
@@ -128,6 +129,7 @@ impl Guard {
         let all = size.workers + size.spares;
         Arc::new(Self {
             tokio,
+            metrics: OnceLock::new(),
             size,
             bulkhead: shared.bulkheads.server(Kind::Named, NAME, location),
             held: Mutex::default(),
@@ -157,7 +159,7 @@ impl Guard {
 
     /// Adds tokio's figures. If our own workers only stand behind it, its figures are the runtime's.
     pub(super) fn add_stats(&self, mut stats: Stats) -> Stats {
-        let Some(metrics) = self.tokio.get().map(tokio::runtime::Handle::metrics) else {
+        let Some(metrics) = self.metrics.get() else {
             return stats;
         };
         let (stalled, diverted) = (self.stalled.load(Relaxed), self.diverted.load(Relaxed));
@@ -256,8 +258,10 @@ impl Local {
     fn set_awake(&self, is_awake: bool) {
         self.check_in(is_awake);
         if !is_awake {
-            self.guard.awake.worker_sleeps();
-        } else if self.guard.awake.worker_wakes() {
+            return self.guard.awake.worker_sleeps();
+        }
+        self.note_driver_poll();
+        if self.guard.awake.worker_wakes() {
             self.shared.rescue.unpark_watchdog();
         }
     }

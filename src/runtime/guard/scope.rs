@@ -25,6 +25,8 @@ use crate::sync::atomic::Ordering::Relaxed;
 
 thread_local! {
     static WIRE: Cell<Wire> = const { Cell::new(Wire::Tripped) };
+    /// See [`Local::note_driver_poll`].
+    static MAY_HAVE_PASSED: Cell<bool> = const { Cell::new(false) };
     static TRIPWIRE: Waker = Waker::from(Arc::new(Tripwire));
 }
 
@@ -182,8 +184,19 @@ impl Local {
             TRIPWIRE.with(|it| pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(it)));
         if WIRE.get() == Wire::Setting {
             WIRE.set(Wire::Set);
+            if MAY_HAVE_PASSED.take() {
+                self.guard.send_scout();
+            }
         }
         is_on_worker()
+    }
+
+    /// For a worker that has just polled tokio's driver, which leaves the last task that it woke in the LIFO
+    /// slot. A task from another thread may pass that one, and then hang. So if there is such a task, the
+    /// next scope begins by spawning one that empties the slot.
+    pub(super) fn note_driver_poll(&self) {
+        let metrics = self.guard.metrics.get().filter(|_| self.guard.can_rescue());
+        MAY_HAVE_PASSED.set(metrics.is_some_and(|it| it.global_queue_depth() > 0));
     }
 
     /// For a thread whose worker is about to go to another.
@@ -224,6 +237,8 @@ impl Wake for Tripwire {
                 relay::forget_pending(&local.thread);
                 if local.thread.scope() != BulkheadId::NONE {
                     local.announce();
+                } else {
+                    local.note_driver_poll();
                 }
             });
         }

@@ -1,5 +1,6 @@
 //! What a stalled thread was running, and what that means for its report.
 
+use super::StallCause;
 use crate::stacks::{Frame, Stack};
 
 const LIFO_NOTE: &str =
@@ -25,13 +26,13 @@ impl Host {
     }
 
     /// Whether a thread with this stack is not stalled after all.
-    pub(super) fn excuses(self, stack: &Stack) -> bool {
+    pub(super) fn excuses(self, stack: &Stack, cause: StallCause) -> bool {
         let is_announced =
             || stack.frames.iter().any(|it| it.function().contains("block_in_place"));
         match self {
             Self::Worker | Self::TokioWorker => false,
             Self::BlockOn => is_announced(),
-            Self::EventLoop => is_announced() || is_idle(stack),
+            Self::EventLoop => is_announced() || cause != StallCause::Running && is_idle(stack),
         }
     }
 
@@ -41,6 +42,7 @@ impl Host {
 }
 
 /// An executor that has no work sleeps on a futex, with none of the user's code running inside it.
+/// Where there is no stack, it is given the benefit of the doubt.
 fn is_idle(stack: &Stack) -> bool {
     if !matches!(stack.call, Some("futex") | None if !stack.is_waiter()) {
         return false;

@@ -135,7 +135,7 @@ impl Incident {
 
     /// Whether its stack shows that it is no stall. Only the thread that resolves it may call this.
     pub(super) fn is_excused(&self) -> bool {
-        self.host.needs_stack() && self.host.excuses(&self.stack())
+        self.host.needs_stack() && self.host.excuses(&self.stack(), self.cause)
     }
 
     /// 1 the first time that it has a stack, and so can be counted for a line. Otherwise 0.

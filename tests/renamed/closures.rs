@@ -1,0 +1,75 @@
+//! Each call of `spawn_blocking` has a share of the pool, and its closures behave as on tokio past that.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+
+use tokio::runtime::Builder;
+use tokio::task::spawn_blocking;
+
+use crate::support::*;
+
+#[test]
+fn thousands_of_closures_hang_and_their_line_is_named() {
+    let ((runtime, reports), (_owner, gate)) = (start(&mut workers(2)), Gate::new());
+    let (spawn, line) = (|gate: Gate| runtime.spawn_blocking(move || gate.wait()), line!());
+    let closures = Vec::from_iter((0..3000).map(|_| spawn(gate.clone())));
+    eventually("its share hangs", || gate.arrived() == 512);
+    assert_alive(&runtime);
+    runtime.block_on(tokio::net::lookup_host("localhost:80")).unwrap().next().unwrap();
+    let task = reports.at(line).task().unwrap().clone();
+    assert_eq!((task.handler(), task.location().line()), (Some("spawn_blocking"), line));
+    assert_eq!(gate.arrived(), 512);
+    gate.open();
+    for closure in closures {
+        finish(&runtime, closure);
+    }
+}
+
+#[test]
+fn closures_that_wait_can_panic_be_aborted_and_outlast_main() {
+    let ((runtime, _reports), (_owner, gate)) = (start(&mut workers(2)), Gate::new());
+    let ran = Arc::new(AtomicUsize::new(0));
+    let spawn = |panics: bool| {
+        let (gate, ran) = (gate.clone(), ran.clone());
+        runtime.spawn_blocking(move || {
+            gate.wait();
+            ran.fetch_add(1, SeqCst);
+            assert!(!panics, "on purpose");
+        })
+    };
+    let _first = Vec::from_iter((0..512).map(|_| spawn(false)));
+    let (aborted, panicking) = (spawn(false), spawn(true));
+    aborted.abort();
+    assert!(runtime.block_on(aborted).unwrap_err().is_cancelled());
+    gate.open();
+    assert!(runtime.block_on(panicking).unwrap_err().is_panic());
+    eventually("the others have run", || ran.load(SeqCst) == 513);
+
+    for ran in std::iter::repeat_n(ran.clone(), 2000) {
+        runtime.spawn_blocking(move || {
+            std::thread::sleep(300 * MS);
+            ran.fetch_add(1, SeqCst);
+        });
+    }
+    drop(runtime);
+    assert_eq!(ran.load(SeqCst), 513 + 2000);
+}
+
+#[test]
+fn closures_that_wait_start_while_a_current_thread_runtime_is_blocked() {
+    let ((runtime, _reports), (_owner, gate)) =
+        (start(&mut Builder::new_current_thread()), Gate::new());
+    runtime.block_on(async {
+        let (done, are_done) = mpsc::channel();
+        for (gate, done) in std::iter::repeat_n((gate.clone(), done), 700) {
+            spawn_blocking(move || {
+                gate.wait();
+                done.send(())
+            });
+        }
+        gate.open();
+        for _ in 0..700 {
+            are_done.recv_timeout(PATIENCE).unwrap();
+        }
+    });
+}
