@@ -3,9 +3,10 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::panic::Location;
+use std::task::{Context, Poll};
 
 use tokio::runtime::Handle;
-use tokio::task::AbortHandle;
+use tokio::task::{AbortHandle, Id, JoinError, LocalSet};
 
 use super::task::with_site;
 use crate::runtime::guard::closure::{self, Entry};
@@ -13,7 +14,7 @@ use crate::runtime::guard::closure::{self, Entry};
 /// Stands in for [`tokio::task::JoinSet`], and spawns as [`spawn`](super::spawn) and
 /// [`spawn_blocking`](super::spawn_blocking) do.
 ///
-/// It derefs to tokio's for its other methods, and `into` converts either way.
+/// It derefs to tokio's, and `into` converts either way.
 ///
 /// ```
 /// # overspill::tokio::Runtime::new().unwrap().block_on(async {
@@ -24,10 +25,30 @@ use crate::runtime::guard::closure::{self, Entry};
 /// ```
 pub struct JoinSet<T>(tokio::task::JoinSet<T>);
 
+/// tokio's other methods. Deref would serve for a call, but not for a path such as `JoinSet::len`.
+macro_rules! forward {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $output:ty;)+) => {$(
+        #[doc = concat!("As tokio's `", stringify!($name), "`.")]
+        pub fn $name(&mut self, $($argument: $type),*) -> $output {
+            self.0.$name($($argument),*)
+        }
+    )+};
+}
+
 impl<T> JoinSet<T> {
     /// An empty set.
     pub fn new() -> Self {
         Self(tokio::task::JoinSet::new())
+    }
+
+    /// The number of tasks in the set.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }
 
@@ -74,6 +95,34 @@ impl<T: 'static> JoinSet<T> {
             Entry::Now(closure) => self.0.spawn_blocking_on(closure, handle),
             Entry::Later(task) => self.0.spawn_on(task, handle),
         }
+    }
+
+    /// As tokio's `spawn_local`. Nothing can stand in for such a task's thread, so it has no bulkhead.
+    #[track_caller]
+    pub fn spawn_local<F: Future<Output = T> + 'static>(&mut self, future: F) -> AbortHandle {
+        self.0.spawn_local(future)
+    }
+
+    /// As tokio's `spawn_local_on`.
+    #[track_caller]
+    pub fn spawn_local_on<F: Future<Output = T> + 'static>(
+        &mut self,
+        future: F,
+        set: &LocalSet,
+    ) -> AbortHandle {
+        self.0.spawn_local_on(future, set)
+    }
+
+    forward! {
+        abort_all() -> ();
+        detach_all() -> ();
+        join_next() -> impl Future<Output = Option<Result<T, JoinError>>>;
+        join_next_with_id() -> impl Future<Output = Option<Result<(Id, T), JoinError>>>;
+        poll_join_next(cx: &mut Context<'_>) -> Poll<Option<Result<T, JoinError>>>;
+        poll_join_next_with_id(cx: &mut Context<'_>) -> Poll<Option<Result<(Id, T), JoinError>>>;
+        shutdown() -> impl Future<Output = ()>;
+        try_join_next() -> Option<Result<T, JoinError>>;
+        try_join_next_with_id() -> Option<Result<(Id, T), JoinError>>;
     }
 
     /// Awaits every task, as tokio's `join_all` does.

@@ -5,6 +5,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::Duration;
 use std::{fmt, io};
 
+use tokio::runtime::{EnterGuard, RuntimeMetrics};
 use tokio::task::JoinHandle;
 
 use super::TokioBuilder;
@@ -65,6 +66,16 @@ impl Runtime {
     /// tokio's handle. What is spawned through it has no bulkhead.
     pub fn handle(&self) -> &tokio::runtime::Handle {
         self.0.guarded().handle()
+    }
+
+    /// As tokio's `enter`.
+    pub fn enter(&self) -> EnterGuard<'_> {
+        self.0.guarded().enter()
+    }
+
+    /// tokio's metrics, which count the spares as workers.
+    pub fn metrics(&self) -> RuntimeMetrics {
+        self.0.guarded().metrics()
     }
 
     /// The runtime behind tokio's, which has the counters, the culprits and the bulkheads.

@@ -135,7 +135,8 @@ impl TokioBuilder {
         self
     }
 
-    /// Calls `hook` as each of tokio's threads starts, the spares' too.
+    /// Calls `hook` as each of tokio's threads starts. For a spare that is when it first stands in, and the
+    /// thread is then inside the runtime, where `block_on` panics.
     pub fn on_thread_start<F: Fn() + Send + Sync + 'static>(&mut self, hook: F) -> &mut Self {
         self.options.hooks.start = Some(Arc::new(hook));
         self

@@ -137,7 +137,7 @@ fn dropping_it_lets_closures_finish_and_the_users_hooks_are_called() {
     has_started.recv_timeout(PATIENCE).unwrap();
     drop(runtime);
     let [starts, stops, parks, unparks, closures] = calls.each_ref().map(|it| it.load(SeqCst));
-    assert!((starts, stops, closures) == (3, 3, 1) && parks > 0 && unparks > 0);
+    assert!((starts, stops, closures) == (2, 2, 1) && parks > 0 && unparks > 0);
 }
 
 #[test]

@@ -120,7 +120,7 @@ fn options_that_are_set_through_configure_are_obeyed() {
         })
         .build()
         .unwrap();
-    assert_eq!((runtime.overspill().stats().workers, started.load(SeqCst)), (7, 8));
+    assert_eq!((runtime.overspill().stats().workers, started.load(SeqCst)), (7, 7));
 }
 
 #[test]
@@ -134,10 +134,34 @@ fn a_builder_builds_again_with_the_same_options() {
 }
 
 #[test]
+fn a_start_hook_is_called_for_each_worker_and_for_a_spare_only_when_it_stands_in() {
+    thread_local! {
+        static CORE: std::cell::Cell<Option<usize>> = const { std::cell::Cell::new(None) };
+    }
+    let (started, (_owner, gate)) = (Arc::new(AtomicUsize::new(0)), Gate::new());
+    let counted = started.clone();
+    let (runtime, _reports) =
+        start(workers(2).on_thread_start(move || CORE.set(Some(counted.fetch_add(1, SeqCst)))));
+    assert_eq!(started.load(SeqCst), 2);
+    let spawn = |gate: Gate| {
+        runtime.handle().spawn(async move {
+            gate.wait();
+            CORE.get()
+        })
+    };
+    let tasks = Vec::from_iter(std::iter::repeat_n(gate.clone(), 5).map(spawn));
+    eventually("all block", || gate.arrived() == 5);
+    gate.open();
+    assert!(tasks.into_iter().all(|task| finish(&runtime, task).is_some()));
+    drop(runtime);
+    assert!(started.load(SeqCst) < 32);
+}
+
+#[test]
 fn a_start_hook_that_panics_or_waits_does_not_keep_the_runtime_from_starting() {
     let started = AtomicUsize::new(0);
-    let two_cores = move || assert!(started.fetch_add(1, SeqCst) < 2, "on purpose");
-    let runtime = workers(2).spares(2).on_thread_start(two_cores).build().unwrap();
+    let hook = move || assert!(started.fetch_add(1, SeqCst) > 0, "on purpose");
+    let runtime = workers(2).on_thread_start(hook).build().unwrap();
     assert_eq!(finish(&runtime, runtime.spawn(async { 7 })), 7);
 
     let (_owner, gate) = Gate::new();

@@ -1,25 +1,17 @@
 //! How a guarded tokio starts and stops.
 
-use std::cell::RefCell;
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Instant;
 
-use super::options::{Hook, Hooks};
 use super::{Guard, Holder, LOCAL, Local, Options, spares, with_local};
 use crate::pool::{OsThread, ThreadOptions};
 use crate::runtime::rescue::thread::ThreadRecord;
 use crate::runtime::shutdown::FIRST_NOTICE;
 use crate::runtime::tuning::SWEEP;
-use crate::runtime::{Handle, Mode, Runtime, closures, context};
-use crate::sync::atomic::Ordering::Relaxed;
-
-thread_local! {
-    /// For a thread that tokio has started: its way into our runtime, and its key in [`Guard::threads`].
-    static STARTED: RefCell<Option<(context::Entered, usize)>> = const { RefCell::new(None) };
-}
+use crate::runtime::{Handle, Mode, Runtime, closures};
+use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 /// The tokio runtime itself, which only its owner may stop.
 #[derive(Debug)]
@@ -61,71 +53,20 @@ pub(crate) fn build(
 /// Starts tokio, and holds its spares.
 pub(crate) fn start<T>(ours: &Handle, options: &mut Options, build: Build<T>) -> io::Result<T> {
     let guard = super::of(ours);
-    set_hooks(ours, options);
+    options.hooks.install(ours, &mut options.tokio);
     let (handle, runtime) = build(&mut options.tokio)?;
     guard.metrics.get_or_init(|| handle.metrics());
     guard.tokio.get_or_init(|| handle);
     if guard.size.is_multi_thread && guard.size.mode != Mode::Off {
         spares::hold(guard);
     }
+    guard.startup.is_over.store(true, SeqCst);
     Ok(runtime)
-}
-
-fn set_hooks(ours: &Handle, options: &mut Options) {
-    let (tokio, Hooks { start, stop, park, unpark }) = (&mut options.tokio, options.hooks.clone());
-    // Weak, since the runtime holds tokio's handle, and that holds its hooks.
-    let shared = Arc::downgrade(&ours.shared);
-    tokio.on_thread_start(move || {
-        let Some(ours) = shared.upgrade().map(|shared| Handle { shared }) else {
-            return call(&start);
-        };
-        let entered = context::enter(ours.clone());
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| call(&start))) {
-            super::of(&ours).has_lost_thread.store(true, Relaxed);
-            resume_unwind(panic);
-        }
-        let local = attach(&ours);
-        STARTED.set(Some((entered, join_pool(&local))));
-        local.shared.rescue.unpark_watchdog();
-    });
-    tokio.on_thread_stop(move || {
-        let started = STARTED.take();
-        if let Some((_, key)) = started {
-            with_local(|local| local.guard.threads.lock().remove(key));
-            detach(Holder::Unknown(Instant::now()));
-        }
-        call(&stop);
-    });
-    let id = Some(ours.shared.rescue.id()).filter(|_| ours.shared.rescue.mode != Mode::Off);
-    // A current-thread runtime may be driven by a thread that belongs to another.
-    let set_awake = move |is_awake| {
-        if let Some(id) = id {
-            with_local(|local| {
-                if local.shared.rescue.id() == id {
-                    local.set_awake(is_awake);
-                }
-            });
-        }
-    };
-    tokio.on_thread_park(move || {
-        call(&park);
-        set_awake(false);
-    });
-    tokio.on_thread_unpark(move || {
-        set_awake(true);
-        call(&unpark);
-    });
-}
-
-fn call(hook: &Option<Hook>) {
-    if let Some(hook) = hook {
-        hook();
-    }
 }
 
 /// Waits until there is room for one more thread at work. tokio's own limit cannot follow that on
 /// descriptors, and its other threads take the closure that this one was started for.
-fn join_pool(Local { guard, thread, .. }: &Local) -> usize {
+pub(super) fn join_pool(Local { guard, thread, .. }: &Local) -> usize {
     let _turn = guard.turnstile.lock();
     let is_full = || guard.size.is_pool_ours && guard.threads.lock().len() >= guard.most_threads();
     while is_full() && !guard.is_retired.load(Relaxed) {

@@ -12,6 +12,7 @@
 
 mod caller;
 pub(crate) mod closure;
+mod hooks;
 mod lifecycle;
 mod options;
 mod pool;
@@ -81,8 +82,7 @@ pub(crate) struct Guard {
     /// The workers that are stalled. Only the watchdog writes it.
     stalled: AtomicUsize,
     sites: Sites,
-    /// The user's hook has panicked as a thread started.
-    has_lost_thread: AtomicBool,
+    startup: hooks::Startup,
     /// When to say what the thread that drops tokio is waiting for.
     next_notice: Mutex<Option<Instant>>,
     /// It is shutting down. Its workers wait for each other then, which is no stall.
@@ -142,7 +142,7 @@ impl Guard {
             diverted: AtomicUsize::new(0),
             stalled: AtomicUsize::new(0),
             sites: Sites::new(),
-            has_lost_thread: AtomicBool::new(false),
+            startup: hooks::Startup::default(),
             next_notice: Mutex::new(None),
             is_retired: AtomicBool::new(false),
         })

@@ -1,8 +1,8 @@
 //! The options of a guarded tokio, and the sizes that follow from them.
 
-use std::sync::Arc;
 use std::{env, io};
 
+use super::hooks::Hooks;
 use crate::error::require;
 use crate::pool::ThreadOptions;
 use crate::runtime::tuning::STANDSTILL;
@@ -16,8 +16,6 @@ const CLOSURES: usize = 512;
 /// Of the threads that the system leaves beside the workers, one in this many may be a spare.
 const SPARES_PART: usize = 4;
 
-pub(crate) type Hook = Arc<dyn Fn() + Send + Sync>;
-
 /// tokio's builder has no getters, so what the guard must know or change is kept beside it.
 pub(crate) struct Options {
     pub(crate) tokio: tokio::runtime::Builder,
@@ -28,15 +26,6 @@ pub(crate) struct Options {
     pub(crate) stack_size: Option<usize>,
     pub(crate) has_keep_alive: bool,
     pub(crate) hooks: Hooks,
-}
-
-/// The user's own, since tokio keeps only one of each.
-#[derive(Clone, Default)]
-pub(crate) struct Hooks {
-    pub(crate) start: Option<Hook>,
-    pub(crate) stop: Option<Hook>,
-    pub(crate) park: Option<Hook>,
-    pub(crate) unpark: Option<Hook>,
 }
 
 #[derive(Clone, Copy)]

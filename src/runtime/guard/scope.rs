@@ -14,6 +14,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Instant;
 
+use tokio::runtime::RuntimeMetrics;
+
 use super::{Guard, Holder, Local, relay, with_local};
 use crate::runtime::Mode;
 use crate::runtime::bulkhead::BulkheadId;
@@ -196,7 +198,11 @@ impl Local {
     /// next scope begins by spawning one that empties the slot.
     pub(super) fn note_driver_poll(&self) {
         let metrics = self.guard.metrics.get().filter(|_| self.guard.can_rescue());
-        MAY_HAVE_PASSED.set(metrics.is_some_and(|it| it.global_queue_depth() > 0));
+        let has_both = |it: &RuntimeMetrics| {
+            let remote = it.global_queue_depth();
+            remote > 0 && it.num_alive_tasks() > remote
+        };
+        MAY_HAVE_PASSED.set(metrics.is_some_and(has_both));
     }
 
     /// For a thread whose worker is about to go to another.

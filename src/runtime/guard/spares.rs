@@ -12,11 +12,9 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread;
-use std::time::Instant;
 
-use super::{Guard, relay, with_local};
-use crate::runtime::tuning::{STANDSTILL, SWEEP};
+use super::{Guard, hooks, relay, with_local};
+use crate::runtime::tuning::STANDSTILL;
 use crate::sync::Mutex;
 use crate::sync::atomic::Ordering::Relaxed;
 
@@ -33,51 +31,55 @@ struct Channels {
     released: mpsc::Receiver<()>,
 }
 
+/// A worker that is blocked in a task, until it is sent what holds it or `order` is dropped.
+struct Occupied {
+    /// Its index, plus one.
+    worker: usize,
+    /// Its thread's start hook has been put off.
+    is_late: bool,
+    order: mpsc::Sender<Channels>,
+}
+
 /// For a multi-threaded tokio that has just started. If a worker does not come, or a hook has spawned
 /// tasks that holding might strand, none is held: the spares are then ordinary workers from the start.
 pub(super) fn hold(guard: &Guard) {
     let (all, metrics) = (guard.holders.len(), guard.tokio().metrics());
-    let occupied = Vec::from_iter((0..all).map_while(|_| occupy_one(guard)));
+    if !guard.startup.wait_for(all) {
+        return;
+    }
+    let mut occupied = Vec::from_iter((0..all).map_while(|_| occupy_one(guard)));
     if occupied.len() < all || metrics.num_alive_tasks() > all {
         return;
     }
+    occupied.sort_by_key(|it| it.is_late);
     let (held, are_held) = mpsc::channel();
-    for (worker, order) in &occupied[guard.size.workers..] {
-        guard.last_spare.get_or_init(|| *worker);
+    for spare in &occupied[guard.size.workers..] {
+        guard.last_spare.get_or_init(|| spare.worker);
         let (release, released) = mpsc::channel();
         guard.held.lock().push(release);
-        let _ = order.send(Channels { held: held.clone(), released });
+        let _ = spare.order.send(Channels { held: held.clone(), released });
     }
     drop(held);
     let tasks_held = are_held.iter().filter(|&is_in_task| is_in_task).count();
     drop(occupied);
-    let deadline = Instant::now() + STANDSTILL;
-    while metrics.num_alive_tasks() > tasks_held && Instant::now() < deadline {
-        thread::yield_now();
-    }
+    hooks::wait_until(STANDSTILL, || metrics.num_alive_tasks() <= tasks_held);
 }
 
-/// Blocks one more worker in a task, until it is sent what holds it, or the sender is dropped.
-/// Also returns the worker's index, plus one.
-fn occupy_one(guard: &Guard) -> Option<(usize, mpsc::Sender<Channels>)> {
+fn occupy_one(guard: &Guard) -> Option<Occupied> {
     let ((arrived, arrival), (order, orders)) = (mpsc::channel(), mpsc::channel());
     guard.tokio().spawn(async move {
         relay::learn(&poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
         with_local(|local| {
             local.check_in(true);
-            let _ = arrived.send(local.thread.tokio.worker.load(Relaxed));
+            let worker = local.thread.tokio.worker.load(Relaxed);
+            let _ = arrived.send(Occupied { worker, is_late: hooks::is_late(), order });
         });
-        if let Ok(channels) = orders.recv() {
-            run_until_held(channels).await;
+        match orders.recv() {
+            Ok(channels) => run_until_held(channels).await,
+            Err(_) => hooks::start_late(),
         }
     });
-    let deadline = Instant::now() + STANDSTILL;
-    while !guard.has_lost_thread.load(Relaxed) && Instant::now() < deadline {
-        if let Ok(worker) = arrival.recv_timeout(SWEEP) {
-            return Some((worker, order));
-        }
-    }
-    None
+    arrival.recv_timeout(STANDSTILL).ok()
 }
 
 async fn run_until_held(channels: Channels) {
@@ -115,6 +117,7 @@ impl Hold {
             let _ = released.recv();
             own.is_held.store(false, Relaxed);
             local.set_awake(true);
+            hooks::start_late();
         });
     }
 }
