@@ -73,6 +73,8 @@ impl Rt for tokio::runtime::Runtime {
 pub enum Workload {
     /// Spawn empty tasks, then await them.
     Spawn,
+    /// Spawn an empty task and await it, in turn.
+    SpawnEach,
     /// Two tasks pass a message back and forth.
     Wake,
     /// Set timers, then cancel them.
@@ -89,6 +91,11 @@ impl Workload {
     pub fn run<R: Rt>(self, runtime: &R) {
         match self {
             Self::Spawn => runtime.run(fan_out::<R, _>(OPERATIONS, || async {})),
+            Self::SpawnEach => runtime.run(async {
+                for _ in 0..OPERATIONS {
+                    R::spawn(async {}).await;
+                }
+            }),
             Self::Wake => runtime.run(wake::<R>()),
             Self::CancelTimers => runtime.run(cancel_timers::<R>()),
             Self::FireTimers => runtime.run(fan_out::<R, _>(2_000, || async {

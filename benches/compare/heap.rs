@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 static COUNTING: AtomicBool = AtomicBool::new(false);
 static COUNT: AtomicU64 = AtomicU64::new(0);
+static BYTES: AtomicU64 = AtomicU64::new(0);
 
 struct Counting;
 
@@ -18,22 +19,30 @@ pub fn allocations() -> u64 {
     COUNT.load(Relaxed)
 }
 
-fn count() {
+/// The bytes that those asked for.
+#[cfg(feature = "http")]
+pub fn bytes() -> u64 {
+    COUNTING.store(true, Relaxed);
+    BYTES.load(Relaxed)
+}
+
+fn count(bytes: usize) {
     if COUNTING.load(Relaxed) {
         COUNT.fetch_add(1, Relaxed);
+        BYTES.fetch_add(bytes as u64, Relaxed);
     }
 }
 
 // SAFETY: every call goes to `System` unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count();
+        count(layout.size());
         // SAFETY: as above.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn realloc(&self, ptr: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        count();
+        count(size);
         // SAFETY: as above.
         unsafe { System.realloc(ptr, layout, size) }
     }

@@ -50,6 +50,15 @@ impl Isolation {
         poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T, QueueFull>> {
         let Self { entrance, has_moved_task, is_labelled } = self;
+        #[cfg(feature = "tokio")]
+        if let Some(local) =
+            guard::local().filter(|it| it.serves(bulkhead) && it.is_healthy(bulkhead))
+            && entrance.pass(bulkhead)
+        {
+            return local
+                .poll_healthy(|thread| Scope::enter(Some(thread), bulkhead), cx, poll)
+                .map(Ok);
+        }
         ThreadRecord::with(|thread| {
             let thread = thread.filter(|thread| thread.serves(bulkhead));
             #[cfg(feature = "tokio")]

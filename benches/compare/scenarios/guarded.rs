@@ -57,8 +57,10 @@ fn under_wrk(name: &str, upstream: u16) -> io::Result<(Process, f64, f64)> {
 }
 
 fn axum(rounds: u32) -> io::Result<Table> {
-    let names = [GUARDED_AXUM, TOKIO_AXUM, GUARDED_ROUTES];
-    nothing_blocks("GET /", &names, rounds, |name| under_wrk(name, 0))
+    let names = [GUARDED_ROUTES, TOKIO_AXUM, GUARDED_AXUM, GUARDED_OFF, TOKIO_EMPTY_LAYER];
+    let mut table = nothing_blocks("GET /", &names, rounds, |name| under_wrk(name, 0))?;
+    table.target(&[GUARDED_AXUM, GUARDED_OFF], 0, AtLeast(0.97), &[TOKIO_AXUM]);
+    Ok(table)
 }
 
 fn gateway(rounds: u32) -> io::Result<Table> {

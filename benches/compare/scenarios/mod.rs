@@ -12,6 +12,8 @@ mod files;
 #[cfg(feature = "http")]
 mod guarded;
 #[cfg(feature = "http")]
+mod guarded_tasks;
+#[cfg(feature = "http")]
 mod healthy;
 #[cfg(feature = "http")]
 mod http;
@@ -66,6 +68,8 @@ pub fn all() -> Vec<Scenario> {
         healthy::scenarios(),
         #[cfg(feature = "http")]
         guarded::scenarios(),
+        #[cfg(feature = "http")]
+        guarded_tasks::scenarios(),
     ]
     .into_iter()
     .flatten()

@@ -39,32 +39,32 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-/// Measures the time and the CPU per operation, in nanoseconds.
+/// The time and the CPU per operation, in nanoseconds.
+pub(super) fn time(runtime: &impl Rt, workload: Workload) -> (f64, f64) {
+    workload.run(runtime);
+    let (start, cpu, mut operations) = (Instant::now(), cpu_time(std::process::id()), 0);
+    while start.elapsed().as_millis() < 40 {
+        workload.run(runtime);
+        operations += OPERATIONS;
+    }
+    let each = |time: std::time::Duration| time.as_nanos() as f64 / f64::from(operations);
+    (each(start.elapsed()), each(cpu_time(std::process::id()) - cpu))
+}
+
 fn measure(
     table: &mut Table,
     workload: Workload,
     rounds: u32,
     pick: fn(f64, f64) -> Vec<f64>,
 ) -> io::Result<()> {
-    fn contestant<R: Rt>(workers: usize, workload: Workload) -> Box<dyn Fn()> {
-        let runtime = R::start(workers);
-        Box::new(move || workload.run(&runtime))
-    }
     table.measure_afresh(&[OURS, TOKIO].concat(), rounds, |name, _| {
         let workers = if name == OURS[0] || name == TOKIO[0] { 1 } else { 2 };
-        let run = if OURS.contains(&name) {
-            contestant::<overspill::Runtime>(workers, workload)
+        let (time, cpu) = if OURS.contains(&name) {
+            time(&overspill::Runtime::start(workers), workload)
         } else {
-            contestant::<tokio::runtime::Runtime>(workers, workload)
+            time(&tokio::runtime::Runtime::start(workers), workload)
         };
-        run();
-        let (start, cpu, mut operations) = (Instant::now(), cpu_time(std::process::id()), 0);
-        while start.elapsed().as_millis() < 40 {
-            run();
-            operations += OPERATIONS;
-        }
-        let each = |time: std::time::Duration| time.as_nanos() as f64 / f64::from(operations);
-        Ok(pick(each(start.elapsed()), each(cpu_time(std::process::id()) - cpu)))
+        Ok(pick(time, cpu))
     })
 }
 

@@ -30,7 +30,9 @@ pub const TOKIO_AXUM: &str = "axum on tokio";
 pub const TOKIO_AXUM_64: &str = "axum on tokio, 64 workers";
 pub const GUARDED_AXUM: &str = "axum on guarded tokio";
 pub const GUARDED_ROUTES: &str = "axum on guarded tokio, with the layer";
-pub const GUARDED_GATEWAY: &str = "hyper-util client on guarded tokio";
+pub const GUARDED_OFF: &str = "axum with OVERSPILL=off";
+pub const TOKIO_EMPTY_LAYER: &str = "axum on tokio, with a layer that does nothing";
+pub const GUARDED_GATEWAY: &str = "hyper-util client on guarded tokio, with the layer";
 pub const SHARES: [(&str, usize); 3] =
     [("share 200", 200), ("share 750", 750), ("share 2,000", 2000)];
 pub const GATEWAY: &str = "overspill client";
@@ -59,11 +61,20 @@ pub fn serve(
     }
     match name {
         AXUM => on_overspill(listener, ours, example),
-        GUARDED_AXUM => on_guarded_tokio(listener, workers, example),
+        GUARDED_AXUM | GUARDED_OFF => on_guarded_tokio(listener, workers, example),
         GUARDED_ROUTES => {
             on_guarded_tokio(listener, workers, || Ok(example()?.layer(RouteLabelLayer::new())))
         }
-        GUARDED_GATEWAY => on_guarded_tokio(listener, workers, || Ok(tokio_gateway(upstream))),
+        GUARDED_GATEWAY => on_guarded_tokio(listener, workers, || {
+            Ok(tokio_gateway(upstream).layer(RouteLabelLayer::new()))
+        }),
+        TOKIO_EMPTY_LAYER => {
+            on_tokio(
+                listener,
+                workers,
+                || Ok(example()?.layer(tower::layer::util::Identity::new())),
+            )
+        }
         TOKIO_AXUM => on_tokio(listener, workers, example),
         TOKIO_AXUM_64 => on_tokio(listener, 64, example),
         GATEWAY => on_overspill(listener, ours, || gateway(Pool::builder(), upstream)),

@@ -123,6 +123,10 @@ pub fn start_on(
         GO_NET | GO_NET_16 => [vec![process::go_program("echo")?, "net".into()], args].concat(),
         GNET | NBIO => [vec![process::go_program("echo")?, name.into()], args].concat(),
         TOKIO_EAGER => [vec![process::eager_tokio_program()?], args].concat(),
+        #[cfg(feature = "http")]
+        http::GUARDED_OFF => {
+            [vec!["env".into(), "OVERSPILL=off".into()], rust_server(name)?, args].concat()
+        }
         _ => [rust_server(name)?, args].concat(),
     };
     let mut server = Process::start(&[wrapper, &command_line].concat(), core)?;

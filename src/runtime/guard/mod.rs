@@ -67,8 +67,8 @@ pub(crate) struct Guard {
     pub(super) bulkhead: Arc<Bulkhead>,
     /// Dropping one releases a spare.
     held: Mutex<Vec<mpsc::Sender<()>>>,
-    /// The worker that is released last, plus one.
-    last_spare: OnceLock<usize>,
+    /// The worker that is released last, plus one. With none, it is no worker's.
+    last_spare: AtomicUsize,
     /// It counts workers and not threads, so `block_in_place`, which moves one, does not upset it.
     awake: Awake,
     /// By worker, spares included.
@@ -81,6 +81,8 @@ pub(crate) struct Guard {
     diverted: AtomicUsize,
     /// The workers that are stalled. Only the watchdog writes it.
     stalled: AtomicUsize,
+    /// Half of the spares stand in for those.
+    is_short: AtomicBool,
     sites: Sites,
     startup: hooks::Startup,
     /// When to say what the thread that drops tokio is waiting for.
@@ -100,7 +102,7 @@ enum Holder {
 }
 
 /// What one of tokio's threads knows.
-struct Local {
+pub(super) struct Local {
     shared: Arc<Shared>,
     guard: Arc<Guard>,
     thread: Arc<ThreadRecord>,
@@ -108,7 +110,12 @@ struct Local {
 
 #[inline]
 fn with_local<R>(f: impl FnOnce(&Local) -> R) -> Option<R> {
-    LOCAL.try_with(|local| local.borrow().clone()).ok()?.as_deref().map(f)
+    local().as_deref().map(f)
+}
+
+#[inline(always)]
+pub(super) fn local() -> Option<Rc<Local>> {
+    LOCAL.try_with(|local| local.borrow().clone()).ok()?
 }
 
 /// The guard of a runtime that has one.
@@ -133,7 +140,7 @@ impl Guard {
             size,
             bulkhead: shared.bulkheads.server(Kind::Named, NAME, location),
             held: Mutex::default(),
-            last_spare: OnceLock::new(),
+            last_spare: AtomicUsize::new(usize::MAX),
             // A current-thread runtime's worker is awake only inside `block_on`.
             awake: Awake::new(if size.is_multi_thread { all } else { 0 }),
             holders: (0..all).map(|_| Mutex::new(Holder::Nobody)).collect(),
@@ -141,6 +148,7 @@ impl Guard {
             turnstile: Mutex::default(),
             diverted: AtomicUsize::new(0),
             stalled: AtomicUsize::new(0),
+            is_short: AtomicBool::new(false),
             sites: Sites::new(),
             startup: hooks::Startup::default(),
             next_notice: Mutex::new(None),
@@ -198,6 +206,11 @@ impl Guard {
         Work { task: Some(task), socket_of, bulkhead: Some(bulkhead), ..Work::default() }
     }
 
+    fn set_stalled(&self, stalled: usize) {
+        self.stalled.store(stalled, Relaxed);
+        self.is_short.store(self.size.spares > 0 && 2 * stalled >= self.size.spares, Relaxed);
+    }
+
     /// Finds a worker to stand in, now that `stalled` are stalled. False if there is none.
     fn stand_in(&self, stalled: usize) -> bool {
         let mut held = self.held.lock();
@@ -219,6 +232,11 @@ impl Guard {
 }
 
 impl Local {
+    #[inline(always)]
+    pub(super) fn serves(&self, bulkhead: &Bulkhead) -> bool {
+        self.thread.serves(bulkhead)
+    }
+
     /// For a thread that runs a worker: shows the watchdog that it does, and that it has moved on.
     #[inline]
     fn check_in(&self, is_awake: bool) {

@@ -64,12 +64,16 @@ impl<'a> Relay<'a> {
         let Some((_, thread)) = self.relayed.as_ref().filter(|_| is_on_worker()) else { return };
         let (task, [last, before]) = (self.task.data().addr(), &thread.tokio.last_pending);
         if last.load(Relaxed) != task && before.load(Relaxed) != task {
-            let mut pending = thread.tokio.pending.lock();
-            pending.push(self.task.clone());
-            before.store(last.load(Relaxed), Relaxed);
-            last.store(task, Relaxed);
+            add_pending(thread, self.task);
         }
     }
+}
+
+fn add_pending(thread: &ThreadRecord, task: &Waker) {
+    let (mut pending, [last, before]) = (thread.tokio.pending.lock(), &thread.tokio.last_pending);
+    pending.push(task.clone());
+    before.store(last.load(Relaxed), Relaxed);
+    last.store(task.data().addr(), Relaxed);
 }
 
 /// The task's waker, which the relay with this data stands for.
@@ -123,11 +127,15 @@ fn deliver<T>(task: T, keep: impl FnOnce(T) -> Waker, wake: impl FnOnce(T)) {
 }
 
 /// For the thread itself, once it holds no more wake-ups back.
-#[inline]
+#[inline(always)]
 pub(super) fn release_own(thread: &ThreadRecord) {
-    if thread.tokio.holds_wakers.load(Relaxed) {
+    #[inline(never)]
+    fn release(thread: &ThreadRecord) {
         thread.tokio.holds_wakers.store(false, Relaxed);
         thread.tokio.held_wakers.lock().drain(..).for_each(Waker::wake);
+    }
+    if thread.tokio.holds_wakers.load(Relaxed) {
+        release(thread);
     }
 }
 

@@ -16,10 +16,10 @@ use std::time::Instant;
 
 use tokio::runtime::RuntimeMetrics;
 
-use super::{Guard, Holder, Local, relay, with_local};
+use super::{Guard, Holder, Local, Relay, relay, with_local};
 use crate::runtime::Mode;
-use crate::runtime::bulkhead::BulkheadId;
 use crate::runtime::bulkhead::admission::Permit;
+use crate::runtime::bulkhead::{Bulkhead, BulkheadId};
 use crate::runtime::rescue::away::Reason;
 use crate::runtime::rescue::thread::ThreadRecord;
 use crate::runtime::tuning::STANDSTILL;
@@ -60,16 +60,27 @@ pub(crate) fn run<R>(permit: Option<Permit>, code: impl FnOnce() -> R) -> R {
 }
 
 /// For a thread that has just gone back to its outer scope, or to none.
-#[inline]
+#[inline(always)]
 pub(crate) fn leave_scope(thread: &ThreadRecord) {
-    let steps = &thread.tokio.steps;
-    steps.store(steps.load(Relaxed).wrapping_add(2), Relaxed);
+    step(thread);
     if thread.is_away() {
-        with_local(Local::come_back);
+        come_back();
     }
     if thread.scope() == BulkheadId::NONE {
         relay::release_own(thread);
     }
+}
+
+#[cold]
+fn come_back() {
+    with_local(Local::come_back);
+}
+
+/// Shows the watchdog that this thread has moved on.
+#[inline(always)]
+fn step(thread: &ThreadRecord) {
+    let steps = &thread.tokio.steps;
+    steps.store(steps.load(Relaxed).wrapping_add(2), Relaxed);
 }
 
 /// For our own `block_in_place`. True if this thread is in a task of a multi-threaded tokio that is
@@ -100,6 +111,34 @@ pub(super) fn may_be_on_worker_again() -> bool {
 }
 
 impl Local {
+    /// Whether a poll in one of this runtime's bulkheads can do without its entrance and the checks of
+    /// [`run`]. Nearly all can.
+    #[inline(always)]
+    pub(crate) fn is_healthy(&self, bulkhead: &Bulkhead) -> bool {
+        bulkhead.health.is_perfect()
+            && !self.thread.is_away()
+            && self.runs_worker()
+            && !self.must_divert()
+    }
+
+    /// For a poll that [is healthy](Self::is_healthy). `scope` enters its bulkhead, until that is dropped.
+    #[inline(always)]
+    pub(crate) fn poll_healthy<'a, S, T>(
+        &'a self,
+        scope: impl FnOnce(&'a Arc<ThreadRecord>) -> S,
+        cx: &Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        let relay = Relay::new(Some(&self.thread), cx.waker());
+        step(&self.thread);
+        let _scope = scope(&self.thread);
+        let polled = poll(&mut Context::from_waker(relay.waker()));
+        if polled.is_pending() {
+            relay.note_pending();
+        }
+        polled
+    }
+
     #[inline]
     fn enter_scope(&self, permit: Option<Permit>) -> Option<Diverted> {
         let has_worker = self.has_worker();
@@ -145,18 +184,20 @@ impl Local {
 
     /// Whether no bulkhead may risk this worker: half of the spares stand in, or it is the last spare. The second
     /// needs no watchdog, so it holds however many polls hang at the same moment.
-    #[inline]
+    #[inline(always)]
     fn must_divert(&self) -> bool {
-        let (stalled, spares) = (self.guard.stalled.load(Relaxed), self.guard.size.spares);
-        spares > 0 && 2 * stalled >= spares
-            || self.guard.last_spare.get() == Some(&self.thread.tokio.worker.load(Relaxed))
+        self.guard.is_short.load(Relaxed)
+            || self.guard.last_spare.load(Relaxed) == self.thread.tokio.worker.load(Relaxed)
     }
 
     /// False too if nothing is watched. Also sets the tripwire.
-    #[inline]
+    #[inline(always)]
     pub(super) fn runs_worker(&self) -> bool {
+        if is_on_worker() {
+            return true;
+        }
         match self.guard.size.is_multi_thread {
-            true => is_on_worker() || self.guard.size.mode != Mode::Off && self.set_tripwire(),
+            true => self.guard.size.mode != Mode::Off && self.set_tripwire(),
             false => self.thread.tokio.worker.load(Relaxed) != 0,
         }
     }
@@ -166,7 +207,7 @@ impl Local {
     fn has_worker(&self) -> bool {
         let has_worker = self.runs_worker();
         if has_worker {
-            self.check_in(true);
+            step(&self.thread);
         }
         has_worker
     }
@@ -177,6 +218,7 @@ impl Local {
         tokio::runtime::Handle::try_current().is_ok_and(|it| Some(it.id()) == own)
     }
 
+    #[cold]
     fn set_tripwire(&self) -> bool {
         if !self.is_in_own_tokio() {
             return false;
@@ -186,6 +228,7 @@ impl Local {
             TRIPWIRE.with(|it| pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(it)));
         if WIRE.get() == Wire::Setting {
             WIRE.set(Wire::Set);
+            self.check_in(true);
             if MAY_HAVE_PASSED.take() {
                 self.guard.send_scout();
             }

@@ -54,7 +54,9 @@ pub(super) fn hold(guard: &Guard) {
     occupied.sort_by_key(|it| it.is_late);
     let (held, are_held) = mpsc::channel();
     for spare in &occupied[guard.size.workers..] {
-        guard.last_spare.get_or_init(|| spare.worker);
+        if guard.held.lock().is_empty() {
+            guard.last_spare.store(spare.worker, Relaxed);
+        }
         let (release, released) = mpsc::channel();
         guard.held.lock().push(release);
         let _ = spare.order.send(Channels { held: held.clone(), released });

@@ -5,20 +5,21 @@ use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
-use super::{Local, with_local};
+use super::{Local, leave_scope, with_local};
 use crate::runtime::bulkhead::admission::Applicant;
-use crate::runtime::bulkhead::{Bulkhead, Kind};
+use crate::runtime::bulkhead::{Bulkhead, BulkheadId, Kind};
 use crate::runtime::isolation::Isolation;
+use crate::runtime::rescue::thread::ThreadRecord;
 
 type Site = &'static Location<'static>;
 
 /// The size of [`Sites`], and how many of its slots a site may try.
-const SLOTS: usize = 512;
+const SLOTS: usize = 256;
 const TRIES: usize = 8;
 
 /// The bulkheads of spawn sites, by address. A task looks its own up at each poll, with no lock and no
 /// count of references, and so need not keep it.
-pub(super) struct Sites(Box<[Slot]>);
+pub(super) struct Sites([Slot; SLOTS]);
 
 type Slot = OnceLock<(Site, Arc<Bulkhead>)>;
 
@@ -48,6 +49,9 @@ enum State {
     Waiting(Box<(Site, Isolation)>),
 }
 
+/// A whole task's scope, which has no other around it.
+struct TaskScope<'a>(&'a ThreadRecord);
+
 impl<F> Spawned<F> {
     #[inline(always)]
     pub(crate) fn new(future: F, site: Site) -> Self {
@@ -74,6 +78,25 @@ impl<F: Future> Future for Spawned<F> {
 
 impl State {
     fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
+    ) -> Poll<()> {
+        let Some(local) = super::local().filter(|it| it.runs_worker()) else {
+            return poll(cx);
+        };
+        if let Self::New(site) | Self::Begun(site) = *self
+            && let Some(bulkhead) = local.cached_site(site)
+            && local.is_healthy(bulkhead)
+        {
+            *self = Self::Begun(site);
+            return local.poll_healthy(|thread| TaskScope::enter(thread, bulkhead), cx, poll);
+        }
+        self.poll_isolated(cx, poll)
+    }
+
+    #[cold]
+    fn poll_isolated(
         &mut self,
         cx: &mut Context<'_>,
         poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
@@ -124,9 +147,25 @@ impl State {
     }
 }
 
+impl<'a> TaskScope<'a> {
+    #[inline(always)]
+    fn enter(thread: &'a ThreadRecord, bulkhead: &Bulkhead) -> Self {
+        thread.set_scope(bulkhead.id);
+        Self(thread)
+    }
+}
+
+impl Drop for TaskScope<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.set_scope(BulkheadId::NONE);
+        leave_scope(self.0);
+    }
+}
+
 impl Sites {
     pub(super) fn new() -> Self {
-        Self((0..SLOTS).map(|_| OnceLock::new()).collect())
+        Self([const { OnceLock::new() }; SLOTS])
     }
 }
 
@@ -135,6 +174,14 @@ impl Local {
     #[inline(always)]
     fn cached_site(&self, site: Site) -> Option<&Arc<Bulkhead>> {
         let first = std::ptr::from_ref(site).addr() / align_of::<Location<'_>>();
+        match self.guard.sites.0[first % SLOTS].get() {
+            Some((owner, bulkhead)) if std::ptr::eq(*owner, site) => Some(bulkhead),
+            _ => self.find_slot(site, first),
+        }
+    }
+
+    #[inline(never)]
+    fn find_slot(&self, site: Site, first: usize) -> Option<&Arc<Bulkhead>> {
         (first..first + TRIES).find_map(|index| {
             let find = || (site, self.shared.bulkheads.site(Kind::Site, site));
             let (owner, bulkhead) = self.guard.sites.0[index % SLOTS].get_or_init(find);

@@ -83,7 +83,7 @@ impl Workers {
                 round.woken.extend(self.shared.rescue.end_stall(&probes.thread));
             }
             self.stalled -= 1;
-            self.guard.stalled.store(self.stalled, Relaxed);
+            self.guard.set_stalled(self.stalled);
         }
     }
 
@@ -281,7 +281,7 @@ impl Guard {
     /// For a worker that has just made `stalled` stalled ones.
     fn rescue(&self, shared: &Shared, stalled: usize) -> bool {
         // First, or the spare might take a queued request, and hang in it too.
-        self.stalled.store(stalled, Relaxed);
+        self.set_stalled(stalled);
         let found = self.stand_in(stalled);
         shared.rescue.counters.rescues.fetch_add(found.into(), Relaxed);
         found
