@@ -1,4 +1,4 @@
-//! What guarding cannot do. Each of these is in `docs/from-tokio.md`.
+//! What guarding cannot do. Each of these is in `docs/tokio.md` or `docs/from-tokio.md`.
 
 use std::sync::mpsc;
 

@@ -123,7 +123,7 @@ fn bytes(rounds: u32) -> io::Result<Table> {
 }
 
 fn spares(rounds: u32) -> io::Result<Table> {
-    let metrics = ["ms to start", "MB", "CPU µs for a task from another thread"];
+    let metrics = ["ms to start", "MB", "CPU ns to spawn and await a task"];
     let mut table =
         Table::new("Guarded tokio with two workers, by its spares", &metrics, SPARES[0].0);
     table.measure_afresh(&SPARES.map(|it| it.0), rounds, |name, _| {
@@ -136,13 +136,9 @@ fn spares(rounds: u32) -> io::Result<Table> {
             .spares(spares)
             .build()?;
         let (started, grown) = (start.elapsed(), megabytes()? - before);
-        // The worker that it wakes looks at every other's queue, before the task and after it.
-        let (cpu, tasks) = (process::cpu_time(std::process::id()), 2000);
-        for _ in 0..tasks {
-            runtime.handle().block_on(runtime.spawn(async {}))?;
-        }
-        let each = (process::cpu_time(std::process::id()) - cpu) / tasks;
-        Ok(vec![started.as_secs_f64() * 1e3, grown, each.as_secs_f64() * 1e6])
+        // A worker that runs out of tasks looks at every other's queue.
+        let (_, cpu) = tasks::time(&runtime, Workload::SpawnEach);
+        Ok(vec![started.as_secs_f64() * 1e3, grown, cpu])
     })?;
     Ok(table)
 }

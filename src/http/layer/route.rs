@@ -51,11 +51,14 @@ impl Route {
         fallback: RouterId,
         request: &Request<B>,
     ) -> Option<Self> {
-        let is_routed = || request.extensions().get::<OriginalUri>().is_some();
-        if request.extensions().get::<MatchedPath>().is_none() && !is_routed() {
-            return Self::unrouted(router, request);
-        }
-        let Some(route) = matched_path(request) else {
+        let route = match request.extensions().get::<MatchedPath>() {
+            Some(matched) => Some(Cow::Borrowed(matched.as_str())),
+            None if request.extensions().get::<OriginalUri>().is_some() => {
+                nested_prefix(request).map(Cow::Owned)
+            }
+            None => return Self::unrouted(router, request),
+        };
+        let Some(route) = route else {
             return Self::named(fallback, request.method(), NO_ROUTE, NameSource::Fixed);
         };
         // tonic gives a whole service one route.
@@ -133,15 +136,7 @@ pub(crate) fn is_grpc<B>(request: &Request<B>) -> bool {
         && kind().is_some_and(|it| it.starts_with(b"application/grpc"))
 }
 
-/// The route that axum matched, or the prefix of a nested service.
-fn matched_path<B>(request: &Request<B>) -> Option<Cow<'_, str>> {
-    match request.extensions().get::<MatchedPath>() {
-        Some(path) => Some(path.as_str().into()),
-        None => nested_prefix(request).map(Cow::Owned),
-    }
-}
-
-/// axum shows the prefix only to a router inside the service, as the start of that one's routes. So this
+/// axum shows a nested service's prefix only to a router inside the service, as the start of that one's routes. So this
 /// asks a router whose only route is `/`.
 fn nested_prefix<B>(request: &Request<B>) -> Option<String> {
     static PROBE: LazyLock<Router> = LazyLock::new(|| {
