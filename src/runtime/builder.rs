@@ -53,6 +53,8 @@ pub struct Builder {
     max_blocking_threads: Option<usize>,
     /// Set if the closures share tokio's pool.
     default_blocking_threads: Option<usize>,
+    /// Those of a tokio that it guards.
+    guarded_workers: usize,
     keep_alive: Duration,
     threads: ThreadOptions,
     io_pool: Option<IoPool>,
@@ -77,6 +79,7 @@ impl Builder {
             max_temporary_threads: 10_000,
             max_blocking_threads: None,
             default_blocking_threads: None,
+            guarded_workers: 0,
             keep_alive: Duration::from_secs(2),
             threads: ThreadOptions::new(),
             io_pool: None,
@@ -304,6 +307,7 @@ impl Builder {
         self.bulkheads.is_frozen = !size.is_multi_thread;
         self.default_blocking_threads =
             Some(size.most_closures().clamp(FEWEST_CLOSURES, MOST_CLOSURES));
+        self.guarded_workers = size.workers;
         let mut tokio = None;
         let ours = self.build_with(
             size.mode,
@@ -369,10 +373,10 @@ impl Builder {
         let roles = self.roles(mode, allowed);
         let fixed = self.workers * roles.len();
         let [temporary, blocking] = self.thread_caps(allowed.saturating_sub(fixed));
-        let cores = sys::cpu_count();
+        let (cores, most_workers) = (sys::cpu_count(), self.workers.max(self.guarded_workers));
         let bulkheads = Table::new(
             self.bulkheads,
-            Capacity { threads: temporary, cores: cores.max(self.workers) },
+            Capacity { threads: temporary, cores: cores.max(most_workers) },
             Capacity { threads: blocking, cores: usize::MAX },
         );
         let reporting = threads::pool(
@@ -433,7 +437,7 @@ impl Builder {
         begin(&mut runtime)?;
 
         if mode != Mode::Off {
-            runtime.watchdog = Some(start_watchdog(&shared, cores)?);
+            runtime.watchdog = Some(start_watchdog(&shared, cores.min(most_workers))?);
         }
         if self.is_dormant {
             return Ok(runtime);
@@ -458,20 +462,18 @@ impl Builder {
     }
 }
 
+/// `cores` is the number of CPUs that the workers can use.
 fn start_watchdog(shared: &Arc<Shared>, cores: usize) -> io::Result<OsThread> {
     let mut watched: Vec<Box<dyn Watched + Send>> = vec![Box::new(Workers::new(shared.clone()))];
     watched.push(Box::new(lone::Watches::new(shared.rescue.clone())));
-    #[cfg_attr(not(feature = "tokio"), expect(unused_mut))]
-    let mut workers = shared.workers.len();
     #[cfg(feature = "tokio")]
     if let Some(guard) = &shared.guard {
         watched.push(Box::new(guard::Workers::new(shared.clone(), guard.clone())));
-        workers = workers.max(guard.size.workers);
     }
     let runtime = shared.clone();
     let thread = ThreadOptions::new().without_signals().spawn("overspill-watch", move || {
         let wake = |wakers| runtime.wake_on_workers(wakers);
-        watchdog::run(&runtime.rescue, watched, cores.min(workers), wake);
+        watchdog::run(&runtime.rescue, watched, cores, wake);
     })?;
     shared.bulkheads.temporary.watchdog.get_or_init(|| thread.thread().clone());
     shared.rescue.reporter.set_clock(thread.thread().clone());

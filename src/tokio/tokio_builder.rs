@@ -104,7 +104,7 @@ impl TokioBuilder {
     }
 
     /// A limit on tokio's blocking pool. Any one call of `spawn_blocking` may use it up, and diverted
-    /// polls half of it. By default the pool has room for those beside the closures.
+    /// polls nearly half of it. By default the pool has room for those beside the closures.
     #[track_caller]
     pub fn max_blocking_threads(&mut self, limit: usize) -> &mut Self {
         self.options.tokio.max_blocking_threads(limit);

@@ -164,11 +164,69 @@ fn a_start_hook_that_panics_or_waits_does_not_keep_the_runtime_from_starting() {
     let runtime = workers(2).on_thread_start(hook).build().unwrap();
     assert_eq!(finish(&runtime, runtime.spawn(async { 7 })), 7);
 
-    let (_owner, gate) = Gate::new();
-    let waiting = gate.clone();
-    let runtime = workers(2).on_thread_start(move || waiting.wait()).build().unwrap();
-    gate.open();
-    assert_alive(&runtime);
+    let ready = Arc::new(std::sync::Barrier::new(3));
+    let waiting = ready.clone();
+    let runtime = workers(2).on_thread_start(move || _ = waiting.wait()).build().unwrap();
+    ready.wait();
+    assert_eq!(finish(&runtime, runtime.spawn(async { 7 })), 7);
+    runtime.shutdown_background();
+}
+
+#[test]
+fn a_diverted_poll_can_still_set_a_timer_while_the_runtime_shuts_down() {
+    let (runtime, _reports) = start(&mut workers(2));
+    let task = runtime.spawn(async {
+        loop {
+            thread::sleep(50 * MS);
+            tokio::time::sleep(MS).await;
+        }
+    });
+    eventually("it is diverted", || runtime.overspill().stats().diverted_runs > 1);
+    drop(runtime);
+    assert!(Runtime::new().unwrap().block_on(task).unwrap_err().is_cancelled());
+}
+
+#[test]
+fn a_thread_local_can_call_block_on_as_it_is_dropped() {
+    struct Client(Arc<Runtime>, mpsc::Sender<()>);
+    impl Drop for Client {
+        fn drop(&mut self) {
+            self.0.block_on(async { self.1.send(()).unwrap() });
+        }
+    }
+    thread_local! {
+        static CLIENT: std::cell::Cell<Option<Client>> = const { std::cell::Cell::new(None) };
+    }
+    for mut builder in [workers(1), Builder::new_current_thread()] {
+        let (runtime, (flushed, is_flushed)) =
+            (Arc::new(builder.build().unwrap()), mpsc::channel());
+        thread::spawn(move || {
+            // Thread-locals are dropped newest first: ours, then the client, then tokio's.
+            runtime.handle().block_on(async {});
+            CLIENT.set(Some(Client(runtime.clone(), flushed)));
+            runtime.block_on(async {});
+        });
+        is_flushed.recv_timeout(PATIENCE).unwrap();
+    }
+}
+
+#[test]
+fn a_line_that_computes_may_use_every_worker() {
+    let ((runtime, _reports), running) = (start(&mut workers(8)), Arc::new(AtomicUsize::new(0)));
+    let spawn = |running: Arc<AtomicUsize>| {
+        runtime.spawn(async move {
+            running.fetch_add(1, SeqCst);
+            while running.load(SeqCst) < 5 {}
+        })
+    };
+    let first = spawn(running.clone());
+    eventually("it is found to compute", || runtime.overspill().stats().stalls > 0);
+    for task in
+        Vec::from_iter(std::iter::repeat_n(running, 4).map(spawn)).into_iter().chain([first])
+    {
+        finish(&runtime, task);
+    }
+    assert!(runtime.overspill().bulkheads().iter().all(|it| it.waited == 0));
 }
 
 #[test]

@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 
 use tokio::runtime::Builder;
-use tokio::task::spawn_blocking;
 
 use crate::support::*;
 
@@ -56,20 +55,46 @@ fn closures_that_wait_can_panic_be_aborted_and_outlast_main() {
 }
 
 #[test]
-fn closures_that_wait_start_while_a_current_thread_runtime_is_blocked() {
+fn an_abort_waits_for_a_closure_that_waited_and_has_started() {
+    let ((runtime, _reports), (_first, first), (_last, last)) =
+        (start(&mut workers(2)), Gate::new(), Gate::new());
+    let spawn = |gate: Gate| runtime.spawn_blocking(move || gate.wait());
+    let gates = std::iter::repeat_n(first.clone(), 512).chain([last.clone()]);
+    let aborted = Vec::from_iter(gates.map(spawn)).pop().unwrap();
+    first.open();
+    eventually("it has started", || last.arrived() == 1);
+    aborted.abort();
+    for _ in 0..20 {
+        assert_alive(&runtime);
+    }
+    assert!(!aborted.is_finished());
+    last.open();
+    eventually("it has ended", || aborted.is_finished());
+}
+
+#[test]
+fn at_exit_the_closures_that_wait_do_not_all_start_at_once() {
+    alone("on", || {
+        let mut limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+        limit.current = Some(1024);
+        rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+        let (runtime, (opened, were_opened)) = (workers(2).build().unwrap(), mpsc::channel());
+        for opened in std::iter::repeat_n(opened, 2000) {
+            let hold_file =
+                || std::fs::File::open("/dev/null").map(|_open| std::thread::sleep(500 * MS));
+            runtime.spawn_blocking(move || opened.send(hold_file().is_ok()));
+        }
+        drop(runtime);
+        assert_eq!(were_opened.iter().filter(|&is_ok| is_ok).count(), 2000);
+    });
+}
+
+#[test]
+fn many_closures_finish_while_a_current_thread_runtime_is_not_driven() {
     let ((runtime, _reports), (_owner, gate)) =
         (start(&mut Builder::new_current_thread()), Gate::new());
-    runtime.block_on(async {
-        let (done, are_done) = mpsc::channel();
-        for (gate, done) in std::iter::repeat_n((gate.clone(), done), 700) {
-            spawn_blocking(move || {
-                gate.wait();
-                done.send(())
-            });
-        }
-        gate.open();
-        for _ in 0..700 {
-            are_done.recv_timeout(PATIENCE).unwrap();
-        }
-    });
+    let spawn = |gate: Gate| runtime.spawn_blocking(move || gate.wait());
+    let closures = Vec::from_iter(std::iter::repeat_n(gate.clone(), 700).map(spawn));
+    gate.open();
+    eventually("all finish", || closures.iter().all(|it| it.is_finished()));
 }

@@ -132,3 +132,22 @@ fn when_the_spares_run_out_an_error_names_the_line_and_the_metrics_can_be_read()
         assert!(metrics.contains("\noverspill_temporary_threads 8\n"), "{metrics}");
     });
 }
+
+#[cfg(feature = "metrics")]
+#[test]
+fn a_port_on_our_own_worker_is_scraped_while_all_of_tokios_are_stalled() {
+    use std::io::{Read, Write};
+
+    let ((runtime, _reports), (_owner, gate)) = (start(workers(1).spares(1)), Gate::new());
+    let listener = runtime.block_on(overspill::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let (address, ours) = (listener.local_addr().unwrap(), runtime.overspill());
+    overspill::http::serve(listener, Metrics::new(ours)).start(ours).unwrap();
+    for gate in std::iter::repeat_n(gate, 2) {
+        runtime.handle().spawn(async move { gate.wait() });
+    }
+    eventually("no worker is left", || ours.stats().rescues_refused > 0);
+    let (mut scraper, mut page) = (std::net::TcpStream::connect(address).unwrap(), String::new());
+    scraper.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    scraper.read_to_string(&mut page).unwrap();
+    assert!(page.contains("\noverspill_tokio_spares_available 0\n"), "{page}");
+}

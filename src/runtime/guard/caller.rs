@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::lifecycle::{attach, detach};
-use super::{Holder, with_local};
+use super::{Holder, LOCAL, with_local};
 use crate::runtime::report::{Host, TaskInfo};
 use crate::runtime::rescue::lone::Watching;
 use crate::runtime::rescue::thread::ThreadRecord;
@@ -25,7 +25,7 @@ struct Caller<'a> {
 }
 
 enum Role {
-    /// It serves another runtime, or nothing is watched.
+    /// It serves another runtime, or is exiting, or nothing is watched.
     Unwatched,
     /// It has not polled the future yet.
     New,
@@ -39,8 +39,8 @@ impl<'a, F> Body<'a, F> {
     #[track_caller]
     pub(crate) fn new(ours: &'a Handle, future: Pin<Box<F>>) -> Self {
         let is_free = || {
-            let thread = ThreadRecord::current();
-            !thread.is_watched_by_runtime() && !thread.is_away()
+            let thread = ThreadRecord::try_current().filter(|_| LOCAL.try_with(|_| ()).is_ok());
+            thread.is_some_and(|it| !it.is_watched_by_runtime() && !it.is_away())
         };
         let is_watched = ours.shared.rescue.mode != Mode::Off && is_free();
         let role = if is_watched { Role::New } else { Role::Unwatched };
@@ -54,8 +54,12 @@ impl<F: Future> Future for Body<'_, F> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         self.caller.begin_poll();
         let polled = self.future.as_mut().poll(cx);
-        if let Role::Lone(watching) = &self.caller.role {
-            watching.rest();
+        match &self.caller.role {
+            Role::Lone(watching) => watching.rest(),
+            Role::Worker => {
+                _ = with_local(|local| local.thread.is_in_block_on.store(false, Relaxed))
+            }
+            Role::Unwatched | Role::New => {}
         }
         polled
     }
@@ -80,7 +84,12 @@ impl Caller<'_> {
         }
         match &self.role {
             Role::Lone(watching) => watching.wake(),
-            Role::Worker => _ = with_local(|local| local.check_in(true)),
+            Role::Worker => {
+                with_local(|local| {
+                    local.check_in(true);
+                    local.thread.is_in_block_on.store(true, Relaxed);
+                });
+            }
             Role::Unwatched | Role::New => {}
         }
     }
@@ -89,7 +98,10 @@ impl Caller<'_> {
         match std::mem::replace(&mut self.role, Role::Unwatched) {
             Role::Lone(_) => ThreadRecord::current().is_in_block_on.store(false, Relaxed),
             Role::Worker => {
-                with_local(|local| local.set_awake(false));
+                with_local(|local| {
+                    local.thread.is_in_block_on.store(false, Relaxed);
+                    local.set_awake(false);
+                });
                 detach(Holder::Nobody);
             }
             Role::Unwatched | Role::New => {}

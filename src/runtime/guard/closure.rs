@@ -1,6 +1,7 @@
 //! A closure for tokio's blocking pool, with a bulkhead for the line that spawned it.
 
 use std::panic::{Location, resume_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::join::{self, JoinHandle};
 use crate::runtime::closures::{self, Pass, Wait};
@@ -16,11 +17,15 @@ pub(crate) enum Entry<C, T> {
     Later(T),
 }
 
-/// Dropping this cancels a closure that has not started.
+/// Dropping this cancels a closure that has not started, and waits for one that has.
 struct Waiting<R> {
     result: JoinHandle<R>,
+    /// It is locked while the closure runs.
+    closure: Arc<Mutex<Option<Closure>>>,
     runtime: Handle,
 }
+
+type Closure = Box<dyn FnOnce() + Send>;
 
 /// The runtime that guards `tokio`, if that is the current one.
 pub(crate) fn guard_of(tokio: &tokio::runtime::Handle) -> Option<Handle> {
@@ -49,15 +54,24 @@ where
         Err(wait) => {
             let (runtime, (promise, result)) =
                 (ours.expect("it was asked").clone(), join::promise());
-            queue(&runtime, wait, Box::new(move || promise.run(closure)));
-            Entry::Later(Waiting { result, runtime }.output())
+            let closure = queue(&runtime, wait, Box::new(move || promise.run(closure)));
+            Entry::Later(Waiting { result, closure, runtime }.output())
         }
     }
 }
 
-fn queue(runtime: &Handle, wait: Wait, closure: Box<dyn FnOnce() + Send>) {
-    let tokio = super::of(runtime).tokio().clone();
-    wait.then(Box::new(move |pass: Pass| drop(tokio.spawn_blocking(|| pass.run(closure)))));
+fn queue(runtime: &Handle, wait: Wait, closure: Closure) -> Arc<Mutex<Option<Closure>>> {
+    let (tokio, closure) =
+        (super::of(runtime).tokio().clone(), Arc::new(Mutex::new(Some(closure))));
+    let queued = closure.clone();
+    let run = move || {
+        let mut running = queued.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(closure) = running.take() {
+            closure();
+        }
+    };
+    wait.then(Box::new(move |pass: Pass| drop(tokio.spawn_blocking(|| pass.run(run)))));
+    closure
 }
 
 impl<R> Waiting<R> {
@@ -65,8 +79,7 @@ impl<R> Waiting<R> {
         match (&mut self.result).await.map_err(join::JoinError::try_into_panic) {
             Ok(output) => output,
             Err(Ok(panic)) => resume_unwind(panic),
-            // tokio dropped the closure as it shut down, and will cancel this task too.
-            Err(Err(_)) => std::future::pending().await,
+            Err(Err(_)) => unreachable!("only dropping this cancels the closure"),
         }
     }
 }
@@ -74,8 +87,13 @@ impl<R> Waiting<R> {
 impl<R> Drop for Waiting<R> {
     fn drop(&mut self) {
         // A shutdown drops every task, while the closures that are queued still run.
-        if !super::of(&self.runtime).is_retired.load(Relaxed) {
-            self.result.abort();
+        if self.result.is_finished() || super::of(&self.runtime).is_retired.load(Relaxed) {
+            return;
         }
+        let unstarted = match self.closure.try_lock() {
+            Ok(mut closure) => closure.take(),
+            Err(_) => crate::block_in_place(|| self.closure.lock().ok()?.take()),
+        };
+        drop(unstarted);
     }
 }

@@ -48,11 +48,12 @@ pub(super) struct Startup {
 }
 
 impl Startup {
-    /// Waits until this many threads have left the start hook. False if one panics there, or takes long.
-    pub(super) fn wait_for(&self, threads: usize) -> bool {
+    /// Waits a while for this many threads to leave the start hook. Returns how many have, or `None` if one
+    /// has panicked there.
+    pub(super) fn wait_for(&self, threads: usize) -> Option<usize> {
         let has_panicked = || self.has_panicked.load(SeqCst);
-        wait_until(STANDSTILL, || self.left.load(SeqCst) >= threads || has_panicked())
-            && !has_panicked()
+        wait_until(STANDSTILL, || self.left.load(SeqCst) >= threads || has_panicked());
+        (!has_panicked()).then(|| self.left.load(SeqCst))
     }
 }
 
@@ -107,16 +108,17 @@ fn call(hook: &Option<Hook>) {
 
 fn start_thread(ours: &Handle, hook: &Option<Hook>) {
     let (guard, entered) = (super::of(ours), ours.enter());
-    let index = guard.startup.entered.fetch_add(1, SeqCst);
+    let (index, key) = (guard.startup.entered.fetch_add(1, SeqCst), join_pool(guard));
     if hook.is_some() && is_spare(guard, index) {
         LATE.set(hook.clone());
     }
     if let Err(panic) = catch_unwind(AssertUnwindSafe(|| call(hook))) {
+        guard.threads.lock().remove(key);
         guard.startup.has_panicked.store(true, SeqCst);
         resume_unwind(panic);
     }
     let local = attach(ours);
-    STARTED.set(Some((entered, join_pool(&local))));
+    STARTED.set(Some((entered, key)));
     guard.startup.left.fetch_add(1, SeqCst);
     local.shared.rescue.unpark_watchdog();
 }
@@ -126,7 +128,7 @@ fn start_thread(ours: &Handle, hook: &Option<Hook>) {
 fn is_spare(guard: &Guard, index: usize) -> bool {
     let (startup, all) = (&guard.startup, guard.holders.len());
     (guard.size.workers..all).contains(&index)
-        && startup.wait_for(guard.size.workers)
+        && startup.wait_for(guard.size.workers).is_some()
         && !startup.is_over.load(SeqCst)
         && startup.entered.load(SeqCst) <= all
         && live_tasks() == 0

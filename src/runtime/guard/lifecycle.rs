@@ -66,13 +66,12 @@ pub(crate) fn start<T>(ours: &Handle, options: &mut Options, build: Build<T>) ->
 
 /// Waits until there is room for one more thread at work. tokio's own limit cannot follow that on
 /// descriptors, and its other threads take the closure that this one was started for.
-pub(super) fn join_pool(Local { guard, thread, .. }: &Local) -> usize {
+pub(super) fn join_pool(guard: &Guard) -> usize {
     let _turn = guard.turnstile.lock();
-    let is_full = || guard.size.is_pool_ours && guard.threads.lock().len() >= guard.most_threads();
-    while is_full() && !guard.is_retired.load(Relaxed) {
+    while guard.size.is_pool_ours && guard.threads.lock().len() >= guard.most_threads() {
         std::thread::sleep(SWEEP);
     }
-    guard.threads.lock().insert(thread.clone())
+    guard.threads.lock().insert(ThreadRecord::current())
 }
 
 /// Makes this thread one of tokio's.
@@ -83,7 +82,7 @@ pub(super) fn attach(ours: &Handle) -> Rc<Local> {
         thread.runtime.store(shared.rescue.id(), Relaxed);
         thread.tokio.is_attached.store(true, Relaxed);
     }
-    thread.tokio.relays.store(guard.can_rescue(), Relaxed);
+    thread.tokio.relay.store(if guard.can_rescue() { guard.relay } else { 0 }, Relaxed);
     let local = Rc::new(Local { shared, guard, thread });
     LOCAL.set(Some(local.clone()));
     local
@@ -99,20 +98,40 @@ pub(super) fn detach(next_holder: Holder) {
 
 /// Lets go of all that tokio's shutdown would wait for, or drop: the spares, and the closures that wait.
 pub(crate) fn retire(ours: &Handle) {
-    let Some(guard) = &ours.shared.guard else { return };
-    guard.is_retired.store(true, Relaxed);
+    /// tokio stops its drivers once every worker has stopped. A diverted poll has given its own away, and may
+    /// yet set a timer. So the worker that drops this waits in that one's place.
+    struct Diverted(Arc<Guard>);
+    impl Drop for Diverted {
+        fn drop(&mut self) {
+            while self.0.diverted.load(SeqCst) > 0 {
+                std::thread::sleep(SWEEP);
+            }
+        }
+    }
+    let Some(guard) = ours.shared.guard.as_ref().filter(|it| !it.is_retired.swap(true, SeqCst))
+    else {
+        return;
+    };
     guard.held.lock().clear();
     closures::open_entrances(ours);
+    // A poll that is diverted after this load finds the guard retired.
+    if guard.diverted.load(SeqCst) > 0 {
+        keep_until_shutdown(guard.tokio(), Diverted(guard.clone()));
+    }
+}
+
+fn keep_until_shutdown(tokio: &tokio::runtime::Handle, kept: impl Send + 'static) {
+    tokio.spawn(async move {
+        let _kept = kept;
+        std::future::pending::<()>().await;
+    });
 }
 
 /// Leaves `ours` to a task of `tokio`, for an owner that will not [`retire`] the guard itself.
 pub(crate) fn leave_to_task(ours: Runtime, tokio: &tokio::runtime::Runtime) {
     // The task may be dropped too late for closures that wait.
     closures::open_entrances(&ours);
-    tokio.spawn(async move {
-        let _ours = ours;
-        std::future::pending::<()>().await;
-    });
+    keep_until_shutdown(tokio.handle(), ours);
 }
 
 impl Guarded {

@@ -83,6 +83,8 @@ pub(crate) struct Guard {
     stalled: AtomicUsize,
     /// Half of the spares stand in for those.
     is_short: AtomicBool,
+    /// See [`relay::next`].
+    relay: usize,
     sites: Sites,
     startup: hooks::Startup,
     /// When to say what the thread that drops tokio is waiting for.
@@ -130,7 +132,8 @@ impl Guard {
         tokio: Arc<OnceLock<tokio::runtime::Handle>>,
         shared: &Shared,
     ) -> Arc<Self> {
-        if !size.is_pool_ours {
+        // The result of a closure that has waited comes through a task, which a current-thread runtime may never run.
+        if !size.is_pool_ours || !size.is_multi_thread {
             shared.threads.shares_blocking.store(false, Relaxed);
         }
         let all = size.workers + size.spares;
@@ -149,6 +152,7 @@ impl Guard {
             diverted: AtomicUsize::new(0),
             stalled: AtomicUsize::new(0),
             is_short: AtomicBool::new(false),
+            relay: relay::next(),
             sites: Sites::new(),
             startup: hooks::Startup::default(),
             next_notice: Mutex::new(None),

@@ -79,7 +79,7 @@ impl Options {
     /// Sizes tokio for `temporary` threads beside its closures, as far as the system allows.
     pub(in crate::runtime) fn fit(
         &mut self,
-        mode: Mode,
+        mut mode: Mode,
         temporary: usize,
         is_alone: bool,
     ) -> io::Result<Size> {
@@ -88,15 +88,20 @@ impl Options {
         require(self.spares <= 4096, "spares", "at most 4096")?;
         let stack_size = self.stack_size.unwrap_or_else(|| ThreadOptions::new().stack_size());
         let allowed = sys::thread_allowance(stack_size);
-        let (mode, spares) = match mode {
-            Mode::Off => (mode, 0),
-            Mode::On if is_multi_thread => fit_threads(mode, workers, self.spares.min(allowed)),
-            _ => fit_threads(mode, if is_multi_thread { workers } else { 0 }, 0),
-        };
+        let wanted = if mode == Mode::On && is_multi_thread { self.spares.min(allowed) } else { 0 };
+        let own_threads = if is_multi_thread { workers } else { 0 };
+        let room = if mode == Mode::Off { usize::MAX } else { room_beside(own_threads, wanted) };
+        let (spares, allowed) = (wanted.min(room / SPARES_PART), allowed.min(room / 2));
+        if room < SPARES_PART {
+            report::print(
+                "overspill: tokio is not guarded, since the limit on threads leaves too few\n",
+            );
+            mode = Mode::Off;
+        }
         let is_pool_ours = mode == Mode::On && self.max_blocking_threads.is_none();
         let (pool, most_diverted) = match self.max_blocking_threads {
-            // The user's limit is kept, and half of it is left to closures.
-            Some(limit) => (limit, limit / 2),
+            // The user's limit is kept. Closures may wait for each other, so they keep half of it, and all of a small one.
+            Some(limit) => (limit, limit.saturating_sub(8) / 2),
             None if mode != Mode::On => (CLOSURES, 0),
             None => {
                 let pool = temporary.saturating_add(CLOSURES).min(allowed.max(CLOSURES));
@@ -136,15 +141,12 @@ impl Options {
     }
 }
 
-/// The mode and the spares that the system has threads for. tokio does not notice if a worker gets none.
-fn fit_threads(mode: Mode, workers: usize, spares: usize) -> (Mode, usize) {
-    let wanted = SPARES_PART * spares.max(1);
-    let room = sys::startable_threads(workers.saturating_add(wanted)).saturating_sub(workers);
-    if room < SPARES_PART {
-        report::print(
-            "overspill: tokio is not guarded, since the limit on threads leaves too few\n",
-        );
-        return (Mode::Off, 0);
+/// How many threads can be started beside the workers; or no limit, if there is ample room for `spares`.
+/// tokio does not notice if one of its workers gets no thread.
+fn room_beside(workers: usize, spares: usize) -> usize {
+    let wanted = workers.saturating_add(SPARES_PART * spares.max(1));
+    match sys::startable_threads(wanted) {
+        all if all == wanted => usize::MAX,
+        fewer => fewer.saturating_sub(workers),
     }
-    (mode, spares.min(room / SPARES_PART))
 }

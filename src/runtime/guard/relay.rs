@@ -12,6 +12,7 @@
 
 use std::mem::ManuallyDrop;
 use std::ptr;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 use std::task::{RawWaker, RawWakerVTable, Waker};
 
@@ -23,8 +24,20 @@ use crate::sync::atomic::Ordering::Relaxed;
 
 /// The vtable of the wakers of tokio's tasks.
 static TOKIO: OnceLock<&RawWakerVTable> = OnceLock::new();
-/// Its data is always that of a waker with [`TOKIO`], which the relay owns or borrows in that one's place.
-static RELAY: RawWakerVTable = RawWakerVTable::new(clone, wake, wake_by_ref, release);
+/// A relay's data is that of a waker with [`TOKIO`], which it owns or borrows in that one's place.
+///
+/// Runtimes take these in turn, since a wake-up for another runtime's task need not be held.
+static RELAYS: [RawWakerVTable; 4] = [vtable::<1>(), vtable::<2>(), vtable::<3>(), vtable::<4>()];
+
+const fn vtable<const RELAY: usize>() -> RawWakerVTable {
+    RawWakerVTable::new(clone::<RELAY>, wake::<RELAY>, wake_by_ref::<RELAY>, release)
+}
+
+/// The relay for a new runtime: its index in [`RELAYS`], plus one.
+pub(super) fn next() -> usize {
+    static RUNTIMES: AtomicUsize = AtomicUsize::new(0);
+    RUNTIMES.fetch_add(1, Relaxed) % RELAYS.len() + 1
+}
 
 /// The waker that a future is given for one poll.
 pub(crate) struct Relay<'a> {
@@ -47,10 +60,12 @@ impl<'a> Relay<'a> {
     /// `thread` is given if it is one of tokio's.
     #[inline]
     pub(crate) fn new(thread: Option<&'a Arc<ThreadRecord>>, task: &'a Waker) -> Self {
-        let thread = thread.filter(|it| it.tokio.relays.load(Relaxed) && is_tokios(task));
-        // SAFETY: the data is as `RELAY` needs it. This borrows it from `task`, and is never dropped.
-        let relay = || ManuallyDrop::new(unsafe { Waker::new(task.data(), &RELAY) });
-        Self { task, relayed: thread.map(|thread| (relay(), &**thread)) }
+        let relayed = thread.filter(|_| is_tokios(task)).and_then(|thread| {
+            let vtable = RELAYS.get(thread.tokio.relay.load(Relaxed).wrapping_sub(1))?;
+            // SAFETY: the data is as a relay needs it. This borrows it from `task`, and is never dropped.
+            Some((ManuallyDrop::new(unsafe { Waker::new(task.data(), vtable) }), &**thread))
+        });
+        Self { task, relayed }
     }
 
     #[inline]
@@ -86,21 +101,21 @@ unsafe fn task_of(data: *const ()) -> ManuallyDrop<Waker> {
     ManuallyDrop::new(unsafe { Waker::new(data, tokio) })
 }
 
-unsafe fn clone(data: *const ()) -> RawWaker {
+unsafe fn clone<const RELAY: usize>(data: *const ()) -> RawWaker {
     // SAFETY: this is a relay's method, and the relay is borrowed.
     let clone = ManuallyDrop::new(Waker::clone(&*unsafe { task_of(data) }));
-    RawWaker::new(clone.data(), if is_tokios(&clone) { &RELAY } else { clone.vtable() })
+    RawWaker::new(clone.data(), if is_tokios(&clone) { &RELAYS[RELAY - 1] } else { clone.vtable() })
 }
 
-unsafe fn wake(data: *const ()) {
+unsafe fn wake<const RELAY: usize>(data: *const ()) {
     // SAFETY: this is a relay's method, which consumes the relay.
     let task = ManuallyDrop::into_inner(unsafe { task_of(data) });
-    deliver(task, |task| task, Waker::wake);
+    deliver(RELAY, task, |task| task, Waker::wake);
 }
 
-unsafe fn wake_by_ref(data: *const ()) {
+unsafe fn wake_by_ref<const RELAY: usize>(data: *const ()) {
     // SAFETY: this is a relay's method, and the relay is borrowed.
-    deliver(&*unsafe { task_of(data) }, Waker::clone, Waker::wake_by_ref);
+    deliver(RELAY, &*unsafe { task_of(data) }, Waker::clone, Waker::wake_by_ref);
 }
 
 unsafe fn release(data: *const ()) {
@@ -109,18 +124,18 @@ unsafe fn release(data: *const ()) {
 }
 
 #[inline]
-fn deliver<T>(task: T, keep: impl FnOnce(T) -> Waker, wake: impl FnOnce(T)) {
+fn deliver<T>(relay: usize, task: T, keep: impl FnOnce(T) -> Waker, wake: impl FnOnce(T)) {
     ThreadRecord::with(|thread| {
-        let thread =
-            thread.filter(|it| it.scope() != BulkheadId::NONE && it.tokio.relays.load(Relaxed));
-        if let Some(thread) = thread.filter(|_| is_on_worker()) {
+        let thread = thread
+            .filter(|it| it.scope() != BulkheadId::NONE && it.tokio.relay.load(Relaxed) == relay);
+        if let Some(thread) = thread.filter(|it| is_on_worker() && !it.is_away()) {
             thread.tokio.held_wakers.lock().push(keep(task));
             thread.tokio.holds_wakers.store(true, Relaxed);
             return;
         }
         wake(task);
-        if thread.is_some() && may_be_on_worker_again() {
-            // The watchdog does not watch this thread now. A new task pushes that one out of the slot.
+        if thread.is_some() && (is_on_worker() || may_be_on_worker_again()) {
+            // This thread has stalled, or the watchdog does not watch it now. A new task pushes that one out of the slot.
             with_local(|local| local.guard.send_scout());
         }
     });

@@ -23,7 +23,7 @@ use crate::runtime::bulkhead::{Bulkhead, BulkheadId};
 use crate::runtime::rescue::away::Reason;
 use crate::runtime::rescue::thread::ThreadRecord;
 use crate::runtime::tuning::STANDSTILL;
-use crate::sync::atomic::Ordering::Relaxed;
+use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 thread_local! {
     static WIRE: Cell<Wire> = const { Cell::new(Wire::Tripped) };
@@ -295,15 +295,15 @@ impl Wake for Tripwire {
 }
 
 impl Diverted {
-    /// `None` if the worker might be left in the pool's queue, behind closures.
+    /// `None` if the worker might be left in the pool's queue, behind closures, or tokio is shutting down.
     fn new(guard: &Arc<Guard>) -> Option<Self> {
         let size = guard.size;
         let has_room = guard.threads.lock().len() < guard.most_threads();
         if !guard.can_rescue() || !has_room {
             return None;
         }
-        let (before, diverted) = (guard.diverted.fetch_add(1, Relaxed), Self(guard.clone()));
-        (before < size.most_diverted).then_some(diverted)
+        let (before, diverted) = (guard.diverted.fetch_add(1, SeqCst), Self(guard.clone()));
+        (before < size.most_diverted && !guard.is_retired.load(SeqCst)).then_some(diverted)
     }
 
     /// `block_in_place` leaves tokio's context, and turns its budget off. `block_on` brings both back,

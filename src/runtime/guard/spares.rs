@@ -18,17 +18,19 @@ use crate::runtime::tuning::STANDSTILL;
 use crate::sync::Mutex;
 use crate::sync::atomic::Ordering::Relaxed;
 
-/// With an `event_interval` above this, the pause would take too long to come. The task then blocks.
+/// With an `event_interval` above this, the pause would take too long to come.
 const MOST_TURNS: usize = 2048;
 
 /// The waker that blocks. It does so once.
-struct Hold(Mutex<Option<Channels>>);
+struct Hold(Mutex<Option<Order>>);
 
-struct Channels {
+struct Order {
     /// Says that the spare is held, and whether its task is too.
     held: mpsc::Sender<bool>,
     /// Closing it releases the spare.
     released: mpsc::Receiver<()>,
+    /// How often its task runs before that gives up on the waker, and blocks.
+    turns: usize,
 }
 
 /// A worker that is blocked in a task, until it is sent what holds it or `order` is dropped.
@@ -37,29 +39,34 @@ struct Occupied {
     worker: usize,
     /// Its thread's start hook has been put off.
     is_late: bool,
-    order: mpsc::Sender<Channels>,
+    order: mpsc::Sender<Order>,
 }
 
-/// For a multi-threaded tokio that has just started. If a worker does not come, or a hook has spawned
-/// tasks that holding might strand, none is held: the spares are then ordinary workers from the start.
+/// For a multi-threaded tokio that has just started. If a hook has panicked, or has spawned tasks that
+/// holding might strand, none is held: the spares are then ordinary workers from the start.
 pub(super) fn hold(guard: &Guard) {
     let (all, metrics) = (guard.holders.len(), guard.tokio().metrics());
-    if !guard.startup.wait_for(all) {
-        return;
-    }
-    let mut occupied = Vec::from_iter((0..all).map_while(|_| occupy_one(guard)));
-    if occupied.len() < all || metrics.num_alive_tasks() > all {
+    // The workers' start hooks may be waiting for the caller. The spares come without them, a moment later.
+    let come = guard.startup.wait_for(all).and_then(|_| guard.startup.wait_for(guard.size.spares));
+    let mut occupied =
+        Vec::from_iter((0..come.unwrap_or(0).min(all)).map_while(|_| occupy_one(guard)));
+    if metrics.num_alive_tasks() > occupied.len() {
         return;
     }
     occupied.sort_by_key(|it| it.is_late);
+    let (spares, turns) = match occupied.len() == all {
+        true => (&occupied[guard.size.workers..], MOST_TURNS),
+        // A worker that comes later could steal a spare's task, so these block in their tasks.
+        false => (&occupied[occupied.partition_point(|it| !it.is_late)..], 0),
+    };
     let (held, are_held) = mpsc::channel();
-    for spare in &occupied[guard.size.workers..] {
+    for spare in spares {
         if guard.held.lock().is_empty() {
             guard.last_spare.store(spare.worker, Relaxed);
         }
         let (release, released) = mpsc::channel();
         guard.held.lock().push(release);
-        let _ = spare.order.send(Channels { held: held.clone(), released });
+        let _ = spare.order.send(Order { held: held.clone(), released, turns });
     }
     drop(held);
     let tasks_held = are_held.iter().filter(|&is_in_task| is_in_task).count();
@@ -84,11 +91,11 @@ fn occupy_one(guard: &Guard) -> Option<Occupied> {
     arrival.recv_timeout(STANDSTILL).ok()
 }
 
-async fn run_until_held(channels: Channels) {
+async fn run_until_held(channels: Order) {
+    let mut turns = 0..channels.turns;
     let hold = Arc::new(Hold(Mutex::new(Some(channels))));
     let waker = Waker::from(hold.clone());
     let _ = pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(&waker));
-    let mut turns = 0..MOST_TURNS;
     poll_fn(|cx| {
         if hold.0.lock().is_none() || turns.next().is_none() {
             return Poll::Ready(());
@@ -108,7 +115,7 @@ impl Wake for Hold {
 
 impl Hold {
     fn block(&self, is_in_task: bool) {
-        let Some(Channels { held, released }) = self.0.lock().take() else { return };
+        let Some(Order { held, released, .. }) = self.0.lock().take() else { return };
         with_local(|local| {
             let own = &local.thread.tokio;
             // To the watchdog it is then a parked worker.

@@ -219,10 +219,15 @@ impl Workers {
         }
         // A parked worker may as well take over. And one whose tasks are slow takes the scout after a
         // few, well before its figures advance.
-        let wakes_nobody = guard.awake.count() == watches.len();
-        if guard.can_rescue() && !sample.waited.is_zero()
-            || sample.age >= TICK / 2 && (guard.can_rescue() || wakes_nobody)
-        {
+        let is_long = sample.age >= TICK / 2;
+        // Where there is no rescue, a scout is only for a run whose end cannot be seen. It must wake no worker.
+        let is_unbounded =
+            thread.scope() == BulkheadId::NONE && !thread.is_in_block_on.load(Relaxed);
+        let needs_scout = match guard.can_rescue() {
+            true => is_long || !sample.waited.is_zero(),
+            false => is_long && is_unbounded && guard.awake.count() == watches.len(),
+        };
+        if needs_scout {
             guard.send_scout();
         }
     }

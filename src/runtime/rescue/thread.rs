@@ -23,7 +23,7 @@ pub(crate) struct ThreadRecord {
     pub(super) contention: Contention,
     /// The [`Rescue::id`](super::Rescue::id) of the runtime whose tasks it polls, or zero.
     pub(crate) runtime: AtomicUsize,
-    /// It is in a `block_on` that is watched.
+    /// It is in a `block_on` that is watched. For a current-thread runtime's worker: it polls that future.
     pub(crate) is_in_block_on: AtomicBool,
     /// The bulkhead of the future that it is polling, which overrides its task's.
     scope: AtomicU32,
@@ -48,8 +48,8 @@ pub(crate) struct ThreadRecord {
 pub(crate) struct TokioThread {
     /// It is one of those of a guarded tokio.
     pub(crate) is_attached: AtomicBool,
-    /// The wake-ups between futures that have bulkheads are relayed.
-    pub(crate) relays: AtomicBool,
+    /// Which relay its runtime's futures are woken through, or zero for none.
+    pub(crate) relay: AtomicUsize,
     /// It runs a spare that has not been released.
     pub(crate) is_held: AtomicBool,
     /// The index of the worker that it is known to run, plus one.
@@ -68,6 +68,11 @@ pub(crate) struct TokioThread {
 impl ThreadRecord {
     /// This thread's record, which is made at the first call.
     pub(crate) fn current() -> Arc<Self> {
+        Self::try_current().expect("the thread is not exiting")
+    }
+
+    /// `None` in the destructors of thread-locals that outlast ours.
+    pub(crate) fn try_current() -> Option<Arc<Self>> {
         let new = || {
             Arc::new(Self {
                 id: ThreadId::current(),
@@ -85,7 +90,7 @@ impl ThreadRecord {
                 tokio: TokioThread::default(),
             })
         };
-        CURRENT.with(|current| current.get_or_init(new).clone())
+        CURRENT.try_with(|current| current.get_or_init(new).clone()).ok()
     }
 
     /// Calls `f` with this thread's record, if it has one.
