@@ -1,4 +1,6 @@
 //! Nothing blocks in silence: not the body of `main`, another's event loop, or the last spares.
+//!
+//! A test that counts reports runs alone. Beside thousands of new threads, a page fault can be a real stall.
 
 use std::sync::mpsc;
 use std::thread;
@@ -19,89 +21,99 @@ fn lines(runtime: tokio::runtime::Runtime, reports: Reports) -> Vec<u32> {
 
 #[test]
 fn the_body_of_main_and_a_local_set_in_it_are_named() {
-    for mut builder in [workers(1), Builder::new_current_thread()] {
-        let (runtime, reports) = start(&mut builder);
-        let first = line!() + 2;
-        runtime.block_on(async {
-            thread::sleep(200 * MS);
-            tokio::task::yield_now().await;
-            let local = LocalSet::new();
-            local.spawn_local(async { thread::sleep(200 * MS) });
-            local.await;
-        });
-        assert_eq!(lines(runtime, reports), [first, first + 3]);
-    }
+    alone("on", || {
+        for mut builder in [workers(1), Builder::new_current_thread()] {
+            let (runtime, reports) = start(&mut builder);
+            let first = line!() + 2;
+            runtime.block_on(async {
+                thread::sleep(200 * MS);
+                tokio::task::yield_now().await;
+                let local = LocalSet::new();
+                local.spawn_local(async { thread::sleep(200 * MS) });
+                local.await;
+            });
+            assert_eq!(lines(runtime, reports), [first, first + 3]);
+        }
+    });
 }
 
 #[test]
 fn a_body_that_awaits_or_announces_its_blocking_is_no_stall() {
-    let (runtime, reports) = start(&mut workers(1));
-    runtime.block_on(async {
-        tokio::time::sleep(100 * MS).await;
-        tokio::task::block_in_place(|| thread::sleep(100 * MS));
-        tokio::task::yield_now().await;
-        plain::task::block_in_place(|| thread::sleep(100 * MS));
+    alone("on", || {
+        let (runtime, reports) = start(&mut workers(1));
+        runtime.block_on(async {
+            tokio::time::sleep(100 * MS).await;
+            tokio::task::block_in_place(|| thread::sleep(100 * MS));
+            tokio::task::yield_now().await;
+            plain::task::block_in_place(|| thread::sleep(100 * MS));
+        });
+        let ours = runtime.overspill().clone();
+        assert_eq!(lines(runtime, reports), [0; 0]);
+        assert_eq!((ours.stats().stalls, ours.culprits().len()), (0, 0));
     });
-    let ours = runtime.overspill().clone();
-    assert_eq!(lines(runtime, reports), [0; 0]);
-    assert_eq!((ours.stats().stalls, ours.culprits().len()), (0, 0));
 }
 
 #[test]
 fn a_second_thread_in_a_current_thread_runtimes_block_on_is_no_stall() {
-    let (runtime, reports) = start(Builder::new_current_thread().enable_time());
-    thread::scope(|scope| {
-        for time in [100 * MS, 200 * MS] {
-            let runtime = &runtime;
-            scope.spawn(move || runtime.block_on(async { tokio::time::sleep(time).await }));
-        }
+    alone("on", || {
+        let (runtime, reports) = start(Builder::new_current_thread().enable_time());
+        thread::scope(|scope| {
+            for time in [100 * MS, 200 * MS] {
+                let runtime = &runtime;
+                scope.spawn(move || runtime.block_on(async { tokio::time::sleep(time).await }));
+            }
+        });
+        assert_eq!(lines(runtime, reports), [0; 0]);
     });
-    assert_eq!(lines(runtime, reports), [0; 0]);
 }
 
 #[test]
 fn a_watched_thread_is_reported_when_it_blocks_and_not_when_it_is_idle() {
-    // Without its IO driver, tokio waits on a futex, as a blocked task may.
-    for has_io in [true, false] {
-        let (runtime, reports) = start(&mut workers(1));
-        let (ours, (_never, nothing)) = (runtime.overspill().clone(), mpsc::channel::<()>());
-        let first = line!() + 9;
-        let event_loop = thread::spawn(move || {
-            let mut builder = plain::runtime::Builder::new_current_thread();
-            if has_io {
-                builder.enable_io();
-            }
-            let theirs = builder.enable_time().build().unwrap();
-            ours.watch_thread();
-            theirs.block_on(async {
-                thread::sleep(200 * MS);
-                tokio::time::sleep(200 * MS).await;
-                nothing.recv_timeout(200 * MS).unwrap_err();
+    alone("on", || {
+        // Without its IO driver, tokio waits on a futex, as a blocked task may.
+        for has_io in [true, false] {
+            let (runtime, reports) = start(&mut workers(1));
+            let (ours, (_never, nothing)) = (runtime.overspill().clone(), mpsc::channel::<()>());
+            let first = line!() + 9;
+            let event_loop = thread::spawn(move || {
+                let mut builder = plain::runtime::Builder::new_current_thread();
+                if has_io {
+                    builder.enable_io();
+                }
+                let theirs = builder.enable_time().build().unwrap();
+                ours.watch_thread();
+                theirs.block_on(async {
+                    thread::sleep(200 * MS);
+                    tokio::time::sleep(200 * MS).await;
+                    nothing.recv_timeout(200 * MS).unwrap_err();
+                });
             });
-        });
-        event_loop.join().unwrap();
-        assert_eq!(lines(runtime, reports), [first, first + 2]);
-    }
+            event_loop.join().unwrap();
+            assert_eq!(lines(runtime, reports), [first, first + 2]);
+        }
+    });
 }
 
 #[test]
 fn a_watched_thread_that_computes_is_reported_and_one_that_is_only_busy_is_not() {
-    let (runtime, reports) = start(&mut workers(1));
-    let ours = runtime.overspill().clone();
-    let event_loop = thread::spawn(move || {
-        plain::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
-            ours.watch_thread();
-            let start = std::time::Instant::now();
-            while start.elapsed() < 600 * MS {
-                tokio::task::yield_now().await;
-            }
-            let while_busy = ours.stats().stalls;
-            while ours.stats().stalls == while_busy && start.elapsed() < PATIENCE {}
-            while_busy
-        })
+    alone("on", || {
+        let (runtime, reports) = start(&mut workers(1));
+        let ours = runtime.overspill().clone();
+        let event_loop = thread::spawn(move || {
+            plain::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+                ours.watch_thread();
+                let start = std::time::Instant::now();
+                while start.elapsed() < 600 * MS {
+                    tokio::task::yield_now().await;
+                }
+                let while_busy = ours.stats().stalls;
+                while ours.stats().stalls == while_busy && start.elapsed() < PATIENCE {}
+                while_busy
+            })
+        });
+        assert_eq!(event_loop.join().unwrap(), 0);
+        assert_eq!(reports.0.recv_timeout(PATIENCE).unwrap().cause(), StallCause::Running);
     });
-    assert_eq!(event_loop.join().unwrap(), 0);
-    assert_eq!(reports.0.recv_timeout(PATIENCE).unwrap().cause(), StallCause::Running);
 }
 
 #[test]
