@@ -64,7 +64,7 @@ fn axum(rounds: u32) -> io::Result<Table> {
 }
 
 fn gateway(rounds: u32) -> io::Result<Table> {
-    let names = [GUARDED_GATEWAY, TOKIO_GATEWAY];
+    let names = [GUARDED_GATEWAY, TOKIO_GATEWAY, GUARDED_BARE_GATEWAY, EMPTY_LAYER_GATEWAY];
     nothing_blocks("A gateway forwards GET /", &names, rounds, |name| {
         let (_upstream, port) = servers::start_on(Core::Load, UPSTREAM, 1, 0, &[])?;
         under_wrk(name, port)

@@ -21,6 +21,7 @@ use hyper_util::client::legacy;
 use overspill::client::Pool;
 use overspill::http::{Client, RouteLabelLayer};
 use tokio::sync::Semaphore;
+use tower::layer::util::Identity;
 
 use super::runtimes::{self, Running};
 use crate::tasks::compute;
@@ -33,6 +34,8 @@ pub const GUARDED_ROUTES: &str = "axum on guarded tokio, with the layer";
 pub const GUARDED_OFF: &str = "axum with OVERSPILL=off";
 pub const TOKIO_EMPTY_LAYER: &str = "axum on tokio, with a layer that does nothing";
 pub const GUARDED_GATEWAY: &str = "hyper-util client on guarded tokio, with the layer";
+pub const GUARDED_BARE_GATEWAY: &str = "hyper-util client on guarded tokio";
+pub const EMPTY_LAYER_GATEWAY: &str = "hyper-util client on tokio, with a layer that does nothing";
 pub const SHARES: [(&str, usize); 3] =
     [("share 200", 200), ("share 750", 750), ("share 2,000", 2000)];
 pub const GATEWAY: &str = "overspill client";
@@ -68,12 +71,10 @@ pub fn serve(
         GUARDED_GATEWAY => on_guarded_tokio(listener, workers, || {
             Ok(tokio_gateway(upstream).layer(RouteLabelLayer::new()))
         }),
-        TOKIO_EMPTY_LAYER => {
-            on_tokio(
-                listener,
-                workers,
-                || Ok(example()?.layer(tower::layer::util::Identity::new())),
-            )
+        TOKIO_EMPTY_LAYER => on_tokio(listener, workers, || Ok(example()?.layer(Identity::new()))),
+        GUARDED_BARE_GATEWAY => on_guarded_tokio(listener, workers, || Ok(tokio_gateway(upstream))),
+        EMPTY_LAYER_GATEWAY => {
+            on_tokio(listener, workers, || Ok(tokio_gateway(upstream).layer(Identity::new())))
         }
         TOKIO_AXUM => on_tokio(listener, workers, example),
         TOKIO_AXUM_64 => on_tokio(listener, 64, example),
