@@ -45,7 +45,7 @@ const HANDLER: &str = "HTTP connection";
 /// Serves `service` on `listener`, in HTTP/1.1 and HTTP/2, with upgrades.
 ///
 /// Set options on the result, and then await it or [`start`](Serve::start) it. An axum
-/// `Router` is given the [`RouteLabelLayer`].
+/// `Router` is given the [`RouteLabelLayer`](super::RouteLabelLayer).
 ///
 /// tonic's `Request::remote_addr` and `peer_certs` are `None` here. Use [`Serve::peer_as`] instead.
 #[track_caller]
