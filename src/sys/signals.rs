@@ -6,10 +6,14 @@
 
 use std::mem::MaybeUninit;
 use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A thread causes these itself, and their handlers must run on it.
 const FAULTS: [libc::c_int; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS];
+
+/// The mask of the last thread of the program's that started one of ours.
+static PROGRAMS: AtomicU64 = AtomicU64::new(0);
 
 /// The signals that a thread has blocked.
 #[derive(Clone, Copy)]
@@ -18,9 +22,21 @@ pub(crate) struct SignalMask(libc::sigset_t);
 /// Calls `spawn` with all signals blocked, so that the thread which it starts never takes one.
 pub(crate) fn without_signals<R>(spawn: impl FnOnce() -> R) -> R {
     let before = SignalMask::swap(Some(&SignalMask::ours()));
+    if !before.is_ours() {
+        PROGRAMS.store(before.bits(), Relaxed);
+    }
     let spawned = spawn();
     SignalMask::swap(Some(&before));
     spawned
+}
+
+/// Whether the program blocks a signal, as it does to wait for it. Any thread may ask.
+#[allow(dead_code, reason = "only stacks need a signal")]
+pub(super) fn is_blocked_by_program(signal: libc::c_int) -> bool {
+    match SignalMask::current() {
+        current if current.is_ours() => PROGRAMS.load(Relaxed) >> (signal - 1) & 1 == 1,
+        current => current.blocks(signal),
+    }
 }
 
 impl SignalMask {
@@ -31,11 +47,20 @@ impl SignalMask {
     /// For a new thread that runs user code. If one of our own threads started it, it has inherited that
     /// one's mask, and so would its child processes. It then gets this mask instead.
     pub(crate) fn replace_ours(&self) {
-        let (current, ours) = (Self::current(), Self::ours());
-        let can_be_blocked = |signal: &_| ![libc::SIGKILL, libc::SIGSTOP].contains(signal);
-        if (1..32).filter(can_be_blocked).all(|it| current.blocks(it) == ours.blocks(it)) {
+        if Self::current().is_ours() {
             Self::swap(Some(self));
         }
+    }
+
+    fn is_ours(&self) -> bool {
+        let ours = Self::ours();
+        let can_be_blocked = |signal: &_| ![libc::SIGKILL, libc::SIGSTOP].contains(signal);
+        (1..32).filter(can_be_blocked).all(|signal| self.blocks(signal) == ours.blocks(signal))
+    }
+
+    /// Bit 0 is for signal 1.
+    fn bits(&self) -> u64 {
+        (0..64).filter(|bit| self.blocks(bit + 1)).map(|bit| 1 << bit).sum()
     }
 
     fn ours() -> Self {

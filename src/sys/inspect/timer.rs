@@ -102,15 +102,14 @@ fn signal() -> Option<c_int> {
 fn claim(signal: c_int) -> bool {
     /// A function may have several addresses, and this is the one that is installed.
     static HANDLER: extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void) = take_snapshot;
-    // SAFETY: both structures may be all zeros, the pointers are valid for their calls, and the
+    if crate::sys::signals::is_blocked_by_program(signal) {
+        return false;
+    }
+    // SAFETY: the structure may be all zeros, the pointers are valid for their calls, and the
     // handler is async-signal-safe.
     unsafe {
-        let (mut action, mut blocked) = mem::zeroed::<(libc::sigaction, libc::sigset_t)>();
+        let mut action = mem::zeroed::<libc::sigaction>();
         libc::sigaction(signal, ptr::null(), &raw mut action);
-        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &raw mut blocked);
-        if libc::sigismember(&raw const blocked, signal) == 1 {
-            return false;
-        }
         if action.sa_sigaction != libc::SIG_DFL {
             return action.sa_sigaction == HANDLER as usize;
         }
