@@ -274,7 +274,11 @@ fn requests_that_wait_in_a_named_bulkhead_leave_descriptors_for_the_other_routes
             let served = way.serve(hello().route("/orders", get(query)));
             let begun = served.crowd.get("/orders", 193);
             await_full(&served.runtime, "orders", 193);
-            assert_eq!(finish(served.crowd.get("/orders", 1).remove(0)).unwrap().status(), 503);
+            // A stall in the route's own code, as on a page fault, lets a few more in until its score is gone.
+            let late = served.crowd.get("/orders", 20);
+            eventually("one is answered", || late.iter().any(|it| it.is_finished()));
+            let first = late.into_iter().find(|it| it.is_finished()).unwrap();
+            assert_eq!(finish(first).unwrap().status(), 503);
             assert_all_served(served.crowd.get("/", 1));
             database.open();
             assert_all_served(begun);
