@@ -74,6 +74,7 @@ pub enum Workload {
     /// Spawn empty tasks, then await them.
     Spawn,
     /// Spawn an empty task and await it, in turn.
+    #[allow(dead_code, reason = "only guarded tokio is measured with it")]
     SpawnEach,
     /// Two tasks pass a message back and forth.
     Wake,
