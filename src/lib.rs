@@ -76,7 +76,10 @@ mod wait;
 
 pub use error::Refused;
 pub use runtime::{Handle, Runtime, block_on, watch_thread};
-pub use task::{JoinError, JoinHandle, block_in_place, bulkhead, spawn, spawn_blocking};
+pub use task::{
+    JoinError, JoinHandle, allow_blocking, allow_blocking_in, block_in_place, bulkhead, spawn,
+    spawn_blocking,
+};
 
 /// Runs an `async fn` on a new [`Runtime`], which shuts down when the function returns.
 ///
@@ -103,6 +106,8 @@ pub use task::{JoinError, JoinHandle, block_in_place, bulkhead, spawn, spawn_blo
 pub use overspill_macros::main;
 
 /// Makes a test of an `async fn`, with a [`Runtime`] of its own. It has the options of [`main`].
+///
+/// `OVERSPILL_STRICT=1` in the environment makes it `strict`, unless it says `strict = false`.
 ///
 /// ```no_run
 /// use overspill::time::{Duration, timeout};

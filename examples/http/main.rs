@@ -31,12 +31,14 @@ fn main() -> ExitCode {
         let (runtime, reverser) = (common::runtime(args.workers)?, app::reverser()?);
         let app = app::router(reverser.clone()).route("/ws", get(ws::upgrade));
         #[cfg(feature = "metrics")]
-        let metrics =
-            overspill::metrics::Metrics::new(&runtime).with_blocked_threads_at("/blocked");
+        let metrics = overspill::metrics::Metrics::new(&runtime)
+            .with_blocked_threads_at("/blocked")
+            .with_profile_at("/stalls");
         #[cfg(feature = "metrics")]
         let app = app
             .route_service("/metrics", metrics.clone())
-            .route_service("/blocked", metrics.clone());
+            .route_service("/blocked", metrics.clone())
+            .nest_service("/stalls", metrics.clone());
 
         let listener = runtime.block_on(TcpListener::bind(&args.listen))?;
         let server = overspill::http::serve(listener, app).start(&runtime)?;

@@ -35,6 +35,13 @@ pub fn tokio_test(options: TokenStream, item: TokenStream) -> TokenStream {
     expand(options, item, Role::Test, runtimes::tokio)
 }
 
+#[allow(missing_docs, reason = "documented where it is re-exported")]
+#[proc_macro_attribute]
+pub fn renamed_test(options: TokenStream, item: TokenStream) -> TokenStream {
+    let attribute = Options::parse(options).and_then(runtimes::renamed_test);
+    fill("$ $", [attribute.unwrap_or_else(TokenStream::from), item])
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Main,

@@ -42,11 +42,21 @@ impl Options {
     /// Takes an option that is on or off, and gives it only if it is on.
     pub(crate) fn take_flag(&mut self, name: &str) -> Result<Option<Setting>> {
         let Some(setting) = self.take(name) else { return Ok(None) };
-        match &*setting.text() {
-            "" | "true" => Ok(Some(setting)),
-            "false" => Ok(None),
-            _ => Err(setting.error("must be `true` or `false`")),
-        }
+        Ok(setting.is_on()?.then_some(setting))
+    }
+
+    /// Takes an option that is on, off, or not given.
+    pub(crate) fn take_switch(&mut self, name: &str) -> Result<Option<bool>> {
+        self.take(name).map(|setting| setting.is_on()).transpose()
+    }
+
+    /// Whatever is left, for another attribute.
+    pub(crate) fn into_tokens(self) -> TokenStream {
+        let tokens = |it: Setting| {
+            let sign = if it.value.is_empty() { "" } else { "=" };
+            fill_at(it.span, &format!("{} {sign} $,", it.name), [it.value.into_iter().collect()])
+        };
+        self.0.into_iter().map(tokens).collect()
     }
 
     /// Refuses whatever is left.
@@ -105,6 +115,14 @@ impl Setting {
             return Err(self.error("must be a path, such as \"my_runtime\""));
         }
         Ok(fill_at(self.value[0].span(), &path, []))
+    }
+
+    fn is_on(&self) -> Result<bool> {
+        match &*self.text() {
+            "" | "true" => Ok(true),
+            "false" => Ok(false),
+            _ => Err(self.error("must be `true` or `false`")),
+        }
     }
 
     fn text(&self) -> String {

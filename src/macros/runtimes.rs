@@ -1,13 +1,13 @@
 //! From options to a builder, for each of the two runtimes.
 
-use proc_macro::TokenStream;
+use proc_macro::{Literal, Span, TokenStream, TokenTree};
 
 use crate::Role;
 use crate::options::Options;
-use crate::tokens::{Result, fill};
+use crate::tokens::{Result, fill, fill_at};
 
 /// Builds an `overspill::Runtime`.
-pub(crate) fn overspill(mut options: Options, _: Role) -> Result<TokenStream> {
+pub(crate) fn overspill(mut options: Options, role: Role) -> Result<TokenStream> {
     let mut builder = fill("$::Runtime::builder()", [crate_path(&mut options)?]);
     match (options.take("workers"), options.take("worker_threads")) {
         (Some(_), Some(alias)) => return Err(alias.error("is another name for `workers`")),
@@ -16,7 +16,8 @@ pub(crate) fn overspill(mut options: Options, _: Role) -> Result<TokenStream> {
         }
         (None, None) => {}
     }
-    for name in ["strict", "start_paused", "tokio"] {
+    builder.extend(strictness(&mut options, role)?);
+    for name in ["start_paused", "tokio"] {
         if let Some(flag) = options.take_flag(name)? {
             builder.extend(flag.fill(&format!(".{name}(true)"), []));
         }
@@ -60,6 +61,7 @@ pub(crate) fn tokio(mut options: Options, role: Role) -> Result<TokenStream> {
         }
         builder.extend(paused.fill(".configure(|tokio| { tokio.start_paused(true); })", []));
     }
+    builder.extend(fill(".overspill(|ours| ours $)", [strictness(&mut options, role)?]));
     if let Some(name) = options.take("name") {
         builder.extend(name.fill(".configure(|tokio| { tokio.name($); })", [name.expression()?]));
     }
@@ -73,9 +75,35 @@ pub(crate) fn tokio(mut options: Options, role: Role) -> Result<TokenStream> {
         let call = format!("it.unhandled_panic(::tokio::runtime::UnhandledPanic::{behavior})");
         builder.extend(it.fill(&format!(".configure(|it| {{ {call}; }})"), []));
     }
-    options.finish("`flavor`, `worker_threads`, `spares`, `start_paused`, `name`, `unhandled_panic` and `crate`")?;
+    options.finish("`flavor`, `worker_threads`, `spares`, `strict`, `start_paused`, `name`, `unhandled_panic` and `crate`")?;
     builder.extend(fill(build, []));
     Ok(builder)
+}
+
+/// A call on the builder of our runtime, or nothing.
+fn strictness(options: &mut Options, role: Role) -> Result<TokenStream> {
+    let call = match options.take_switch("strict")? {
+        Some(true) => ".strict(true)",
+        None if role == Role::Test => ".strict_from_env()",
+        Some(false) | None => "",
+    };
+    Ok(fill(call, []))
+}
+
+/// tokio's own attribute for a test, pointed at a module of the renamed package whose builder is as strict
+/// as the options say.
+pub(crate) fn renamed_test(mut options: Options) -> Result<TokenStream> {
+    let package = options
+        .take("crate")
+        .map_or_else(|| Ok(fill_at(Span::call_site(), "tokio", [])), |it| it.path())?;
+    let module = match options.take_switch("strict")? {
+        Some(true) => "strict",
+        Some(false) => "lenient",
+        None => "by_env",
+    };
+    let path = TokenTree::from(Literal::string(&format!("{package}::__test::{module}"))).into();
+    let template = "#[$::__test::plain::test(crate = $, $)]";
+    Ok(fill_at(Span::call_site(), template, [package, path, options.into_tokens()]))
 }
 
 fn crate_path(options: &mut Options) -> Result<TokenStream> {

@@ -79,7 +79,7 @@ pub(super) fn runtime(page: &mut Page, runtime: &Handle) {
             .add(
                 "task_stalled_seconds_total",
                 culprit.duration().as_secs_f64(),
-                "The time in those that have ended.",
+                "The time in those, up to now.",
             );
     }
 }
@@ -92,7 +92,7 @@ fn culprit_line(page: &mut Page, culprit: &[(&str, &str)], line: &CulpritLine) {
     if line.is_waiter() {
         samples
             .add("line_waiter_stalls_total", line.stalls(), "Stalls that were waits for a lock.")
-            .add("line_waiter_seconds_total", seconds, "The time in those that have ended.");
+            .add("line_waiter_seconds_total", seconds, "The time in those, up to now.");
     } else {
         samples
             .add(
@@ -100,7 +100,7 @@ fn culprit_line(page: &mut Page, culprit: &[(&str, &str)], line: &CulpritLine) {
                 line.stalls(),
                 "Stalls on one line, without waits for a lock.",
             )
-            .add("line_stalled_seconds_total", seconds, "The time in those that have ended.");
+            .add("line_stalled_seconds_total", seconds, "The time in those, up to now.");
     }
 }
 

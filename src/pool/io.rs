@@ -1,9 +1,8 @@
 //! The pool for blocking IO.
 
 use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
 use std::{fmt, io};
-
-use crossbeam_channel::Sender;
 
 use super::bounded::{Bounded, Pair, Permit, Work};
 use super::closures::joinable;
@@ -191,7 +190,7 @@ impl IoPoolBuilder {
     pub fn build(self) -> io::Result<IoPool> {
         require(self.threads > 0, "threads", "at least 1")?;
         let work = Work::new(|job: Job| job(), None);
-        let (report, reports) = crossbeam_channel::unbounded();
+        let (report, reports) = mpsc::channel();
         let gate = |threads: usize| Gate::new(threads.saturating_add(self.queue_len), usize::MAX);
         let priority = Arc::new(gate(self.priority_threads));
         let home = Arc::new(gate(self.threads).with_partner(&priority));
@@ -237,10 +236,10 @@ fn pinning(
     let hook = move |body: &mut dyn FnMut()| {
         let index = next.fetch_add(1, Ordering::Relaxed);
         // A new thread has the process's CPUs, so this list honours taskset and cpusets.
-        let allowed = core_affinity::get_core_ids().unwrap_or_default();
+        let allowed = crate::sys::affinity::allowed_cpus();
         let core = index.checked_rem(allowed.len()).map(|turn| allowed[turn]);
         let pinned = core.filter(|&core| super::thread::pin(core));
-        let _ = report.send((index, pinned.map(|pair| pair.id)));
+        let _ = report.send((index, pinned));
         match &inner {
             Some(hook) => hook(body),
             None => body(),

@@ -16,8 +16,8 @@ thread_local! {
 }
 
 /// Keeps this thread on one CPU. False if the OS refuses.
-pub(super) fn pin(core: core_affinity::CoreId) -> bool {
-    IS_PINNED.set(core_affinity::set_for_current(core));
+pub(super) fn pin(cpu: usize) -> bool {
+    IS_PINNED.set(sys::affinity::pin(cpu));
     IS_PINNED.get()
 }
 

@@ -13,7 +13,8 @@ use super::bulkhead::table::{Settings, Table};
 use super::guard::{self, Guard};
 use super::io::poller;
 use super::paused;
-use super::report::{self, Reporter, Stall, Strict};
+use super::report::strict::{self, Strict};
+use super::report::{self, Reporter, Stall};
 use super::rescue::Rescue;
 use super::rescue::awake::Awake;
 use super::rescue::lone;
@@ -25,6 +26,7 @@ use super::scheduler::watch::Workers;
 use super::scheduler::worker::Worker;
 use super::shared::Shared;
 use super::threads::{self, Threads};
+use super::tuning::{FEWEST_CLOSURES, MOST_CLOSURES};
 use super::{BulkheadLimits, Handle, Mode, Runtime};
 use crate::error::{context, require};
 use crate::pool::{IoPool, OsThread, ThreadOptions};
@@ -35,10 +37,6 @@ use crate::sys;
 const MOST_WORKERS: usize = 4096;
 /// If the system allows fewer threads for each worker, rescues need them more than standbys do.
 const AMPLE_THREADS: usize = 16;
-/// By default, the closures that `spawn_blocking` runs at once. The fewest leaves one call its 512 beside
-/// the reserve.
-const FEWEST_CLOSURES: usize = 684;
-const MOST_CLOSURES: usize = 4096;
 
 /// Options for a [`Runtime`].
 #[derive(Clone)]
@@ -59,7 +57,8 @@ pub struct Builder {
     threads: ThreadOptions,
     io_pool: Option<IoPool>,
     reports: report::Options,
-    strict: bool,
+    /// `None` leaves it to `OVERSPILL_STRICT`.
+    strict: Option<bool>,
     /// Its workers get their threads only when they are first given work.
     is_dormant: bool,
     /// Where `tokio(true)` was called.
@@ -84,7 +83,7 @@ impl Builder {
             threads: ThreadOptions::new(),
             io_pool: None,
             reports: report::Options { hook: None, to_stderr: true, stacks: true },
-            strict: false,
+            strict: Some(false),
             is_dormant: false,
             #[cfg(feature = "tokio")]
             tokio: None,
@@ -193,9 +192,10 @@ impl Builder {
         self
     }
 
-    /// Calls `hook` with each stall report, on a thread of its own. Reports also go to `tracing`.
+    /// Calls `hook` with each stall report, on a thread of its own. `tracing` still gets its few.
     ///
-    /// That thread has all signals blocked, and so has a process that the hook starts. The hook may block. Up to 1,024 reports wait for it; later ones are dropped and counted.
+    /// That thread has all signals blocked, and so has a process that the hook starts. The hook may block.
+    /// Up to 1,024 reports wait for it; later ones are dropped and counted.
     pub fn on_stall(mut self, hook: impl Fn(&Stall) + Send + Sync + 'static) -> Self {
         self.reports.hook = Some(Arc::new(hook));
         self
@@ -221,8 +221,9 @@ impl Builder {
     /// For tests: a run that blocks without [`block_in_place`](crate::block_in_place) is a failure.
     ///
     /// [`Handle::block_on`] then panics with the line that blocked, and if it has not, so does dropping
-    /// the runtime. The future given to `block_on` is checked too. It takes much of a CPU, and needs the
-    /// feature `stacks` on Linux: elsewhere [`build`](Self::build) fails.
+    /// the runtime. The future given to `block_on` is checked too, and so is a guarded tokio. It takes part
+    /// of a CPU, and needs the feature `stacks` on Linux: elsewhere [`build`](Self::build) fails.
+    /// `docs/strict.md` in the repository says what is seen, and how to [allow](crate::allow_blocking) it.
     ///
     /// ```
     /// # if let Ok(runtime) = overspill::Runtime::builder().strict(true).build() {
@@ -233,7 +234,14 @@ impl Builder {
     /// # }
     /// ```
     pub fn strict(mut self, on: bool) -> Self {
-        self.strict = on;
+        self.strict = Some(on);
+        self
+    }
+
+    /// Makes it [strict](Self::strict) if `OVERSPILL_STRICT=1` is in the environment, as the attributes
+    /// for tests do.
+    pub fn strict_from_env(mut self) -> Self {
+        self.strict = None;
         self
     }
 
@@ -305,8 +313,7 @@ impl Builder {
         }
         // Nothing can stand in for a current-thread runtime's worker.
         self.bulkheads.is_frozen = !size.is_multi_thread;
-        self.default_blocking_threads =
-            Some(size.most_closures().clamp(FEWEST_CLOSURES, MOST_CLOSURES));
+        self.default_blocking_threads = Some(size.most_closures().min(MOST_CLOSURES));
         self.guarded_workers = size.workers;
         let mut tokio = None;
         let ours = self.build_with(
@@ -379,12 +386,13 @@ impl Builder {
             Capacity { threads: temporary, cores: cores.max(most_workers) },
             Capacity { threads: blocking, cores: usize::MAX },
         );
-        let reporting = threads::pool(
-            "overspill-stall",
-            1,
-            &self.threads.clone().without_signals(),
-            self.keep_alive,
-        );
+        // The profiler runs none of the user's code.
+        let reporting =
+            [("overspill-prof", ThreadOptions::new()), ("overspill-stall", self.threads.clone())]
+                .map(|(name, threads)| {
+                    threads::pool(name, 1, &threads.without_signals(), self.keep_alive)
+                });
+        let is_strict = self.strict.map_or_else(strict::is_in_env, Ok)?;
         let start = Instant::now();
         let workers = (0..self.workers).map(|index| Worker::new(index, start).map(Arc::new));
         let workers = workers.collect::<io::Result<Box<_>>>()?;
@@ -409,7 +417,7 @@ impl Builder {
                 self.io_pool,
                 self.max_blocking_threads.is_none() && mode == Mode::On,
             ),
-            strict: self.strict.then(Strict::start).transpose()?,
+            strict: is_strict.then(Strict::start).transpose()?,
             worker_panics: Default::default(),
             next_socket: Default::default(),
             stopped: AtomicBool::new(false),
@@ -443,7 +451,7 @@ impl Builder {
             return Ok(runtime);
         }
         for &role in roles {
-            let (seated, all_seated) = crossbeam_channel::bounded::<()>(0);
+            let (seated, all_seated) = std::sync::mpsc::channel::<()>();
             for worker in &shared.workers {
                 let (runtime, worker, seated) = (shared.clone(), worker.clone(), seated.clone());
                 let job = move || holder::serve(runtime, worker, role, || drop(seated));

@@ -17,6 +17,7 @@ use super::scheduler::task::{self, Standing};
 use super::shared::Shared;
 use super::{
     BulkheadStats, Culprit, NO_RUNTIME, Stats, WorkerStats, budget, closures, context, stats,
+    strict,
 };
 use crate::join::{self, JoinHandle, Promise};
 use crate::pool::IoPool;
@@ -147,18 +148,18 @@ impl Handle {
         let _tokio = self.shared.guard.as_ref().map(|guard| guard.tokio().enter());
         self.within(|| {
             let mut future = pin!(future);
+            // A task that blocks here says so, and a panic inside it would not reach the test.
+            let is_in_task = context::current_task(&self.shared).is_some();
+            let _paused = is_in_task.then(strict::pause);
+            let strict = self.shared.strict.as_ref().filter(|_| !is_in_task);
+            let mut supervision = strict.map(|strict| strict.supervise());
             let future = poll_fn(|cx| {
                 budget::renew();
-                future.as_mut().poll(cx)
-            });
-            // A panic inside a task would not reach the test.
-            let is_outside = context::current_task(&self.shared).is_none();
-            let future = async {
-                match self.shared.strict.as_ref().filter(|_| is_outside) {
-                    Some(strict) => strict.supervise(future).await,
-                    None => future.await,
+                match &mut supervision {
+                    Some(supervision) => supervision.poll(cx, |cx| future.as_mut().poll(cx)),
+                    None => future.as_mut().poll(cx),
                 }
-            };
+            });
             budget::apart(|| match &self.shared.clock {
                 None => wait::block(future),
                 Some(clock) => clock.block_on(future),
@@ -200,8 +201,15 @@ impl Handle {
     /// It blocks while it loads symbols, and for up to 250 ms while it waits for samples. The threads
     /// of connections that have their own are not listed.
     pub fn blocked_threads(&self) -> String {
-        super::give_worker_away();
-        self.shared.rescue.reporter.describe_blocked(self.shared.rescue.incidents())
+        let rescue = &self.shared.rescue;
+        crate::block_in_place(|| rescue.reporter.describe_blocked(rescue.incidents()))
+    }
+
+    /// Where stalled time has gone, to be written as a page, as pprof or as folded stacks. It blocks as
+    /// [`blocked_threads`](Self::blocked_threads) does.
+    #[cfg(feature = "profile")]
+    pub fn profile(&self) -> super::Profile {
+        self.shared.rescue.reporter.profile(self.blocked_threads(), self.bulkheads())
     }
 
     pub(crate) fn within<R>(&self, code: impl FnOnce() -> R) -> R {

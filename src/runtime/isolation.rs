@@ -50,6 +50,7 @@ impl Isolation {
         poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T, QueueFull>> {
         let Self { entrance, has_moved_task, is_labelled } = self;
+        let _span = ThreadRecord::note_span();
         #[cfg(feature = "tokio")]
         if let Some(local) =
             guard::local().filter(|it| it.serves(bulkhead) && it.is_healthy(bulkhead))

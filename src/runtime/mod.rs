@@ -60,6 +60,8 @@ pub use builder::Builder;
 pub use bulkhead::limits::{BulkheadLimits, BulkheadStats};
 pub use event_loop::watch_thread;
 pub use handle::Handle;
+#[cfg(feature = "profile")]
+pub use report::Profile;
 pub use report::{Culprit, CulpritLine, Stall, StallCause, TaskInfo};
 pub use shutdown::ShutdownError;
 pub use stats::{Stats, TokioStats, WorkerStats};
@@ -70,6 +72,8 @@ pub(crate) use bulkhead::admission::Applicant;
 pub(crate) use bulkhead::table::NameSource;
 pub(crate) use io::readiness::{Direction, Hangup, Stamp};
 use mode::Mode;
+pub(crate) use report::strict;
+pub(crate) use rescue::thread::ThreadRecord;
 pub(crate) use scheduler::spill::give_worker_away;
 pub(crate) use scheduler::{budget, task::Standing};
 pub(crate) use source::Source;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Handle;
 use super::bulkhead::table::Table;
-use super::report::Strict;
+use super::report::strict::Strict;
 use super::rescue::Rescue;
 use super::rescue::awake::Awake;
 use super::rescue::away::Work;

@@ -111,10 +111,11 @@ pub(super) fn run(runtime: &mut Runtime, timeout: Option<Duration>) -> Result<()
     if let Some(strict) = &shared.strict {
         strict.stop();
     }
-    rescue.reporter.flush();
-    close(&rescue.reporter.pool);
-    patience.add_grace();
-    left += rescue.reporter.pool.join(patience.deadline.or(Some(wait::deadline_in(LAST_REPORTS))));
+    for pool in &rescue.reporter.pools {
+        close(pool);
+        patience.add_grace();
+        left += pool.join(patience.deadline.or(Some(wait::deadline_in(LAST_REPORTS))));
+    }
 
     let mut away = BTreeMap::from_iter(rescue.away_tasks());
     let describe = |key| away.remove(&key).or_else(|| shared.tasks.describe(key, None)?.task);

@@ -71,7 +71,7 @@ impl Stats {
                 .saturating_sub(workers * (1 + usize::from(shared.has_standbys))),
             max_temporary_threads: shared.rescue.cap(),
             blocking_threads: shared.threads.blocking.threads(),
-            stalls: counters.stalls.load(Relaxed) + shared.rescue.reporter.confirmed.load(Relaxed),
+            stalls: shared.rescue.reporter.stalls.load(Relaxed),
             rescues: counters.rescues.load(Relaxed),
             rescues_refused: counters.rescues_refused.load(Relaxed)
                 + shared.bulkheads.temporary.delayed.load(Relaxed),

@@ -40,8 +40,6 @@ pub(crate) const HEAD_START: Duration = Duration::from_micros(60);
 pub(crate) const SWEEP: Duration = Duration::from_millis(10);
 /// Bounds the time that a sweep takes from the watching of the workers (`route-hangs`).
 pub(crate) const LOOKS_PER_SWEEP: usize = 64;
-/// One diverted run is sampled this often, so that those which end unreported get a line too.
-pub(crate) const SAMPLE_PERIOD: Duration = Duration::from_millis(50);
 /// A diverted run holds nobody up, so it is reported only once it has taken this long. It is also the
 /// time between looks at announced work, and the most that a lock's holder gets in a throttled process.
 pub(crate) const HANG: Duration = Duration::from_millis(250);
@@ -50,6 +48,22 @@ pub(crate) const STANDSTILL: Duration = Duration::from_secs(2);
 /// Work that goes on for this long may never end, and no longer keeps an entrance shut: a run that has
 /// used this much CPU time, or tasks that have kept taking their bulkhead's threads back.
 pub(crate) const ENDLESS: Duration = Duration::from_millis(500);
+
+// The profile of stalled time (`stacks-*`).
+
+/// This many of a task's stalls in a row are followed from their start, and then one in each period.
+pub(crate) const FOLLOW_BURST: u32 = 16;
+pub(crate) const FOLLOW_PERIOD: Duration = Duration::from_millis(500);
+/// A sweep picks one of each bulkhead's other runs this often, to stand for those that are not sampled.
+pub(crate) const PICK_PERIOD: Duration = Duration::from_millis(100);
+/// The time between a followed run's samples is this part of its age, within these bounds.
+pub(crate) const SAMPLING_PARTS: u32 = 8;
+pub(crate) const SAMPLING_GAP: Duration = SWEEP;
+pub(crate) const LONGEST_SAMPLING_GAP: Duration = Duration::from_secs(8);
+/// They bound the time that a round of samples takes from the watching of the workers. A thread that is
+/// still in the same sleep costs a look at its CPU clock, and no stack.
+pub(crate) const LOOKS_PER_SAMPLING: usize = 256;
+pub(crate) const STACKS_PER_SAMPLING: usize = 8;
 
 // Bulkheads.
 
@@ -68,3 +82,7 @@ pub(crate) const EXPECTED_PER_SWEEP: Duration = SWEEP.saturating_mul(8);
 pub(crate) const FULL_SHARE: usize = 1024;
 /// Within the reserve, a bulkhead may hold this fraction of the free threads, and at least one.
 pub(crate) const RESERVE_PARTS: usize = 256;
+/// By default, the closures that `spawn_blocking` runs at once. The fewest leaves one call its 512 beside
+/// the reserve.
+pub(crate) const FEWEST_CLOSURES: usize = 684;
+pub(crate) const MOST_CLOSURES: usize = 4096;

@@ -1,6 +1,6 @@
 //! Stands in for `capture` without the `stacks` feature, and on other platforms. It finds nothing.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Stack;
 use crate::sys::ThreadId;
@@ -58,7 +58,27 @@ impl Pending {
 }
 
 impl Sample {
+    pub(crate) fn clock(&self) -> Option<Duration> {
+        match *self {}
+    }
+
+    pub(crate) fn call(&self) -> Option<&'static str> {
+        match *self {}
+    }
+
     pub(crate) fn resolve(self) -> Stack {
         match self {}
     }
+}
+
+pub(crate) fn build_id() -> Option<&'static str> {
+    None
+}
+
+pub(crate) fn has_symbols() -> bool {
+    false
+}
+
+pub(crate) fn expire_symbols() -> Option<Instant> {
+    None
 }

@@ -3,10 +3,16 @@
 //! Taking a [`Sample`] only copies. [`Sample::resolve`] unwinds the copy and looks up symbols, and
 //! may take long, so it is left to a thread that nothing waits for. Nothing here knows of a scheduler.
 
+mod frame;
 mod stack;
+#[cfg(all(test, not(overspill_loom)))]
+mod tests;
+mod waits;
 
-pub use stack::Frame;
-pub(crate) use stack::{Stack, Wait};
+pub use frame::Frame;
+use frame::Origin;
+pub(crate) use stack::Stack;
+pub(crate) use waits::{Holder, Wait};
 
 #[cfg_attr(
     all(
@@ -30,4 +36,6 @@ pub(crate) use stack::{Stack, Wait};
 )]
 mod capture;
 
-pub(crate) use capture::{Pending, Probe, Sample, Sampler, Thread};
+pub(crate) use capture::{
+    Pending, Probe, Sample, Sampler, Thread, build_id, expire_symbols, has_symbols,
+};

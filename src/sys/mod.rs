@@ -14,6 +14,7 @@ pub(crate) mod inspect;
 #[cfg_attr(not(all(target_os = "linux", not(overspill_portable))), path = "portable.rs")]
 mod platform;
 
+pub(crate) mod affinity;
 mod limits;
 mod signals;
 

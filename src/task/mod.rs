@@ -25,7 +25,7 @@ pub use self::bulkhead::{InBulkhead, bulkhead};
 pub use self::join_set::JoinSet;
 pub use self::pool::{TaskPool, TaskPoolBuilder};
 pub use crate::join::{AbortHandle, JoinError, JoinHandle};
-use crate::runtime::{self, Handle};
+use crate::runtime::{self, Handle, ThreadRecord, strict};
 
 /// Starts a task on the current runtime.
 ///
@@ -62,12 +62,33 @@ where
 // Reports know announced work by this frame.
 #[inline(never)]
 pub fn block_in_place<T>(work: impl FnOnce() -> T) -> T {
+    let _announced = (strict::pause(), ThreadRecord::note_span());
     #[cfg(feature = "tokio")]
     if runtime::guard::prepare_to_block() {
         return tokio::task::block_in_place(work);
     }
     runtime::give_worker_away();
     runtime::budget::apart(work)
+}
+
+/// Runs code whose blocking is known, and must not fail a [strict](runtime::Builder::strict) test.
+///
+/// It changes nothing else: the code still holds up its thread, and is still reported.
+///
+/// ```
+/// # overspill::block_on(async {
+/// overspill::allow_blocking(|| std::thread::sleep(std::time::Duration::from_millis(1)));
+/// # });
+/// ```
+pub fn allow_blocking<T>(code: impl FnOnce() -> T) -> T {
+    let _allowed = strict::pause();
+    code()
+}
+
+/// As [`allow_blocking`], for each poll of a future. The tasks that it spawns are not allowed to block.
+pub async fn allow_blocking_in<F: Future>(future: F) -> F::Output {
+    let mut future = std::pin::pin!(future);
+    poll_fn(|cx| allow_blocking(|| future.as_mut().poll(cx))).await
 }
 
 /// Lets other tasks run, and the worker poll, before this task goes on.

@@ -33,15 +33,19 @@ mod runtime;
 mod task;
 mod tokio_builder;
 
+#[doc(hidden)]
+pub use overspill_macros::renamed_test;
 /// Runs an `async fn` on a guarded tokio [`Runtime`].
 ///
 /// It takes the options of `#[tokio::main]`: `flavor`, `worker_threads`, `start_paused`, `name`
 /// and `unhandled_panic`.
-/// [`spares = 8`](Builder::spares) sets the number of spares, and `crate` is the path of *this* crate.
+/// [`spares = 8`](Builder::spares) sets the number of spares, [`strict`](crate::runtime::Builder::strict)
+/// makes blocking a panic, and `crate` is the path of *this* crate.
 pub use overspill_macros::tokio_main as main;
 /// Makes a test of an `async fn`, on a guarded tokio [`Runtime`]. It has the options of [`main`].
 ///
 /// As with `#[tokio::test]`, the default flavor is `"current_thread"`, which cannot be rescued.
+/// `OVERSPILL_STRICT=1` in the environment makes it `strict`, unless it says `strict = false`.
 pub use overspill_macros::tokio_test as test;
 
 pub use self::builder::Builder;

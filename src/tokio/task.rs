@@ -4,8 +4,8 @@ use std::panic::Location;
 
 use tokio::task::JoinHandle;
 
-use crate::runtime::guard;
 use crate::runtime::guard::closure::{self, Entry};
+use crate::runtime::{ThreadRecord, guard, strict};
 
 /// tokio boxes a future above this size, since each call that it passes through may copy it.
 pub(super) const LARGE: usize = if cfg!(debug_assertions) { 2048 } else { 16384 };
@@ -76,6 +76,7 @@ where
 #[inline(never)]
 #[track_caller]
 pub fn block_in_place<F: FnOnce() -> R, R>(work: F) -> R {
+    let _announced = (strict::pause(), ThreadRecord::note_span());
     guard::prepare_to_block();
     tokio::task::block_in_place(work)
 }

@@ -25,9 +25,8 @@ pub struct TokioBuilder {
 
 /// Methods that only pass their arguments on.
 macro_rules! forward {
-    ($($(#[$attribute:meta])* $name:ident($($argument:ident: $type:ty),*);)+) => {$(
+    ($($name:ident($($argument:ident: $type:ty),*);)+) => {$(
         #[doc = concat!("As tokio's `", stringify!($name), "`.")]
-        $(#[$attribute])*
         #[track_caller]
         pub fn $name(&mut self, $($argument: $type),*) -> &mut Self {
             self.options.tokio.$name($($argument),*);

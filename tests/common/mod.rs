@@ -4,6 +4,7 @@
 #[cfg(feature = "tls")]
 pub mod certs;
 pub mod raw;
+mod wait;
 
 use std::alloc::System;
 use std::process::Command;
@@ -14,27 +15,16 @@ use std::{env, fs, thread};
 use overspill::Runtime;
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
+pub use self::wait::*;
+
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
-
-pub const MS: Duration = Duration::from_millis(1);
-/// How long a test waits for what should happen at once. Only a failing test waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn runtime(workers: usize) -> Runtime {
     // A test that runs alone counts bytes, and a chance stall would add those of the symbols.
     let stacks = env::var_os("OVERSPILL_TEST_ALONE").is_none();
     let builder = Runtime::builder().workers(workers).keep_alive(100 * MS);
     builder.capture_stacks(stacks).report_to_stderr(false).build().unwrap()
-}
-
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "never happened: {what}");
-        thread::sleep(MS);
-    }
 }
 
 /// Runs a future on this thread, which fails the test rather than hang.
@@ -45,32 +35,6 @@ pub fn finish<F: Future>(future: F) -> F::Output {
         None
     };
     smol::block_on(futures_lite::future::or(async { Some(future.await) }, late)).expect("it hung")
-}
-
-/// Blocks threads until the test opens it.
-#[derive(Clone, Default)]
-pub struct Gate(Arc<(Mutex<(bool, usize)>, Condvar)>);
-
-impl Gate {
-    pub fn wait(&self) {
-        let mut state = self.0.0.lock().unwrap();
-        state.1 += 1;
-        drop(self.0.1.wait_timeout_while(state, 2 * PATIENCE, |state| !state.0).unwrap());
-    }
-
-    /// How many have come to it so far.
-    pub fn arrived(&self) -> usize {
-        self.0.0.lock().unwrap().1
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.0.0.lock().unwrap().0
-    }
-
-    pub fn open(&self) {
-        self.0.0.lock().unwrap().0 = true;
-        self.0.1.notify_all();
-    }
 }
 
 /// A pool of database connections, for which a caller blocks its thread.

@@ -42,10 +42,10 @@ fn two_handlers_that_block_are_named_and_idle_workers_are_not() {
             client.read_to_end(&mut Vec::new()).unwrap();
         }
         let log = || std::fs::read_to_string(log.path()).unwrap();
-        eventually("both have ended", || log().matches("was asleep for").count() >= 2);
+        eventually("both are logged", || log().matches("overspill::stall").count() >= 2);
         eprint!("{}", log());
     });
-    let places = said.lines().filter(|it| it.contains("has stalled its thread, which is asleep"));
+    let places = said.lines().filter(|it| it.contains("overspill::stall"));
     let lines = places.map(|it| it.split_once(" line=").expect(it).1.split(' ').next().unwrap());
     assert_eq!(Vec::from_iter(lines), [SLEEPS, WAITS].map(|it| it.to_string()), "{said}");
 }

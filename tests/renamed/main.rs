@@ -9,3 +9,6 @@ mod process;
 mod seen;
 mod support;
 mod switch;
+#[allow(dead_code, reason = "the other test programs use more of it")]
+#[path = "../common/wait.rs"]
+mod wait;

@@ -1,23 +1,17 @@
 //! Runtimes with their reports, things to wait for, and tests that run in a process of their own.
 
 use std::process::Command;
-use std::sync::{Arc, Condvar, Mutex, mpsc};
-use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::sync::mpsc;
+use std::{env, fs};
 
 use overspill::runtime::Stall;
 use tokio::runtime::{Builder, Runtime};
 
-pub const MS: Duration = Duration::from_millis(1);
-/// How long a test waits for what should happen at once. Only a failing test waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub use crate::wait::*;
 
 pub struct Reports(pub mpsc::Receiver<Stall>);
 
-/// Blocks those who come to it until it is opened, which dropping its owner does too.
-#[derive(Clone, Default)]
-pub struct Gate(Arc<(Mutex<(bool, usize)>, Condvar)>);
-
+/// Dropping it opens the gate, so that a test which fails does not hang in its runtime's drop.
 pub struct OwnedGate(pub Gate);
 
 pub fn workers(workers: usize) -> Builder {
@@ -53,35 +47,11 @@ impl Gate {
         let gate = Self::default();
         (OwnedGate(gate.clone()), gate)
     }
-
-    pub fn wait(&self) {
-        let mut state = self.0.0.lock().unwrap();
-        state.1 += 1;
-        drop(self.0.1.wait_while(state, |(is_open, _)| !*is_open));
-    }
-
-    pub fn arrived(&self) -> usize {
-        self.0.0.lock().unwrap().1
-    }
-
-    pub fn open(&self) {
-        self.0.0.lock().unwrap().0 = true;
-        self.0.1.notify_all();
-    }
 }
 
 impl Drop for OwnedGate {
     fn drop(&mut self) {
         self.0.open();
-    }
-}
-
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "it never came true that {what}");
-        thread::sleep(MS);
     }
 }
 

@@ -84,7 +84,7 @@ const MISUSES: &[(&str, &str)] = &[
     ("#[m::tokio_main(start_paused = true)] async fn q() {}", "needs `flavor = \"current_thread"),
     ("#[m::tokio_test(worker_threads = 2)] async fn r() {}", "needs `flavor = \"multi_thread"),
     ("#[m::tokio_test(spares = 2)] async fn s() {}", "needs `flavor = \"multi_thread"),
-    ("#[m::tokio_main(strict)] async fn t() {}", "`strict` is not an option: there are `flavor`"),
+    ("#[m::tokio_main(tokio)] async fn t() {}", "`tokio` is not an option: there are `flavor`"),
 ];
 
 #[test]

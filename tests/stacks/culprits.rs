@@ -40,7 +40,7 @@ fn the_holder_of_a_lock_outranks_those_that_wait_for_it() {
 
 #[test]
 fn blocked_threads_are_grouped_by_stack_and_hold_no_descriptor() {
-    if let Some(child) = as_child(None) {
+    if let Some(child) = as_child() {
         stderr_of(child);
         return;
     }

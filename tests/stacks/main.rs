@@ -12,9 +12,11 @@ macro_rules! plant {
     };
 }
 
+mod builds;
 mod culprits;
 mod output;
 mod planted;
+mod profile;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod strict;

@@ -1,7 +1,7 @@
 //! Where reports go when there is no hook. Each test's program is a child process.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::thread;
 
 use overspill::Runtime;
@@ -31,7 +31,7 @@ fn reports(stderr: &str) -> usize {
 
 #[test]
 fn standard_error_hears_of_each_place_once() {
-    let Some(child) = as_child(None) else { return stall(&Runtime::new().unwrap(), 6) };
+    let Some(child) = as_child() else { return stall(&Runtime::new().unwrap(), 6) };
     let stderr = stderr_of(child);
     assert_eq!(reports(&stderr), 1, "{stderr}");
     assert!(stderr.contains("support.rs:") && stderr.contains("<- your code"), "{stderr}");
@@ -40,7 +40,7 @@ fn standard_error_hears_of_each_place_once() {
 
 #[test]
 fn standard_error_hears_of_a_stall_that_never_ends() {
-    let Some(mut child) = as_child(None) else {
+    let Some(mut child) = as_child() else {
         let runtime = Runtime::new().unwrap();
         return start(&runtime, "GET /a", || _ = std::io::stdin().lines().count()).join().unwrap();
     };
@@ -54,7 +54,7 @@ fn standard_error_hears_of_a_stall_that_never_ends() {
 
 #[test]
 fn an_option_or_a_hook_keeps_standard_error_quiet() {
-    let Some(child) = as_child(None) else {
+    let Some(child) = as_child() else {
         stall(&Runtime::builder().report_to_stderr(false).build().unwrap(), 1);
         return stall(&Watched::new().runtime, 1);
     };
@@ -63,7 +63,7 @@ fn an_option_or_a_hook_keeps_standard_error_quiet() {
 
 #[test]
 fn a_subscriber_gets_fields_and_standard_error_nothing_more() {
-    let Some(child) = as_child(None) else {
+    let Some(child) = as_child() else {
         tracing_subscriber::fmt().with_writer(std::io::stderr).init();
         return stall(&Runtime::new().unwrap(), 1);
     };
@@ -71,14 +71,14 @@ fn a_subscriber_gets_fields_and_standard_error_nothing_more() {
     assert_eq!(reports(&stderr), 0, "{stderr}");
     let fields =
         ["label=\"GET /a\"", "file=\"tests/stacks/support.rs\" line=", "syscall=\"futex\""];
-    for field in fields.into_iter().chain(["waiter=false", "over=true", "duration_ms=", "stack="]) {
+    for field in fields.into_iter().chain(["waiter=false", "over=", "duration_ms=", "stack="]) {
         assert!(stderr.contains(field), "{field}: {stderr}");
     }
 }
 
 #[test]
 fn a_subscriber_that_filters_the_event_out_does_not_hide_it() {
-    let Some(child) = as_child(None) else {
+    let Some(child) = as_child() else {
         let filter: Targets = "shop=debug,tower_http=debug".parse().unwrap();
         tracing_subscriber::registry().with(filter).with(tracing_subscriber::fmt::layer()).init();
         return stall(&Runtime::new().unwrap(), 1);
@@ -88,7 +88,7 @@ fn a_subscriber_that_filters_the_event_out_does_not_hide_it() {
 
 #[test]
 fn a_full_pipe_holds_nothing_up() {
-    let Some(mut child) = as_child(None) else {
+    let Some(mut child) = as_child() else {
         // It fills the pipe, and then hangs with the lock on standard error.
         thread::spawn(|| std::io::stderr().write_all(&vec![0; 16 << 20]));
         let runtime = Runtime::new().unwrap();
@@ -103,35 +103,39 @@ fn a_full_pipe_holds_nothing_up() {
     assert!(child.wait().unwrap().success());
 }
 
-/// Runs the calling test in a copy of this program, without what `strip` takes for that option.
-fn stderr_when_stripped(option: &str) -> Option<String> {
-    let directory = tempfile::tempdir().unwrap();
-    let copy = directory.path().join("copy");
-    let Some(child) = as_child(Some(&copy)) else {
-        let runtime = Runtime::new().unwrap();
-        stall(&runtime, 1);
-        start(&runtime, "GET /b", || thread::sleep(500 * MS)).join().unwrap();
-        return None;
+#[test]
+fn a_subscriber_hears_once_of_a_place_that_keeps_stalling_and_the_hook_each_time() {
+    let Some(child) = as_child() else {
+        tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+        let watched = Watched::new();
+        for round in 0..20 {
+            // Each label is a new bulkhead, whose first run stalls a worker.
+            let job = async move {
+                overspill::task::set_label(format!("job {round}"));
+                thread::sleep(40 * MS);
+            };
+            watched.runtime.spawn(job).join().unwrap();
+        }
+        let stalls = watched.runtime.stats().stalls;
+        assert!(stalls > 1);
+        return (0..stalls).for_each(|_| _ = watched.report(|stall| stall.is_over()));
     };
-    let mut strip = Command::new("strip");
-    strip.args([option, "-o"]).args([&copy, &std::env::current_exe().unwrap()]);
-    assert!(strip.status().unwrap().success());
-    Some(stderr_of(child))
+    let stderr = stderr_of(child);
+    assert_eq!(stderr.matches("file=\"tests/stacks/output.rs\"").count(), 1, "{stderr}");
 }
 
 #[test]
-#[ignore = "needs strip"]
-fn without_debug_info_there_are_functions_and_advice_once() {
-    let Some(stderr) = stderr_when_stripped("--strip-debug") else { return };
-    assert_eq!(stderr.matches("<- your code").count(), 2, "{stderr}");
-    assert!(stderr.contains("\n  stacks::support::outer\n"), "{stderr}");
-    assert_eq!(stderr.matches("line-tables-only").count(), 1, "{stderr}");
-}
+fn an_event_is_in_the_span_around_its_bulkhead() {
+    use tracing::Instrument;
 
-#[test]
-#[ignore = "needs strip"]
-fn without_symbols_there_are_the_task_and_the_call() {
-    let Some(stderr) = stderr_when_stripped("--strip-all") else { return };
-    assert!(reports(&stderr) == 1 && stderr.contains(", in futex"), "{stderr}");
-    assert!(!stderr.contains("your code"), "{stderr}");
+    let Some(child) = as_child() else {
+        tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+        let runtime = Runtime::new().unwrap();
+        let query =
+            async { overspill::bulkhead("orders", async { thread::sleep(300 * MS) }).await };
+        let task = runtime.spawn(query.instrument(tracing::info_span!("request", id = 7)));
+        return task.join().unwrap();
+    };
+    let stderr = stderr_of(child);
+    assert!(stderr.contains(" WARN request{id=7}: overspill::stall: "), "{stderr}");
 }

@@ -139,7 +139,7 @@ fn a_diverted_run_is_named_whether_it_ends_or_hangs() {
 
 #[test]
 fn a_process_that_has_dropped_root_names_the_line() {
-    if let Some(child) = as_child(None) {
+    if let Some(child) = as_child() {
         stderr_of(child);
         return;
     }

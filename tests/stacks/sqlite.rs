@@ -37,3 +37,48 @@ fn a_write_to_a_locked_database_is_a_waiter() {
     let stall = Watched::new().catch(planted, || drop(holder));
     assert!(stall.is_waiter() && passes_through(&stall, "sqlite3_step"), "{stall:#}");
 }
+
+#[test]
+fn the_holder_of_a_pools_connection_outranks_those_that_wait_for_the_pool() {
+    struct Open(std::path::PathBuf);
+    impl r2d2::ManageConnection for Open {
+        type Connection = Connection;
+        type Error = rusqlite::Error;
+
+        fn connect(&self) -> rusqlite::Result<Connection> {
+            Connection::open(&self.0).and_then(|it| it.busy_timeout(PATIENCE).map(|()| it))
+        }
+
+        fn is_valid(&self, _: &mut Connection) -> rusqlite::Result<()> {
+            Ok(())
+        }
+
+        fn has_broken(&self, _: &mut Connection) -> bool {
+            false
+        }
+    }
+    let (watched, directory) = (Watched::new(), tempfile::tempdir().unwrap());
+    let path = directory.path().join("db.sqlite");
+    let pool = r2d2::Pool::builder().max_size(1).build(Open(path.clone())).unwrap();
+    let locker = Connection::open(path).unwrap();
+    locker.execute_batch("CREATE TABLE orders (id); BEGIN IMMEDIATE").unwrap();
+    let insert = |label| {
+        let (pool, began) = (pool.clone(), std::time::Instant::now());
+        let task = start(&watched.runtime, label, move || {
+            let connection = pool.get().unwrap();
+            connection.execute("INSERT INTO orders VALUES (1)", []).unwrap();
+        });
+        watched.report(|stall| stall.is_waiter() && stall.task().unwrap().label() == Some(label));
+        (task, began)
+    };
+    let tasks = ["holder", "waiter", "waiter"].map(insert);
+    let culprits = until("the waiters have more time", || {
+        let culprits = watched.runtime.culprits();
+        let waited = |it: &overspill::runtime::Culprit| it.duration() > tasks[0].1.elapsed();
+        culprits.iter().any(waited).then_some(culprits)
+    });
+    assert_eq!(culprits[0].task().unwrap().label(), Some("holder"), "{culprits:#?}");
+    assert!(watched.runtime.blocked_threads().contains("blocked\n\n1 of holder"));
+    drop(locker);
+    tasks.into_iter().for_each(|(task, _)| task.join().unwrap());
+}

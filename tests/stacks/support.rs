@@ -1,5 +1,4 @@
 use std::hint::black_box;
-use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::time::{Duration, Instant};
@@ -134,9 +133,9 @@ pub fn assert_true(stall: &Stall, file: &str) {
 }
 
 /// In the test's own process, a command that runs it again as a child. `None` in that child.
-pub fn as_child(program: Option<&Path>) -> Option<Command> {
+pub fn as_child() -> Option<Command> {
     const MARK: &str = "OVERSPILL_TEST_CHILD";
-    let mut command = Command::new(program.map_or(env::current_exe().unwrap(), Path::to_owned));
+    let mut command = Command::new(env::current_exe().unwrap());
     let test = thread::current().name().unwrap().to_owned();
     command.args([&test, "--exact", "--include-ignored", "--nocapture"]).env(MARK, "1");
     env::var_os(MARK).is_none().then_some(command)

@@ -4,14 +4,14 @@ use std::future::pending;
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::{Scenario, long, scenario, tasks};
+use super::tasks::{self, TOKIO};
+use super::{Scenario, long, scenario};
 use crate::table::Bound::AtMost;
 use crate::table::Table;
 use crate::tasks::{Rt, Workload};
 use crate::{heap, process};
 
 const GUARDED: [&str; 2] = ["overspill-tokio, 1 worker", "overspill-tokio, 2 workers"];
-const TOKIO: [&str; 2] = ["tokio, 1 worker", "tokio, 2 workers"];
 const SPARES: [(&str, usize); 5] = [
     ("no spares", 0),
     ("8 spares", 8),
@@ -45,7 +45,9 @@ impl Rt for overspill::tokio::Runtime {
 
 pub fn scenarios() -> Vec<Scenario> {
     let against_tokio = |name, title, workload, bound| {
-        scenario(name, 11, move |rounds| timed(title, workload, bound, rounds))
+        scenario(name, 11, move |rounds| {
+            tasks::timed::<overspill::tokio::Runtime>(title, GUARDED, workload, bound, rounds)
+        })
     };
     vec![
         against_tokio(
@@ -69,25 +71,6 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario("guarded-task-bytes", 1, bytes),
         long(scenario("guarded-spares", 11, spares)),
     ]
-}
-
-fn timed(title: &str, workload: Workload, bound: Option<f64>, rounds: u32) -> io::Result<Table> {
-    let mut table = Table::new(title, &["ns each", "CPU ns each"], TOKIO[1]);
-    table.measure_afresh(&[GUARDED, TOKIO].concat(), rounds, |name, _| {
-        let workers = if name == GUARDED[0] || name == TOKIO[0] { 1 } else { 2 };
-        let (time, cpu) = if GUARDED.contains(&name) {
-            tasks::time(&overspill::tokio::Runtime::start(workers), workload)
-        } else {
-            tasks::time(&tokio::runtime::Runtime::start(workers), workload)
-        };
-        Ok(vec![time, cpu])
-    })?;
-    if let Some(bound) = bound {
-        for (guarded, plain) in GUARDED.into_iter().zip(TOKIO) {
-            table.target(&[guarded], 0, AtMost(bound), &[plain]);
-        }
-    }
-    Ok(table)
 }
 
 /// tokio rounds a task up to 128 bytes, so this is the mean for futures of 16 sizes in a row.

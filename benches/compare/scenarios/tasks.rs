@@ -11,13 +11,15 @@ use crate::tasks::Workload::{self, *};
 use crate::tasks::{OPERATIONS, Rt};
 
 const OURS: [&str; 2] = ["overspill, 1 worker", "overspill, 2 workers"];
-const TOKIO: [&str; 2] = ["tokio, 1 worker", "tokio, 2 workers"];
+pub(super) const TOKIO: [&str; 2] = ["tokio, 1 worker", "tokio, 2 workers"];
 const TIME: &str = "ns each";
 const CPU: &str = "CPU ns each";
 
 pub fn scenarios() -> Vec<Scenario> {
     let against_tokio = |name, title, workload, share| {
-        scenario(name, 11, move |rounds| timed(title, workload, share, rounds))
+        scenario(name, 11, move |rounds| {
+            timed::<overspill::Runtime>(title, OURS, workload, Some(share), rounds)
+        })
     };
     vec![
         against_tokio("tasks-spawn", "Spawn 20,000 empty tasks and await them", Spawn, 0.8),
@@ -51,16 +53,18 @@ pub(super) fn time(runtime: &impl Rt, workload: Workload) -> (f64, f64) {
     (each(start.elapsed()), each(cpu_time(std::process::id()) - cpu))
 }
 
-fn measure(
+/// `names` are those of `R` with one worker and with two.
+fn measure<R: Rt>(
     table: &mut Table,
+    names: [&'static str; 2],
     workload: Workload,
     rounds: u32,
     pick: fn(f64, f64) -> Vec<f64>,
 ) -> io::Result<()> {
-    table.measure_afresh(&[OURS, TOKIO].concat(), rounds, |name, _| {
-        let workers = if name == OURS[0] || name == TOKIO[0] { 1 } else { 2 };
-        let (time, cpu) = if OURS.contains(&name) {
-            time(&overspill::Runtime::start(workers), workload)
+    table.measure_afresh(&[names, TOKIO].concat(), rounds, |name, _| {
+        let workers = if name == names[0] || name == TOKIO[0] { 1 } else { 2 };
+        let (time, cpu) = if names.contains(&name) {
+            time(&R::start(workers), workload)
         } else {
             time(&tokio::runtime::Runtime::start(workers), workload)
         };
@@ -68,19 +72,27 @@ fn measure(
     })
 }
 
-/// Ours may take `share` of tokio's time.
-fn timed(title: &str, workload: Workload, share: f64, rounds: u32) -> io::Result<Table> {
+/// `R` may take `share` of tokio's time.
+pub(super) fn timed<R: Rt>(
+    title: &str,
+    names: [&'static str; 2],
+    workload: Workload,
+    share: Option<f64>,
+    rounds: u32,
+) -> io::Result<Table> {
     let mut table = Table::new(title, &[TIME, CPU], TOKIO[1]);
-    measure(&mut table, workload, rounds, |time, cpu| vec![time, cpu])?;
-    for (ours, theirs) in OURS.into_iter().zip(TOKIO) {
-        table.target(&[ours], 0, AtMost(share), &[theirs]);
+    measure::<R>(&mut table, names, workload, rounds, |time, cpu| vec![time, cpu])?;
+    if let Some(share) = share {
+        for (ours, theirs) in names.into_iter().zip(TOKIO) {
+            table.target(&[ours], 0, AtMost(share), &[theirs]);
+        }
     }
     Ok(table)
 }
 
 fn compute(rounds: u32) -> io::Result<Table> {
     let mut table = Table::new("40 tasks compute for 5 µs between yields", &["slices/s"], OURS[0]);
-    measure(&mut table, Compute, rounds, |time, _| vec![1e9 / time])?;
+    measure::<overspill::Runtime>(&mut table, OURS, Compute, rounds, |time, _| vec![1e9 / time])?;
     table.target(&[OURS[1]], 0, AtLeast(1.8), &[OURS[0]]);
     Ok(table)
 }

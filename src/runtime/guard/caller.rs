@@ -9,6 +9,7 @@ use super::{Holder, LOCAL, with_local};
 use crate::runtime::report::{Host, TaskInfo};
 use crate::runtime::rescue::lone::Watching;
 use crate::runtime::rescue::thread::ThreadRecord;
+use crate::runtime::strict::{self, Supervision};
 use crate::runtime::{Handle, Mode};
 use crate::sync::atomic::Ordering::Relaxed;
 
@@ -16,12 +17,15 @@ use crate::sync::atomic::Ordering::Relaxed;
 pub(crate) struct Body<'a, F> {
     future: Pin<Box<F>>,
     caller: Caller<'a>,
+    supervision: Option<Supervision<'a>>,
 }
 
 struct Caller<'a> {
     ours: &'a Handle,
     location: &'static Location<'static>,
     role: Role,
+    /// Set if it runs the tasks of a strict current-thread runtime.
+    strictly: Option<strict::Watched>,
 }
 
 enum Role {
@@ -44,7 +48,8 @@ impl<'a, F> Body<'a, F> {
         };
         let is_watched = ours.shared.rescue.mode != Mode::Off && is_free();
         let role = if is_watched { Role::New } else { Role::Unwatched };
-        Self { future, caller: Caller { ours, location: Location::caller(), role } }
+        let caller = Caller { ours, location: Location::caller(), role, strictly: None };
+        Self { future, caller, supervision: ours.shared.strict.as_ref().map(|it| it.supervise()) }
     }
 }
 
@@ -53,7 +58,11 @@ impl<F: Future> Future for Body<'_, F> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         self.caller.begin_poll();
-        let polled = self.future.as_mut().poll(cx);
+        let Self { future, supervision, .. } = &mut *self;
+        let polled = match supervision {
+            Some(supervision) => supervision.poll(cx, |cx| future.as_mut().poll(cx)),
+            None => future.as_mut().poll(cx),
+        };
         match &self.caller.role {
             Role::Lone(watching) => watching.rest(),
             Role::Worker => {
@@ -68,10 +77,13 @@ impl<F: Future> Future for Body<'_, F> {
 impl Caller<'_> {
     fn begin_poll(&mut self) {
         // Of several threads in a current-thread runtime's `block_on`, one at a time runs its tasks.
-        if matches!(self.role, Role::New | Role::Lone(_))
-            && !super::of(self.ours).size.is_multi_thread
-            && tokio::runtime::worker_index().is_some()
-        {
+        let runs_tasks = || {
+            !super::of(self.ours).size.is_multi_thread && tokio::runtime::worker_index().is_some()
+        };
+        if self.ours.shared.strict.is_some() && self.strictly.is_none() && runs_tasks() {
+            self.strictly = super::watch_strictly(self.ours, strict::Role::Task);
+        }
+        if matches!(self.role, Role::New | Role::Lone(_)) && runs_tasks() {
             self.leave_role();
             attach(self.ours).set_awake(true);
             self.role = Role::Worker;

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::lifecycle::{attach, detach, join_pool};
 use super::{Guard, Holder, with_local};
+use crate::runtime::strict::{self, Role, Watched};
 use crate::runtime::tuning::{HANG, STANDSTILL};
 use crate::runtime::{Handle, Mode, context};
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -23,6 +24,8 @@ type Hook = Arc<dyn Fn() + Send + Sync>;
 thread_local! {
     /// For a thread that tokio has started: its way into our runtime, and its key in [`Guard::threads`].
     static STARTED: RefCell<Option<(context::Entered, usize)>> = const { RefCell::new(None) };
+    /// Set if its runtime is strict.
+    static WATCHED: RefCell<Option<Watched>> = const { RefCell::new(None) };
     /// The user's start hook, while it is put off.
     static LATE: RefCell<Option<Hook>> = const { RefCell::new(None) };
 }
@@ -67,6 +70,7 @@ impl Hooks {
             None => call(&start),
         });
         tokio.on_thread_stop(move || {
+            drop(WATCHED.take());
             let started = STARTED.take();
             if let Some((_, key)) = started {
                 with_local(|local| local.guard.threads.lock().remove(key));
@@ -75,7 +79,11 @@ impl Hooks {
             call(&stop);
         });
         let (id, is_watched) = (ours.shared.rescue.id(), ours.shared.rescue.mode != Mode::Off);
-        let set_awake = move |is_awake| {
+        let is_strict = ours.shared.strict.is_some();
+        let set_awake = move |is_awake: bool| {
+            if is_strict {
+                strict::set_paused(!is_awake);
+            }
             // A current-thread runtime may be driven by a thread that belongs to another.
             with_local(|local| {
                 if is_watched && local.shared.rescue.id() == id {
@@ -119,6 +127,7 @@ fn start_thread(ours: &Handle, hook: &Option<Hook>) {
     }
     let local = attach(ours);
     STARTED.set(Some((entered, key)));
+    WATCHED.set(super::watch_strictly(ours, Role::TokioThread));
     guard.startup.left.fetch_add(1, SeqCst);
     local.shared.rescue.unpark_watchdog();
 }

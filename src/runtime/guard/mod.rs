@@ -48,7 +48,7 @@ use super::rescue::awake::Awake;
 use super::rescue::away::Work;
 use super::rescue::thread::ThreadRecord;
 use super::shared::Shared;
-use super::{Handle, Mode, Stats, TokioStats};
+use super::{Handle, Mode, Stats, TokioStats, strict};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -123,6 +123,13 @@ pub(super) fn local() -> Option<Rc<Local>> {
 /// The guard of a runtime that has one.
 fn of(ours: &Handle) -> &Arc<Guard> {
     ours.shared.guard.as_ref().expect("it was built to guard tokio")
+}
+
+/// If the runtime is strict, this thread must not block in a task until the result is dropped.
+fn watch_strictly(ours: &Handle, role: strict::Role) -> Option<strict::Watched> {
+    let strict = ours.shared.strict.as_ref()?;
+    let (ours, thread) = (ours.clone(), ThreadRecord::current());
+    strict::Watched::start(strict, role, move || of(&ours).describe(&ours.shared, &thread).task)
 }
 
 impl Guard {
@@ -280,6 +287,10 @@ impl Local {
     fn set_awake(&self, is_awake: bool) {
         self.check_in(is_awake);
         if !is_awake {
+            // A stall that the watchdog has yet to find over must get no sample of the wait for events.
+            if self.thread.is_away() {
+                self.thread.subject.end_run();
+            }
             return self.guard.awake.worker_sleeps();
         }
         self.note_driver_poll();

@@ -5,7 +5,7 @@ use std::{env, io};
 use super::hooks::Hooks;
 use crate::error::require;
 use crate::pool::ThreadOptions;
-use crate::runtime::tuning::STANDSTILL;
+use crate::runtime::tuning::{FEWEST_CLOSURES, STANDSTILL};
 use crate::runtime::{Mode, report};
 use crate::sys;
 
@@ -48,7 +48,7 @@ impl Size {
     /// Closures get more than tokio's 512 threads, so that some which hang stop no others. But each may
     /// open a file, so they get only a third more while descriptors are few.
     pub(crate) fn most_closures(self) -> usize {
-        CLOSURES + (sys::descriptor_limit() / 8).max(CLOSURES / 3 + 2)
+        (CLOSURES + sys::descriptor_limit() / 8).max(FEWEST_CLOSURES)
     }
 
     /// How many of the pool's threads may be at work, beside `diverted` polls.

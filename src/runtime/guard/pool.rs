@@ -82,8 +82,8 @@ impl Pool {
     /// The user may have told idle threads to stay longer, so the reporter's thread checks the stack.
     fn report_closure(&self, thread: Arc<ThreadRecord>, cpu: Option<Duration>, since: Instant) {
         let (shared, location) = (self.shared.clone(), self.guard.bulkhead.location);
-        let _ = self.shared.rescue.reporter.pool.submit(Box::new(move || {
-            if shared.rescue.reporter.looks_idle(&thread.subject) {
+        self.shared.rescue.reporter.tell(move |reporter| {
+            if reporter.looks_idle(&thread.subject) {
                 return;
             }
             let task = Some(TaskInfo { location, label: None, handler: Some(CLOSURE), peer: None });
@@ -98,6 +98,6 @@ impl Pool {
                 is_still,
                 || true,
             );
-        }));
+        });
     }
 }

@@ -312,12 +312,16 @@ impl Diverted {
         tokio::task::block_in_place(|| {
             // Starting a thread may have slept, which is not the future's doing.
             crate::sync::start_noting_sleep();
-            self.0.tokio().block_on(poll_fn(|_| {
-                code();
-                Poll::Ready(())
-            }));
+            self.0.tokio().block_on(poll_fn(|_| poll_diverted(code)));
         });
     }
+}
+
+/// Stacks tell our `block_in_place` from the program's by this frame.
+#[inline(never)]
+fn poll_diverted(code: &mut dyn FnMut()) -> Poll<()> {
+    code();
+    std::hint::black_box(Poll::Ready(()))
 }
 
 impl Drop for Diverted {

@@ -7,9 +7,8 @@ use crate::runtime::tuning::HANG;
 /// How often the same thing is said.
 const PERIOD: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Level {
-    #[default]
     Enough,
     /// A quarter of the spares or fewer are left. Work that has bulkheads takes only about half.
     Few,

@@ -249,8 +249,7 @@ impl Workers {
         if round.now >= *next {
             *next = round.now + NOTICE_PERIOD;
             let rescue = self.shared.rescue.clone();
-            let tell = move || rescue.reporter.tell_of_long_exit(rescue.incidents());
-            let _ = self.shared.rescue.reporter.pool.submit(Box::new(tell));
+            self.shared.rescue.reporter.tell(move |it| it.tell_of_long_exit(rescue.incidents()));
         }
         round.alarm = Some(round.alarm.map_or(*next, |alarm| alarm.min(*next)));
     }

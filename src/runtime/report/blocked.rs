@@ -6,7 +6,8 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::stall::{HOW_TO_GET_LINES, rounded, short_name};
+use super::incident::Look;
+use super::stall::{how_to_get_lines, rounded, short_name};
 use super::{Incident, Reporter};
 use crate::stacks::Stack;
 
@@ -16,53 +17,67 @@ const RETRY: Duration = Duration::from_millis(2);
 /// For each group.
 const MOST_NAMES: usize = 3;
 
-#[derive(Default)]
 struct Group {
-    /// The first has been blocked for longest.
-    incidents: Vec<Arc<Incident>>,
+    threads: usize,
     names: Vec<String>,
+    /// When the oldest was first seen, and its stack.
+    oldest: (Instant, Stack),
 }
 
 impl Reporter {
-    /// Samples each run afresh. The incidents must be new, and not given to the reporter otherwise.
-    pub(crate) fn describe_blocked(&self, mut runs: Vec<Arc<Incident>>) -> String {
-        runs.sort_by_key(|run| run.since);
-        let (mut unsampled, deadline) = (runs.clone(), Instant::now() + PATIENCE);
-        while !unsampled.is_empty() && Instant::now() < deadline {
+    /// Samples each run afresh. The incidents must be new, and not followed.
+    pub(crate) fn describe_blocked(self: &Arc<Self>, runs: Vec<Arc<Incident>>) -> String {
+        let mut groups = Vec::from_iter(self.group(runs).into_values());
+        groups.sort_by_key(|group| (group.oldest.1.holder(), Reverse(group.threads)));
+        let total: usize = groups.iter().map(|group| group.threads).sum();
+        let mut page = format!("{total} thread(s) blocked\n");
+        for Group { threads, names, oldest: (since, stack) } in &groups {
+            let (names, age) = (names.join(", "), rounded(since.elapsed()));
+            let activity = stack.activity().map(|it| format!(", {it}")).unwrap_or_default();
+            let _ = writeln!(page, "\n{threads} of {names}, the oldest for {age}{activity}{stack}");
+        }
+        if let Some(stack) = groups.iter().map(|it| &it.oldest.1).find(|it| it.lacks_lines()) {
+            let _ = writeln!(page, "\n({})", how_to_get_lines(stack));
+        }
+        // It frees the symbols.
+        self.call_profiler();
+        page
+    }
+
+    fn group(&self, mut unsampled: Vec<Arc<Incident>>) -> BTreeMap<Stack, Group> {
+        let (mut groups, deadline) = (BTreeMap::new(), Instant::now() + PATIENCE);
+        loop {
+            // Loading symbols may use up the time, and those that sampled themselves meanwhile still count.
+            let is_last = self.sampler.is_none() || Instant::now() >= deadline;
             unsampled.retain(|run| {
-                let is_done = run.investigate(self.sampler.as_ref(), None);
-                // At once, so that thousands of copies are not kept.
-                run.stack();
-                !is_done
+                let stack = match run.look(self.sampler.as_ref(), None, true) {
+                    Look::Sampled(sample) => sample.resolve(),
+                    Look::Unchanged if !is_last => return true,
+                    Look::Unchanged if !run.host.excuses_unseen(run.cause) => Stack::default(),
+                    Look::Unchanged | Look::PutOff => return false,
+                };
+                if !run.host.excuses(&stack) {
+                    add(&mut groups, run, stack.without_root());
+                }
+                false
             });
+            if unsampled.is_empty() {
+                return groups;
+            }
             std::thread::sleep(RETRY);
         }
+    }
+}
 
-        let mut groups = BTreeMap::<Stack, Group>::new();
-        for run in runs.into_iter().filter(|run| !run.is_over() && !run.is_excused()) {
-            let group = groups.entry(run.stack().outline()).or_default();
-            let name = short_name(run.task.as_ref());
-            if group.names.len() <= MOST_NAMES && !group.names.contains(&name) {
-                group.names.push(name);
-            }
-            group.incidents.push(run);
-        }
-        let lacks_lines = groups.keys().any(Stack::lacks_lines);
-        let mut groups = Vec::from_iter(groups);
-        groups.sort_by_key(|(stack, group)| (stack.is_waiter(), Reverse(group.incidents.len())));
-
-        let total: usize = groups.iter().map(|(_, group)| group.incidents.len()).sum();
-        let mut page = format!("{total} thread(s) blocked\n");
-        for (_, Group { incidents, mut names }) in groups {
-            names.iter_mut().skip(MOST_NAMES).for_each(|name| "others".clone_into(name));
-            let (count, names, oldest) = (incidents.len(), names.join(", "), &incidents[0]);
-            let (stack, age) = (oldest.stack(), rounded(oldest.since.elapsed()));
-            let activity = stack.activity().map(|it| format!(", {it}")).unwrap_or_default();
-            let _ = writeln!(page, "\n{count} of {names}, the oldest for {age}{activity}{stack}");
-        }
-        if lacks_lines {
-            let _ = writeln!(page, "\n({HOW_TO_GET_LINES})");
-        }
-        page
+fn add(groups: &mut BTreeMap<Stack, Group>, run: &Incident, stack: Stack) {
+    let first = || Group { threads: 0, names: Vec::new(), oldest: (run.since, stack.clone()) };
+    let group = groups.entry(stack.outline()).or_insert_with(first);
+    group.threads += 1;
+    let name = short_name(run.task.as_ref());
+    if group.names.len() <= MOST_NAMES && !group.names.contains(&name) {
+        group.names.push(if group.names.len() < MOST_NAMES { name } else { "others".to_owned() });
+    }
+    if run.since < group.oldest.0 {
+        group.oldest = (run.since, stack);
     }
 }

@@ -1,8 +1,11 @@
-//! One stall from its discovery to its end, and the sample that shows where it was.
+//! A run that is sampled, and the thread that it is on.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
+
+use tracing::Span;
+use tracing::level_filters::LevelFilter;
 
 use super::{Host, Stall, StallCause, TaskInfo};
 use crate::stacks::{self, Pending, Probe, Sample, Sampler, Stack};
@@ -18,7 +21,12 @@ pub(crate) struct Subject {
     /// Its reported runs that have ended. SeqCst: a sample is checked against this, and the kernel
     /// orders the sample after whatever the thread did before it slept.
     ended: AtomicU64,
+    /// The span that its run is known to be in. Cloning a bare `Span` would call the subscriber.
+    span: Mutex<Option<Arc<Span>>>,
 }
+
+/// Puts back a thread's outer span when it is dropped.
+pub(crate) struct NotedSpan(Arc<Subject>, Option<Arc<Span>>);
 
 /// One run on one thread. It tells a sample of that run from one of whatever came next.
 #[derive(Clone)]
@@ -31,22 +39,38 @@ pub(crate) struct Incident {
     sighting: Sighting,
     pub(super) task: Option<TaskInfo>,
     pub(super) host: Host,
+    /// As the run was found.
     pub(super) cause: StallCause,
     pub(super) since: Instant,
-    evidence: Mutex<Evidence>,
-    stack: OnceLock<Arc<Stack>>,
-    is_counted: AtomicBool,
+    /// It is a stall or a hang, of which the hook hears. Otherwise it was picked to stand for the runs
+    /// that are not sampled.
+    is_reported: AtomicBool,
+    sampling: Mutex<Sampling>,
 }
 
 #[derive(Default)]
-struct Evidence {
-    sample: Option<Sample>,
+struct Sampling {
+    has_looked: bool,
+    /// The thread's CPU time in the sleep that was last sampled.
+    clock: Option<Duration>,
     pending: Option<Pending>,
+}
+
+pub(super) enum Look {
+    Sampled(Sample),
+    /// It is in the same sleep, or has not sampled itself yet, or cannot be sampled.
+    Unchanged,
+    /// It is over, or it would take a copy.
+    PutOff,
 }
 
 impl Subject {
     pub(crate) fn current() -> Arc<Self> {
-        Arc::new(Self { thread: stacks::Thread::current(), ended: AtomicU64::new(0) })
+        Arc::new(Self {
+            thread: stacks::Thread::current(),
+            ended: AtomicU64::new(0),
+            span: Mutex::new(None),
+        })
     }
 
     /// A descriptor through which to see what the thread waits for, and to sample it.
@@ -62,6 +86,25 @@ impl Subject {
     /// The thread calls this as a run that may have been sighted ends, before it takes any lock.
     pub(crate) fn end_run(&self) {
         self.ended.fetch_add(1, SeqCst);
+    }
+
+    /// Puts this thread's stalls in its current span, which no other thread can ask for, until the result
+    /// is dropped. `own` gives this thread's subject.
+    #[inline]
+    pub(crate) fn note_span(own: impl FnOnce() -> Option<Arc<Self>>) -> Option<NotedSpan> {
+        if LevelFilter::current() == LevelFilter::OFF {
+            return None;
+        }
+        let span = Some(Span::current()).filter(|span| !span.is_disabled())?;
+        let own = own()?;
+        let outer = own.span.lock().replace(Arc::new(span));
+        Some(NotedSpan(own, outer))
+    }
+}
+
+impl Drop for NotedSpan {
+    fn drop(&mut self) {
+        let _inner = std::mem::replace(&mut *self.0.span.lock(), self.1.take());
     }
 }
 
@@ -83,68 +126,78 @@ impl Incident {
         cause: StallCause,
         since: Instant,
     ) -> Arc<Self> {
-        let (evidence, stack, is_counted) = Default::default();
-        Arc::new(Self { sighting, task, host, cause, since, evidence, stack, is_counted })
+        let (is_reported, sampling) = (AtomicBool::new(false), Mutex::default());
+        Arc::new(Self { sighting, task, host, cause, since, is_reported, sampling })
+    }
+
+    pub(crate) fn set_reported(&self) {
+        self.is_reported.store(true, SeqCst);
+    }
+
+    pub(crate) fn is_reported(&self) -> bool {
+        self.is_reported.load(SeqCst)
     }
 
     pub(super) fn is_over(&self) -> bool {
         !self.sighting.is_current()
     }
 
-    /// Tries once for a sample, and waits for nothing. True if there is one, or never will be.
-    pub(super) fn investigate(&self, sampler: Option<&Sampler>, probe: Option<&Probe>) -> bool {
-        let Some(sampler) = sampler.filter(|_| !self.collect() && !self.is_over()) else {
-            return true;
+    pub(super) fn has_been_looked_at(&self) -> bool {
+        self.sampling.lock().has_looked
+    }
+
+    pub(super) fn span(&self) -> Option<Arc<Span>> {
+        self.sighting.subject.span.lock().as_ref().filter(|_| !self.is_over()).cloned()
+    }
+
+    /// Tries once for a sample, and waits for nothing.
+    pub(super) fn look(
+        &self,
+        sampler: Option<&Sampler>,
+        probe: Option<&Probe>,
+        may_copy: bool,
+    ) -> Look {
+        let (thread, mut sampling) = (&self.sighting.subject.thread, self.sampling.lock());
+        if self.is_over() {
+            return Look::PutOff;
+        }
+        let is_same_sleep = sampling.clock.is_some_and(|it| thread.id.cpu_time() == Some(it));
+        let Some(sampler) = sampler.filter(|_| !is_same_sleep) else {
+            sampling.has_looked = true;
+            return Look::Unchanged;
         };
-        // A computing run may sleep for a moment, on the allocator's lock say, and that is not its fault.
-        let sleeps = self.cause != StallCause::Running;
-        let sample = sleeps.then(|| self.sighting.asleep(sampler, probe)).flatten();
-        let mut evidence = self.evidence.lock();
-        if sample.is_some() {
-            *evidence = Evidence { sample, pending: None };
-            return true;
+        if !may_copy {
+            return Look::PutOff;
         }
-        if evidence.pending.is_none() && !self.is_over() {
-            evidence.pending = Pending::request(&self.sighting.subject.thread, COMPUTING);
+        // A run that was found computing may be asleep for a moment, on the allocator's lock say.
+        let has_looked = std::mem::replace(&mut sampling.has_looked, true);
+        if (has_looked || self.cause != StallCause::Running)
+            && let Some(sample) = self.sighting.asleep(sampler, probe)
+        {
+            (sampling.clock, sampling.pending) = (sample.clock(), None);
+            return Look::Sampled(sample);
         }
-        !sleeps && evidence.pending.is_none()
-    }
-
-    /// Takes the sample that the thread was asked for, if it is there. True if there is any sample.
-    pub(super) fn collect(&self) -> bool {
-        let mut evidence = self.evidence.lock();
-        if let Some(sample) = evidence.pending.as_ref().and_then(Pending::sample) {
-            *evidence = Evidence { sample: Some(sample), pending: None };
+        let sample = sampling.pending.as_ref().and_then(Pending::sample);
+        if sample.is_some() || sampling.pending.is_none() {
+            sampling.pending = None;
+            sampling.pending = Pending::request(thread, COMPUTING);
         }
-        evidence.sample.is_some() || self.stack.get().is_some()
+        sample.map_or(Look::Unchanged, Look::Sampled)
     }
 
-    /// Keeps the thread from sampling whatever it does next.
-    pub(super) fn close(&self) {
-        self.collect();
-        self.evidence.lock().pending = None;
+    /// Keeps the thread from sampling whatever it does next. Gives any sample that it has taken.
+    pub(super) fn close(&self) -> Option<Sample> {
+        self.sampling.lock().pending.take()?.sample()
     }
 
-    /// Resolves the sample at the first call that finds one. Only one thread may call this.
-    pub(super) fn stack(&self) -> Arc<Stack> {
-        self.collect();
-        let sample = self.evidence.lock().sample.take();
-        let resolved = sample.map(|sample| self.stack.get_or_init(|| Arc::new(sample.resolve())));
-        resolved.or(self.stack.get()).cloned().unwrap_or_default()
-    }
-
-    /// Whether its stack shows that it is no stall. Only the thread that resolves it may call this.
-    pub(super) fn is_excused(&self) -> bool {
-        self.host.needs_stack() && self.host.excuses(&self.stack(), self.cause)
-    }
-
-    /// 1 the first time that it has a stack, and so can be counted for a line. Otherwise 0.
-    pub(super) fn count_once(&self) -> u64 {
-        (!self.stack().frames.is_empty() && !self.is_counted.swap(true, SeqCst)).into()
-    }
-
-    pub(super) fn stall(&self, duration: Duration, over: bool) -> Stall {
-        let (task, cause, stack) = (self.task.clone(), self.cause, self.stack());
-        Stall { task, cause, duration, over, stack, advises: false, note: self.host.note() }
+    pub(super) fn stall(
+        &self,
+        stack: Arc<Stack>,
+        cause: StallCause,
+        duration: Duration,
+        over: bool,
+    ) -> Stall {
+        let (task, note) = (self.task.clone(), self.host.note());
+        Stall { task, cause, duration, over, stack, advises: false, note }
     }
 }

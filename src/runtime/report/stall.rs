@@ -9,8 +9,15 @@ use std::time::Duration;
 
 use crate::stacks::{Frame, Stack};
 
-pub(super) const HOW_TO_GET_LINES: &str =
-    "for files and lines, set `debug = \"line-tables-only\"` in your Cargo profile";
+/// What to do about a stack that [lacks lines](Stack::lacks_lines).
+pub(super) fn how_to_get_lines(stack: &Stack) -> &'static str {
+    match stack.is_nameless() {
+        true => {
+            "the program is stripped; for lines, run `addr2line -Cfipe FILE ADDRESSES` on this build's debug info"
+        }
+        false => "for files and lines, set `debug = \"line-tables-only\"` in your Cargo profile",
+    }
+}
 
 /// Names a task in a report.
 #[derive(Clone, Debug)]
@@ -58,7 +65,7 @@ impl fmt::Display for TaskInfo {
 }
 
 /// What a stalled thread was doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum StallCause {
     /// Asleep: in a blocking call, or waiting for a lock.
@@ -103,7 +110,7 @@ impl Stall {
         self.task.as_ref()
     }
 
-    /// What its thread was doing when the stall was found.
+    /// What its thread was doing, where its [stack](Self::frames) was taken.
     pub fn cause(&self) -> StallCause {
         self.cause
     }
@@ -118,7 +125,8 @@ impl Stall {
         self.over
     }
 
-    /// The thread's stack at one moment of the stall, innermost first, with inlined calls.
+    /// The thread's stack, innermost first, with inlined calls: where the stall was found, or once it is
+    /// over, where it spent most of its time.
     ///
     /// It is empty if none could be had, as without the feature `stacks`, and it may stop short.
     pub fn frames(&self) -> &[Frame] {
@@ -182,7 +190,7 @@ impl Stall {
         if let Some(note) = self.note.filter(|_| !self.over) {
             write!(f, "\n  ({note})")?;
         }
-        if self.advises { write!(f, "\n  ({HOW_TO_GET_LINES})") } else { Ok(()) }
+        if self.advises { write!(f, "\n  ({})", how_to_get_lines(&self.stack)) } else { Ok(()) }
     }
 }
 

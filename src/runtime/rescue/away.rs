@@ -56,9 +56,10 @@ pub(super) struct Away {
     pub(super) last_moved: (Option<Duration>, Instant),
     /// No thread could be had to take its worker.
     is_unrescued: bool,
-    pub(super) report: Option<Arc<Incident>>,
-    /// The sample of a run that is not reported.
-    pub(super) sample: Option<Arc<Incident>>,
+    /// It is in the profile: as a stall, a hang, or a diverted run that blocked.
+    pub(super) is_counted: bool,
+    /// Set while it is sampled.
+    pub(super) followed: Option<Arc<Incident>>,
 }
 
 /// A stall, as a look found it.
@@ -166,7 +167,7 @@ impl Rescue {
             }
             let permit = self.charge(&work, cause == StallCause::Running);
             if !work.host.needs_stack() {
-                self.counters.stalls.fetch_add(1, Relaxed);
+                self.reporter.stalls.fetch_add(1, Relaxed);
             }
             let cpu = thread.id.cpu_time();
             Away { sighting, cpu, ..self.list(thread, work, Reason::Stalled, permit, stall.since) }
@@ -175,14 +176,41 @@ impl Rescue {
             self.counters.rescues_refused.fetch_add(1, Relaxed);
         }
         if is_new {
-            if cause != StallCause::Running && self.reporter.takes_samples() {
-                std::thread::sleep(HEAD_START);
-            }
-            let incident = away.incident(cause);
-            self.reporter.sample(&incident, stall.probe);
-            self.reporter.begin(away.report.insert(incident));
+            self.report_stall(away, cause, stall.probe);
         }
         is_new
+    }
+
+    /// Counts a stall that has just been found, and follows it unless its task has had many lately.
+    fn report_stall(&self, away: &mut Away, cause: StallCause, probe: Option<&Probe>) {
+        away.is_counted = true;
+        // The profiler counts those that only their stacks can show to be stalls.
+        if !away.work.host.needs_stack() && !self.reporter.count(away.work.task.as_ref()) {
+            return;
+        }
+        if cause != StallCause::Running && self.reporter.takes_samples() {
+            std::thread::sleep(HEAD_START);
+        }
+        if let Some(incident) = self.follow(away, cause, true) {
+            self.reporter.sample(&incident, probe);
+        }
+    }
+
+    /// Has a run sampled from now on. `None` if the profiler is too far behind.
+    pub(super) fn follow(
+        &self,
+        away: &mut Away,
+        cause: StallCause,
+        is_reported: bool,
+    ) -> Option<Arc<Incident>> {
+        let incident = away.followed.clone().unwrap_or_else(|| away.incident(cause));
+        if is_reported {
+            incident.set_reported();
+        }
+        if away.followed.is_none() && self.reporter.follow(&incident) {
+            away.followed = Some(incident);
+        }
+        away.followed.clone()
     }
 
     /// For a thread whose run has ended.
@@ -289,8 +317,8 @@ impl Rescue {
             cpu: None,
             last_moved: (None, since),
             is_unrescued: false,
-            report: None,
-            sample: None,
+            is_counted: false,
+            followed: None,
         }
     }
 
@@ -315,16 +343,21 @@ impl Rescue {
         if matches!(activity, Activity::Heavy | Activity::Long) {
             bulkhead.health.note_computed(computed);
         }
-        if matches!(activity, Activity::Blocked(_) | Activity::Long) && away.report.is_none() {
-            self.reporter.count(away.work.task.as_ref(), age, away.sample.take());
+        if matches!(activity, Activity::Blocked(_) | Activity::Long) && !away.is_counted {
+            away.is_counted = true;
+            self.reporter.count(away.work.task.as_ref());
         }
     }
 
     #[must_use]
     fn close(&self, away: Away) -> Vec<Waker> {
         self.away.lock().remove(away.key);
-        if let Some(incident) = away.report {
-            self.reporter.end(incident);
+        match &away.followed {
+            Some(incident) => self.reporter.end(incident, away.is_counted),
+            None if away.is_counted && !away.work.host.needs_stack() => {
+                self.reporter.add_time(away.work.task.as_ref(), away.since.elapsed());
+            }
+            None => {}
         }
         away.permit.map(|mut permit| permit.release()).unwrap_or_default()
     }

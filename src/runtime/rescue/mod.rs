@@ -47,7 +47,6 @@ pub(crate) struct Rescue {
 /// [`Stats`](super::Stats) documents these.
 #[derive(Default)]
 pub(crate) struct Counters {
-    pub(crate) stalls: AtomicU64,
     pub(crate) rescues: AtomicU64,
     pub(crate) rescues_refused: AtomicU64,
     pub(crate) diverted_runs: AtomicU64,

@@ -1,6 +1,7 @@
-//! The watchdog's round of the runs that are away. It reports those that hang, and tells those that
-//! compute from those that sleep.
+//! The watchdog's round of the runs that are away. It reports those that hang, tells those that
+//! compute from those that sleep, and picks some for the profile.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use super::away::{Away, Reason};
 use super::probes::wait_of;
 use super::thread::ThreadRecord;
 use crate::runtime::activity::{Activity, Sample, Wait};
+use crate::runtime::bulkhead::BulkheadId;
 use crate::runtime::report::StallCause;
 use crate::runtime::tuning::*;
 use crate::sync::atomic::Ordering::Relaxed;
@@ -29,7 +31,8 @@ pub(super) struct AwayList {
 /// The watchdog's own state.
 pub(super) struct Sweeper {
     last_sweep: Instant,
-    last_sample: Instant,
+    /// When each bulkhead last had a run picked, if that was lately.
+    picks: BTreeMap<Option<BulkheadId>, Instant>,
     /// The key at which the next sweep begins.
     cursor: usize,
 }
@@ -77,7 +80,7 @@ impl AwayList {
 
 impl Sweeper {
     pub(super) fn new(now: Instant) -> Self {
-        Self { last_sweep: now, last_sample: now, cursor: 0 }
+        Self { last_sweep: now, picks: BTreeMap::new(), cursor: 0 }
     }
 
     /// Sweeps, if that is due. Says when it next is.
@@ -100,6 +103,7 @@ impl Sweeper {
         let (chosen, period) = (list.choose(&mut self.cursor), list.period);
         drop(list);
         woken.extend(rescue.admission.sweep(rescue.cap()));
+        self.picks.retain(|_, at| now - *at < PICK_PERIOD);
         for thread in chosen {
             // A thread whose lock is taken is beginning or ending its run.
             if let Some(mut slot) = thread.away.try_lock()
@@ -109,7 +113,7 @@ impl Sweeper {
                     Reason::Announced => look_at_announced(rescue, &thread, away, now),
                     _ => woken.extend(look(rescue, &thread, away, now)),
                 }
-                self.sample(rescue, away, now);
+                self.pick(rescue, away, now);
             }
         }
         // The waiters that were called just now may never come either.
@@ -117,14 +121,18 @@ impl Sweeper {
         period.map(|period| now + period)
     }
 
-    /// Has a diverted run's stack sampled, if it is time for one.
-    fn sample(&mut self, rescue: &Rescue, away: &mut Away, now: Instant) {
-        let is_unseen = away.report.is_none() && away.sample.is_none();
-        if away.reason == Reason::Diverted && is_unseen && now - self.last_sample >= SAMPLE_PERIOD {
-            self.last_sample = now;
-            let cause = if computes(away) { StallCause::Running } else { StallCause::Sleeping };
-            let incident = away.incident(cause);
-            rescue.reporter.glance(away.sample.insert(incident));
+    /// Has a run followed, if it is time for one of its bulkhead's. A sweep meets runs in proportion to
+    /// their length, and at any point of it.
+    fn pick(&mut self, rescue: &Rescue, away: &mut Away, now: Instant) {
+        let bulkhead = away.work.bulkhead.as_ref().map(|bulkhead| bulkhead.id);
+        let is_unseen = away.reason != Reason::Announced && away.followed.is_none();
+        if !is_unseen || self.picks.contains_key(&bulkhead) {
+            return;
+        }
+        self.picks.insert(bulkhead, now);
+        let cause = if computes(away) { StallCause::Running } else { StallCause::Sleeping };
+        if let Some(incident) = rescue.follow(away, cause, false) {
+            rescue.reporter.sample(&incident, None);
         }
     }
 }
@@ -152,15 +160,13 @@ fn look(rescue: &Rescue, thread: &ThreadRecord, away: &mut Away, now: Instant) -
         Activity::Clean => return Vec::new(),
     };
     // Computing is scored at every look, so that the mark outlasts the bulkhead's short runs.
-    let is_new_hang = hangs && away.report.is_none();
+    let is_new_hang = hangs && !away.is_counted;
     if let Some(bulkhead) = away.work.bulkhead.as_ref().filter(|_| !is_blocked || is_new_hang) {
         bulkhead.health.note(activity);
     }
-    if is_new_hang {
-        report(rescue, away, cause);
-    }
+    let is_followed = hangs && report_hang(rescue, away, cause);
     let may_compute = !is_blocked && computed < ENDLESS;
-    thread.is_settled.store(hangs && !may_compute, Relaxed);
+    thread.is_settled.store(is_followed && !may_compute, Relaxed);
     away.permit.as_mut().map(|permit| permit.set_may_compute(may_compute)).unwrap_or_default()
 }
 
@@ -170,19 +176,21 @@ fn look_at_announced(rescue: &Rescue, thread: &ThreadRecord, away: &mut Away, no
     if cpu != last_cpu {
         away.last_moved = (cpu, now);
     } else if now.saturating_duration_since(moved_at) >= STANDSTILL {
-        match wait_of(thread, &thread.id.probe()) {
-            Wait::Nothing => return,
-            Wait::Disk => report(rescue, away, StallCause::Disk),
+        let is_settled = match wait_of(thread, &thread.id.probe()) {
+            Wait::Nothing => false,
+            Wait::Disk => report_hang(rescue, away, StallCause::Disk),
             // Without its state, a hang cannot be told from a long computation.
-            Wait::Unknown => {}
-            _ => report(rescue, away, StallCause::Sleeping),
-        }
-        thread.is_settled.store(true, Relaxed);
+            Wait::Unknown => true,
+            _ => report_hang(rescue, away, StallCause::Sleeping),
+        };
+        thread.is_settled.store(is_settled, Relaxed);
     }
 }
 
-fn report(rescue: &Rescue, away: &mut Away, cause: StallCause) {
-    away.sample = None;
-    let incident = away.incident(cause);
-    rescue.reporter.begin(away.report.insert(incident));
+/// Every hang is followed. False if that must be tried again.
+fn report_hang(rescue: &Rescue, away: &mut Away, cause: StallCause) -> bool {
+    if !std::mem::replace(&mut away.is_counted, true) {
+        rescue.reporter.count(away.work.task.as_ref());
+    }
+    rescue.follow(away, cause, true).is_some()
 }

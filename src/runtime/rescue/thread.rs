@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::away::Away;
 use crate::runtime::bulkhead::{Bulkhead, BulkheadId};
-use crate::runtime::report::Subject;
+use crate::runtime::report::{NotedSpan, Subject};
 use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use crate::sync::{Contention, Mutex};
 use crate::sys::ThreadId;
@@ -102,6 +102,12 @@ impl ThreadRecord {
             Ok(result) => result,
             Err(_) => call(None),
         }
+    }
+
+    /// Puts this thread's stalls in its current `tracing` span, until the result is dropped.
+    #[inline]
+    pub(crate) fn note_span() -> Option<NotedSpan> {
+        Subject::note_span(|| Self::with(|thread| Some(thread?.subject.clone())))
     }
 
     /// Whether a runtime knows where this thread's runs begin and end.

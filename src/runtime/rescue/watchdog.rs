@@ -72,7 +72,7 @@ pub(crate) fn run(
 
         // Parking costs the next request a wake-up, so it is not worth it for a short lull.
         let is_idle = now - last_run >= 2 * TICK;
-        let alarms = [round.alarm, next_sweep, rescue.reporter.ring(now)];
+        let alarms = [round.alarm, next_sweep, rescue.reporter.tick(now)];
         let parks = is_idle && watched.iter().all(|workers| workers.awake().watchdog_parks());
         if parks {
             match alarms.into_iter().flatten().min() {

@@ -17,12 +17,11 @@ use crate::runtime::bulkhead::admission::Permit;
 use crate::runtime::rescue::away::Reason;
 use crate::runtime::rescue::thread::ThreadRecord;
 use crate::runtime::shared::Shared;
-use crate::runtime::{Handle, context, report};
+use crate::runtime::{Handle, context};
 use crate::sync::atomic::Ordering::Relaxed;
 
 /// Lets a spare take this thread's worker, if it has one, because the thread is about to block.
 pub(crate) fn give_worker_away() {
-    report::announce();
     leave_worker(|shared, task, thread| {
         shared.rescue.announce(thread, || shared.describe(task, thread));
     });

@@ -1,15 +1,20 @@
 //! The process's machine code, with its unwind tables and symbols, loaded as addresses call for them.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, NativeEndian, ParsedEhFrameHdr, UnwindSection};
 
 use super::symbols::Symbols;
-use crate::stacks::Frame;
+use crate::stacks::{Frame, Origin};
 use crate::sys::inspect::Image;
 
 /// Addresses whose frames are remembered. Samples of computing threads bring ever new ones.
 const MOST_REMEMBERED: usize = 4096;
+/// How long symbols stay after their last use. It doubles each time that they are freed, so that a
+/// program which keeps needing them does not keep loading them.
+const FIRST_LINGER: Duration = Duration::from_millis(250);
+const LONGEST_LINGER: Duration = Duration::from_secs(60);
 
 pub(super) type Bytes = gimli::EndianSlice<'static, NativeEndian>;
 pub(super) type Row = gimli::UnwindTableRow<usize>;
@@ -18,12 +23,14 @@ pub(super) type Context = gimli::UnwindContext<usize>;
 pub(super) struct Code {
     modules: Vec<Module>,
     frames: BTreeMap<u64, Vec<Frame>>,
+    /// When symbols were last needed, if any are loaded.
+    last_lookup: Option<Instant>,
+    linger: Duration,
 }
 
 struct Module {
     image: Image,
     tables: Option<Tables>,
-    file: Option<&'static [u8]>,
     symbols: Option<Box<Symbols>>,
 }
 
@@ -44,23 +51,32 @@ pub(super) struct Function {
 
 impl Code {
     pub(super) const fn new() -> Self {
-        Self { modules: Vec::new(), frames: BTreeMap::new() }
+        Self {
+            modules: Vec::new(),
+            frames: BTreeMap::new(),
+            last_lookup: None,
+            linger: FIRST_LINGER,
+        }
     }
 
-    pub(super) fn forget_symbols(&mut self) {
-        self.frames.clear();
-        self.modules.iter_mut().for_each(|module| module.symbols = None);
+    /// When the symbols should be freed, if any are loaded.
+    pub(super) fn symbols_expire(&self) -> Option<Instant> {
+        self.last_lookup.map(|at| at + self.linger)
+    }
+
+    /// The frames that have been looked up stay.
+    pub(super) fn free_symbols(&mut self) {
+        for module in &mut self.modules {
+            module.symbols = None;
+        }
+        self.last_lookup = None;
+        self.linger = LONGEST_LINGER.min(2 * self.linger);
     }
 
     fn module(&mut self, address: u64) -> Option<&mut Module> {
         if !self.modules.iter().any(|module| module.image.contains(address)) {
             let image = Image::containing(address)?;
-            self.modules.push(Module {
-                tables: Tables::of(&image),
-                image,
-                file: None,
-                symbols: None,
-            });
+            self.modules.push(Module { tables: Tables::of(&image), image, symbols: None });
         }
         self.modules.iter_mut().find(|module| module.image.contains(address))
     }
@@ -84,25 +100,41 @@ impl Code {
         Some(Function { start, code, entry, section: *section, bases: bases.clone() })
     }
 
-    /// The function at an address, after those that are inlined there. Empty if it has no name.
+    /// The function at an address, after those that are inlined there. Empty if it is a library's and has
+    /// no name.
     pub(super) fn frames(&mut self, address: u64) -> Vec<Frame> {
         if let Some(frames) = self.frames.get(&address) {
             return frames.clone();
         }
-        let Some(Module { image, file, symbols, .. }) = self.module(address) else {
-            return Vec::new();
-        };
-        // It is tried again each time, since the process may only have been out of descriptors.
-        *file = file.or_else(|| image.map_file());
-        let Some(file) = *file else { return Vec::new() };
-        let symbols = symbols.get_or_insert_with(|| Box::new(Symbols::load(image, file)));
-        let frames = symbols.frames(address.wrapping_sub(image.bias));
-        if self.frames.len() == MOST_REMEMBERED {
-            self.frames.clear();
+        let Some(Module { image, symbols, .. }) = self.module(address) else { return Vec::new() };
+        if symbols.is_none() {
+            *symbols = Symbols::load(image).map(Box::new);
         }
-        self.frames.insert(address, frames.clone());
+        let in_file = address.wrapping_sub(image.bias);
+        let mut frames = symbols.as_ref().map_or_else(Vec::new, |it| it.frames(in_file));
+        if image.is_own() {
+            if frames.is_empty() {
+                frames.push(nameless(in_file));
+            }
+            for frame in frames.iter_mut().filter(|frame| frame.file.is_none()) {
+                frame.address = Some(in_file);
+            }
+        }
+        // Otherwise it is tried again, since the process may only have been out of descriptors.
+        if symbols.is_some() {
+            if self.frames.len() == MOST_REMEMBERED {
+                self.frames.clear();
+            }
+            self.frames.insert(address, frames.clone());
+            self.last_lookup = Some(Instant::now());
+        }
         frames
     }
+}
+
+fn nameless(address: u64) -> Frame {
+    let (function, library) = (format!("{address:#x}").into(), "".into());
+    Frame { function, file: None, line: None, origin: Origin::Unknown, library, address: None }
 }
 
 impl Tables {

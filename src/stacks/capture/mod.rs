@@ -5,6 +5,8 @@
 mod arch;
 mod call;
 mod code;
+mod debug_file;
+mod names;
 mod origin;
 mod symbols;
 #[cfg(test)]
@@ -12,11 +14,11 @@ mod tests;
 mod walk;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use super::stack::{Frame, Origin, Stack};
-use crate::sys::inspect::{self, Memory, Snapshot};
+use super::Stack;
+use crate::sys::inspect::{self, Image, Memory, Snapshot};
 pub(crate) use crate::sys::inspect::{Probe, Thread};
 use code::Code;
 
@@ -35,6 +37,7 @@ pub(crate) struct Sample {
     snapshot: Snapshot,
     call: Option<&'static str>,
     target: Option<String>,
+    clock: Option<Duration>,
 }
 
 /// A sample that a computing thread has been asked for. Dropping this withdraws the request.
@@ -62,6 +65,7 @@ impl Sampler {
             snapshot: Snapshot { registers, stack },
             call,
             target: target.flatten(),
+            clock: Some(before),
         })
     }
 }
@@ -69,7 +73,7 @@ impl Sampler {
 impl Drop for Sampler {
     fn drop(&mut self) {
         if SAMPLERS.fetch_sub(1, Ordering::Relaxed) == 1 {
-            CODE.lock().unwrap_or_else(PoisonError::into_inner).forget_symbols();
+            code().free_symbols();
         }
     }
 }
@@ -82,25 +86,54 @@ impl Pending {
 
     /// `None` until then.
     pub(crate) fn sample(&self) -> Option<Sample> {
-        self.0.get().map(|snapshot| Sample { snapshot, call: None, target: None })
+        self.0.get().map(|snapshot| Sample { snapshot, call: None, target: None, clock: None })
     }
 }
 
 impl Sample {
-    /// The first call loads symbols.
-    pub(crate) fn resolve(self) -> Stack {
-        let mut frames = self.frames();
-        // The root of every stack is C and std starting a thread, and a runtime running a task.
-        let is_work = |frame: &Frame| matches!(frame.origin, Origin::User | Origin::Dependency);
-        if let Some(outermost) = frames.iter().rposition(is_work) {
-            frames.truncate(outermost + 1);
-        }
-        Stack { frames, call: self.call, target: self.target }
+    /// If the thread slept: its CPU time, which stands still for as long as that sleep lasts.
+    pub(crate) fn clock(&self) -> Option<Duration> {
+        self.clock
     }
 
-    fn frames(&self) -> Vec<Frame> {
-        let mut code = CODE.lock().unwrap_or_else(PoisonError::into_inner);
-        let addresses = walk::walk(&mut code, &self.snapshot);
-        addresses.into_iter().flat_map(|address| code.frames(address)).collect()
+    pub(crate) fn call(&self) -> Option<&'static str> {
+        self.call
     }
+
+    /// The whole stack. An address that has not been seen before loads symbols.
+    pub(crate) fn resolve(self) -> Stack {
+        let mut code = code();
+        let addresses = walk::walk(&mut code, &self.snapshot);
+        let frames = addresses.into_iter().flat_map(|address| code.frames(address)).collect();
+        Stack { frames, call: self.call, target: self.target }
+    }
+}
+
+/// What tells this build of the program from any other, in hexadecimal.
+pub(crate) fn build_id() -> Option<&'static str> {
+    static ID: LazyLock<Option<String>> =
+        LazyLock::new(|| Image::containing(Image::own_address())?.build_id());
+    ID.as_deref()
+}
+
+/// False if the program is stripped. The first call loads symbols.
+pub(crate) fn has_symbols() -> bool {
+    code().frames(Image::own_address()).iter().any(|frame| !frame.is_nameless())
+}
+
+/// Frees the symbols if they have not been needed lately, or else says when to call again.
+pub(crate) fn expire_symbols() -> Option<Instant> {
+    let mut code = code();
+    let at = code.symbols_expire()?;
+    if Instant::now() < at {
+        return Some(at);
+    }
+    code.free_symbols();
+    drop(code);
+    inspect::return_free_memory();
+    None
+}
+
+fn code() -> MutexGuard<'static, Code> {
+    CODE.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,6 @@
 //! Tells the user's code from everyone else's.
 
-use crate::stacks::stack::Origin;
+use crate::stacks::Origin;
 
 const STD: [&str; 5] = ["std", "core", "alloc", "test", "__rustc"];
 const RUNTIMES: [&str; 4] = ["overspill", "async_task", "async-task", "tokio"];

@@ -1,146 +1,130 @@
 //! Function names from one image's symbol table, and lines and inlined calls from its debug info.
 
-use std::borrow::Cow;
-use std::ops::Range;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use gimli::{NativeEndian, SectionId};
-use object::read::elf::ElfFile64;
-use object::{CompressionFormat, Object, ObjectSection, ObjectSymbol, SymbolKind};
+use addr2line::Loader;
+use gimli::{Dwarf, DwarfSections, EndianSlice, NativeEndian, SectionId};
+use object::{Object, ObjectSection, ObjectSymbol};
 
-use super::code::Bytes;
-use super::origin;
-use crate::stacks::stack::{Frame, Origin};
-use crate::sys::inspect::Image;
+use super::debug_file::{self, Elf};
+use super::{names, origin};
+use crate::stacks::{Frame, Origin};
+use crate::sys::inspect::{self, Image};
 
-/// The file is mapped, and debug info is parsed one compilation unit at a time, when first needed.
-#[derive(Default)]
+/// It takes tens of MB for a large program, so it is kept only while new addresses come.
 pub(super) struct Symbols {
+    loader: Loader,
     path: Arc<str>,
-    /// Sorted, with one name for each address.
-    functions: Vec<(Range<u64>, &'static str)>,
-    debug_info: Option<addr2line::Context<Bytes>>,
     /// The crate that has `main`.
     program: Option<String>,
+    /// The directories in which the image was compiled.
+    roots: BTreeSet<String>,
+}
+
+/// A function as the debug info names it, and the place in it.
+#[derive(Default)]
+struct Call<'a> {
+    name: Option<String>,
+    file: Option<&'a str>,
+    line: Option<u32>,
 }
 
 impl Symbols {
-    /// Empty if the file is not the image's.
-    pub(super) fn load(image: &Image, file: &'static [u8]) -> Self {
-        Self::parse(image, file).unwrap_or_default()
+    pub(super) fn load(image: &Image) -> Option<Self> {
+        let path = debug_file::of(image)?;
+        let file = inspect::map_file(&path)?;
+        let elf = Elf::parse(&*file).ok()?;
+        let (program, roots) = (program(&elf), roots(&elf).unwrap_or_default());
+        let loader = Loader::new(&path).ok()?;
+        Some(Self { loader, path: image.path.to_string_lossy().into(), program, roots })
     }
 
-    fn parse(image: &Image, file: &'static [u8]) -> Option<Self> {
-        let elf = ElfFile64::<object::Endianness>::parse(file).ok()?;
-        let section = |name: &str| {
-            let data = elf.section_by_name(name)?.compressed_data().ok()?;
-            (data.format == CompressionFormat::None).then_some(data.data)
-        };
-        // An upgrade may have put another version of a library at its path.
-        if section(".eh_frame_hdr") != image.unwind_index() {
-            return None;
-        }
-        let mut functions: Vec<_> = (elf.symbols().chain(elf.dynamic_symbols()))
-            .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0)
-            .filter_map(|symbol| {
-                Some((symbol.address()..symbol.address() + symbol.size(), symbol.name().ok()?))
-            })
-            .collect();
-        // Of aliases, the shortest is the one that people know: `read`, not `__libc_read`.
-        functions.sort_unstable_by_key(|(range, name)| (range.start, name.len()));
-        functions.dedup_by_key(|(range, _)| range.start);
-        functions.shrink_to_fit();
-        let program =
-            functions.iter().filter(|(_, name)| name.contains("4main")).find_map(|(_, name)| {
-                let name = demangle(name);
-                Some(name.strip_suffix("::main").filter(|name| !name.contains("::"))?.to_owned())
-            });
-        let load = |id: SectionId| {
-            Ok::<_, ()>(Bytes::new(section(id.name()).unwrap_or_default(), NativeEndian))
-        };
-        let debug_info = addr2line::Context::from_dwarf(gimli::Dwarf::load(load).ok()?).ok();
-        Some(Self { path: image.path.to_string_lossy().into(), functions, debug_info, program })
-    }
-
-    /// Innermost first. The address is one in the file.
+    /// Innermost first, and empty if the function has no name. The address is one in the file.
     pub(super) fn frames(&self, address: u64) -> Vec<Frame> {
-        let after = self.functions.partition_point(|(range, _)| range.start <= address);
-        // The nearest name is not enough: a stripped library has none for most of its functions.
-        let symbol = self.functions[..after].last().filter(|(range, _)| range.contains(&address));
-        let mut calls = self.calls(address).unwrap_or_default();
-        if let Some(&(_, symbol)) = symbol {
-            // Line tables name a function without its module.
-            let location = calls.pop().and_then(|(_, location)| location);
-            calls.push((Some(symbol.into()), location));
-        }
-        let workspace = self.workspace(address);
-        let frame = |(name, location): Call<'_>| {
-            let (file, line) = location.map_or((None, None), |at| (at.file, at.line));
-            let function = demangle(&name?);
-            let (origin, library) = origin::of(&function, file, self.program.as_deref());
-            let library = library.map_or_else(|| self.path.clone(), Arc::from);
-            let workspace = workspace.filter(|_| origin == Origin::User);
-            let relative = |file: &str| {
-                let inside = workspace.and_then(|root| file.strip_prefix(root)?.strip_prefix('/'));
-                inside.unwrap_or(file).into()
-            };
-            let (file, line) = (file.map(relative), line.filter(|&line| line > 0));
-            Some(Frame { function: function.into(), file, line, origin, library })
+        let calls = self.calls(address).unwrap_or_default();
+        // Of a C library's aliases, people know `read`, and not `__libc_read`.
+        let symbol = self.loader.find_symbol(address);
+        let symbol = symbol.map(|it| it.trim_start_matches("__libc_").trim_start_matches("__"));
+        let Some((outermost, inlined)) = calls.split_last() else {
+            return Vec::from_iter(symbol.map(|it| self.frame(it, &Call::default())));
         };
-        calls.into_iter().filter_map(frame).collect()
+        let mut frames = Vec::new();
+        for (call, caller) in inlined.iter().zip(&calls[1..]) {
+            let Some(name) = &call.name else { continue };
+            // Other people's code can call the user's only through a type argument.
+            let typed = caller.name.as_deref().filter(|_| is_users(call) && !is_users(caller));
+            let own_name = typed.and_then(|caller| names::of_body(name, caller));
+            frames.push(self.frame(own_name.as_ref().unwrap_or(name), call));
+        }
+        // Line tables name a function without its module, and the symbol table with it.
+        if let Some(name) = symbol.or(outermost.name.as_deref()) {
+            let unplaced = self.frame(name, &Call::default());
+            let placed = self.frame(name, outermost);
+            // Where split debug info is missing, the line may be that of anyone's inlined code.
+            let is_sure = outermost.name.is_some() || placed.origin == unplaced.origin;
+            frames.push(if is_sure { placed } else { unplaced });
+        }
+        names::qualify_bodies(&mut frames);
+        frames
     }
 
     fn calls(&self, address: u64) -> Option<Vec<Call<'_>>> {
-        let mut frames = self.debug_info.as_ref()?.find_frames(address).skip_all_loads().ok()?;
-        let mut calls = Vec::new();
+        let (mut frames, mut calls) = (self.loader.find_frames(address).ok()?, Vec::new());
         while let Some(frame) = frames.next().ok()? {
-            let name = frame.function.map(|function| function.name.to_string_lossy());
-            calls.push((name, frame.location));
+            let name = frame.function.and_then(|it| Some(it.raw_name().ok()?.into_owned()));
+            let (file, line) = frame.location.map_or((None, None), |at| (at.file, at.line));
+            calls.push(Call { name, file, line: line.filter(|&line| line > 0) });
         }
         Some(calls)
     }
 
-    /// The directory in which the code at an address was compiled.
-    fn workspace(&self, address: u64) -> Option<&'static str> {
-        let unit = self.debug_info.as_ref()?.find_dwarf_and_unit(address).skip_all_loads()?;
-        unit.comp_dir?.to_string().ok()
+    fn frame(&self, name: &str, call: &Call<'_>) -> Frame {
+        let function = names::demangle(name);
+        let (origin, library) = origin::of(&function, call.file, self.program.as_deref());
+        let library = library.map_or_else(|| self.path.clone(), Arc::from);
+        let file = call.file.map(|it| if origin == Origin::User { self.relative(it) } else { it });
+        let (function, file) = (function.into(), file.map(Arc::from));
+        Frame { function, file, line: call.line, origin, library, address: None }
+    }
+
+    /// Without the outermost directory of the build that holds it.
+    fn relative<'a>(&self, file: &'a str) -> &'a str {
+        let inside = |root: &String| file.strip_prefix(root.as_str())?.strip_prefix('/');
+        self.roots.iter().find_map(inside).unwrap_or(file)
     }
 }
 
-/// A function's mangled name, and the place in it.
-type Call<'a> = (Option<Cow<'static, str>>, Option<addr2line::Location<'a>>);
+fn is_users(call: &Call<'_>) -> bool {
+    origin::of("", call.file, None).0 == Origin::User
+}
 
-/// Without the hash, and without type arguments, which can run to pages.
-fn demangle(symbol: &str) -> String {
-    let full = format!("{:#}", rustc_demangle::demangle(symbol));
-    let full = full.replace("{{closure}}", "{closure}").replace("->", "");
-    let (mut name, mut depth) = (String::new(), 0);
-    for (index, character) in full.char_indices() {
-        match character {
-            // The bracket of `<Type as Trait>` or `module::<impl Type>` opens no arguments.
-            '<' if depth > 0 || (index > 0 && !full[index..].starts_with("<impl ")) => {
-                depth += 1;
-                name.truncate(name.trim_end_matches("::").len());
-            }
-            '>' if depth > 0 => depth -= 1,
-            _ if depth == 0 => name.push(character),
-            _ => {}
+fn program(elf: &Elf<'_>) -> Option<String> {
+    let names = elf.symbols().filter_map(|symbol| symbol.name().ok());
+    names.filter(|name| name.contains("4main")).find_map(|name| {
+        let name = names::demangle(name);
+        Some(name.strip_suffix("::main").filter(|name| !name.contains("::"))?.to_owned())
+    })
+}
+
+/// The loader joins each file to its unit's directory, and does not tell where that ends.
+fn roots(elf: &Elf<'_>) -> Option<BTreeSet<String>> {
+    use SectionId::{DebugAbbrev, DebugInfo, DebugLineStr, DebugStr};
+    let load = |id: SectionId| match elf.section_by_name(id.name()) {
+        Some(section) if matches!(id, DebugAbbrev | DebugInfo | DebugLineStr | DebugStr) => {
+            section.uncompressed_data()
         }
-    }
-    name
-}
-
-#[test]
-fn names_lose_their_hashes_and_type_arguments() {
-    for (symbol, name) in [
-        (
-            "_ZN4shop4save28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE",
-            "shop::save::{closure}",
-        ),
-        ("<a::B<T> as c::D<fn() -> u8>>::e::<f::G<u8>>", "<a::B as c::D>::e"),
-        ("a::<impl b::C for D<T>>::e", "a::<impl b::C for D>::e"),
-        ("sqlite3_step", "sqlite3_step"),
-    ] {
-        assert_eq!(demangle(symbol), name);
-    }
+        _ => Ok(Default::default()),
+    };
+    let sections = DwarfSections::load(load).ok()?;
+    let dwarf: Dwarf<_> = sections.borrow(|section| EndianSlice::new(section, NativeEndian));
+    let root = |header: gimli::UnitHeader<_>| {
+        let abbreviations = dwarf.abbreviations(&header).ok()?;
+        let unit = header.entry(&abbreviations, header.root_offset()).ok()?;
+        let root = dwarf.attr_line_string(unit.attr_value(gimli::DW_AT_comp_dir)?).ok()?;
+        Some(root.to_string_lossy().into_owned())
+    };
+    let mut units = dwarf.units();
+    let headers = std::iter::from_fn(|| units.next().ok()?);
+    Some(headers.filter_map(root).filter(|root| !root.is_empty()).collect())
 }

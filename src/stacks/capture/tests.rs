@@ -9,6 +9,7 @@ use std::time::Instant;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::*;
+use crate::stacks::Frame;
 
 const SOON: Duration = Duration::from_micros(1);
 
@@ -63,8 +64,9 @@ fn asleep_in<H>(call: &str, held: H, work: impl FnMut() + Send) -> Stack {
         let is_there = |sample: &Sample| sample.call.is_some_and(|name| name.ends_with(call));
         until(|| sampler.asleep(thread, None).filter(is_there))
     });
-    assert_true(&sample.frames());
-    sample.resolve()
+    let stack = sample.resolve();
+    assert_true(&stack.frames);
+    stack
 }
 
 #[track_caller]
@@ -128,13 +130,13 @@ fn a_stack_too_deep_to_copy_gives_its_innermost_frames() {
         black_box(&ballast);
     }
     let (sampler, barrier) = (Sampler::new().unwrap(), Barrier::new(2));
-    let work = || descend(200, &mut || _ = barrier.wait());
+    let work = || descend(600, &mut || _ = barrier.wait());
     let sample = beside(work, |thread| {
         let sample = until(|| sampler.asleep(thread, None).filter(|it| it.snapshot.is_cut()));
         barrier.wait();
         sample
     });
-    let frames = sample.frames();
+    let frames = sample.resolve().frames;
     assert!(frames.iter().filter(|frame| frame.function.ends_with("::descend")).count() > 50);
 }
 
@@ -159,7 +161,7 @@ fn samples_of(count: usize, mut work: impl FnMut() + Send) -> Vec<Sample> {
 #[test]
 fn a_computing_thread_gives_its_frames_wherever_it_is() {
     let samples = samples_of(50, || _ = black_box(format!("{:?}", Instant::now())));
-    let stacks: Vec<_> = samples.iter().map(Sample::frames).collect();
+    let stacks: Vec<_> = samples.into_iter().map(|it| it.resolve().frames).collect();
     // A few instructions, such as a stub's, have no usable table.
     let whole: Vec<_> = stacks.iter().filter(|frames| frames.len() > 5).collect();
     assert!(whole.len() >= 40, "{} of 50", whole.len());

@@ -13,6 +13,8 @@ use crate::sys::inspect::{Registers, Snapshot};
 
 /// Deeper recursion is cut.
 const MOST_FRAMES: usize = 1024;
+/// The stack that musl's own frames may take. Its resolver's buffers are the largest.
+const LONGEST_SCAN: u64 = 32 << 10;
 /// What both ABIs align a frame to.
 const FRAME_ALIGNMENT: u64 = 16;
 
@@ -57,6 +59,10 @@ impl Walker<'_> {
             let address = at.pc.wrapping_sub((!is_innermost).into());
             self.found.push(address);
             let Some(function) = self.code.function(address) else {
+                if cfg!(target_env = "musl") {
+                    // Its C library has no tables. Beyond the innermost frames, that starts the thread.
+                    return !is_innermost || self.leave_c_library(at);
+                }
                 // Stubs and some system calls are in assembly that has no table, and no frame.
                 let caller = arch::leave_leaf(self.snapshot, at).filter(|_| is_innermost);
                 return caller.is_some_and(|caller| self.attempt(caller));
@@ -98,6 +104,24 @@ impl Walker<'_> {
             self.found.truncate(known);
         }
         is_right
+    }
+
+    /// Goes on from code that has no tables, by the first return address whose call leads into such code.
+    fn leave_c_library(&mut self, at: Registers) -> bool {
+        for slot in (at.sp..at.sp + LONGEST_SCAN).step_by(8) {
+            let Some(pc) = self.snapshot.word(slot) else { break };
+            let pc = pc & arch::ADDRESS_BITS;
+            let Some(Call::To(entry)) = arch::call_before(self.code, pc) else { continue };
+            if self.code.function(pc - 1).is_none() || self.code.function(entry).is_some() {
+                continue;
+            }
+            self.found.push(entry);
+            if self.attempt(Registers { pc, sp: slot + 8, fp: None, lr: None }) {
+                return true;
+            }
+            self.found.pop();
+        }
+        false
     }
 
     fn caller(&self, row: &Row, cfa: u64, at: Registers) -> Option<Registers> {

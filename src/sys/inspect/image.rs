@@ -1,15 +1,23 @@
 //! The program and its shared libraries, as the dynamic loader has laid them out.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{ptr, slice};
 
-use rustix::fs::{Mode, OFlags};
-use rustix::mm::{MapFlags, ProtFlags};
+use memmap2::Mmap;
+use object::NativeEndian;
+use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
+use object::read::elf::NoteIterator;
 use rustix::process::Resource;
 
 use crate::sys::limits::limit;
+
+/// It leads to the running program even after a new one is installed over it.
+const PROGRAM: &CStr = c"/proc/self/exe";
 
 /// One loaded ELF file. It stays loaded for good, even if the program closes it.
 pub(crate) struct Image {
@@ -45,6 +53,8 @@ impl Image {
             let (image, (address, found)) = unsafe {
                 let info = &*info;
                 let name = info.dlpi_name.as_ref().map(|name| CStr::from_ptr(ptr::from_ref(name)));
+                // Only musl gives the program a name, and only if it is static.
+                let name = name.filter(|&name| name != PROGRAM);
                 let headers = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()).into();
                 let image =
                     Image { path: name.unwrap_or(c"").into(), bias: info.dlpi_addr, headers };
@@ -100,21 +110,47 @@ impl Image {
         self.bytes(self.range(header).start)?.get(..header.p_memsz as usize)
     }
 
-    /// Maps the file that is now at the image's path, for good. It holds no descriptor.
-    pub(crate) fn map_file(&self) -> Option<&'static [u8]> {
-        // This link leads to the running program even after a new one is installed over it.
-        let path = if self.path.is_empty() { c"/proc/self/exe" } else { &self.path };
-        let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-        let len = usize::try_from(rustix::fs::fstat(&file).ok()?.st_size).ok()?;
-        // With what is parsed from it, a larger one could leave the heap too little, which would abort.
-        if len > limit(Resource::As).min(limit(Resource::Data)) / 8 {
-            return None;
-        }
-        // SAFETY: a new mapping, never removed. Writing to the file would break the loaded code too.
-        unsafe {
-            let start =
-                rustix::mm::mmap(ptr::null_mut(), len, ProtFlags::READ, MapFlags::PRIVATE, file, 0);
-            Some(slice::from_raw_parts(start.ok()?.cast(), len))
-        }
+    /// An address in this crate's code.
+    pub(crate) fn own_address() -> u64 {
+        (map_file as *const ()).addr() as u64
     }
+
+    /// Whether this crate, and so the user's code, is in it.
+    pub(crate) fn is_own(&self) -> bool {
+        self.contains(Self::own_address())
+    }
+
+    /// In hexadecimal.
+    pub(crate) fn build_id(&self) -> Option<String> {
+        let mut segments = self.headers.iter().filter(|header| header.p_type == libc::PT_NOTE);
+        segments.find_map(|header| {
+            let bytes = self.bytes(self.range(header).start)?.get(..header.p_memsz as usize)?;
+            let notes = NoteIterator::<FileHeader64<_>>::new(NativeEndian, header.p_align, bytes);
+            let id = notes.ok()?.map_while(Result::ok).find(|note| {
+                note.name() == ELF_NOTE_GNU && note.n_type(NativeEndian) == NT_GNU_BUILD_ID
+            })?;
+            Some(id.desc().iter().map(|byte| format!("{byte:02x}")).collect())
+        })
+    }
+
+    /// Where it was loaded from. Its debug info may be beside that.
+    pub(crate) fn file(&self) -> PathBuf {
+        let path = |path: &CStr| PathBuf::from(OsStr::from_bytes(path.to_bytes()));
+        if !self.path.is_empty() {
+            return path(&self.path);
+        }
+        std::env::current_exe().ok().filter(|it| it.exists()).unwrap_or_else(|| path(PROGRAM))
+    }
+}
+
+/// For a file of code or of debug info. The mapping holds no descriptor.
+pub(crate) fn map_file(path: &Path) -> Option<Mmap> {
+    let file = File::open(path).ok()?;
+    let len = usize::try_from(file.metadata().ok()?.len()).ok()?;
+    // With what is parsed from it, a larger one could leave the heap too little, which would abort.
+    if len > limit(Resource::As).min(limit(Resource::Data)) / 8 {
+        return None;
+    }
+    // SAFETY: such files are replaced, and not written to, which would break loaded code too.
+    unsafe { Mmap::map(&file) }.ok()
 }

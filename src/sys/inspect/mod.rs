@@ -7,14 +7,14 @@ mod timer;
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 
-pub(crate) use image::Image;
+pub(crate) use image::{Image, map_file};
 use socket2::SockAddr;
 pub(crate) use timer::Pending;
 
 use super::{ProcFile, ThreadId};
 
 /// The most of a stack that is copied, from its innermost frame.
-const LONGEST_COPY: u64 = 256 << 10;
+const LONGEST_COPY: u64 = 1 << 20;
 
 /// Names a thread to other threads. It holds no resource, and may outlive the thread.
 #[derive(Clone, Copy)]
@@ -67,8 +67,12 @@ impl Thread {
             }
             pthread as usize
         };
-        let (id, stack_bottom) = (ThreadId::current(), bottom as u64);
-        Self { id, pthread, stack_bottom, stack_top: stack_bottom + size as u64 }
+        let (id, stack_top) = (ThreadId::current(), bottom as u64 + size as u64);
+        // musl gives only as much of the main thread's stack as it has used so far.
+        if cfg!(target_env = "musl") && id.raw() == std::process::id() as libc::pid_t {
+            size = super::limits::limit(rustix::process::Resource::Stack).min(1 << 30);
+        }
+        Self { id, pthread, stack_bottom: stack_top - size as u64, stack_top }
     }
 
     pub(crate) fn probe(&self) -> Option<Probe> {
@@ -166,4 +170,13 @@ pub(crate) fn socket_name(socket: RawFd) -> Option<SockAddr> {
         })
     };
     filled.ok().map(|((), address)| address)
+}
+
+/// glibc keeps the pages of what has been freed, wherever anything else lies above them.
+pub(crate) fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes an integer, and locks what it changes.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }

@@ -43,7 +43,8 @@ impl Pending {
         let (index, mut slot) = REQUESTS.iter().enumerate().find_map(|(index, slot)| {
             Some((index, slot.try_lock().ok().filter(|slot| slot.is_none())?))
         })?;
-        let stack = Vec::with_capacity(LONGEST_COPY as usize);
+        let mut stack = Vec::new();
+        stack.try_reserve_exact(LONGEST_COPY as usize).ok()?;
         let snapshot = Snapshot { stack, ..Snapshot::default() };
         *slot = Some(Request { thread: *thread, snapshot, taken: false });
         drop(slot);
