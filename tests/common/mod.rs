@@ -9,7 +9,7 @@ mod wait;
 use std::alloc::System;
 use std::process::Command;
 use std::sync::{Arc, Condvar, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use overspill::Runtime;

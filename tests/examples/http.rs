@@ -94,6 +94,8 @@ fn a_blocked_request_is_on_the_page_and_in_the_metrics_by_line() {
         let page = get(&http, "/blocked");
         page.contains("1 of GET /block, the oldest for ") && page.contains("<- your code")
     });
+    eventually("the profile has it", || get(&http, "/stalls/folded").contains("\nGET /block;"));
+    assert!(get(&http, "/stalls").contains("<td>GET /block</td>"));
     eventually("its line is counted", || {
         let page = get(&http, "/metrics");
         let mut lines = page.lines().filter(|it| it.starts_with("overspill_line_stalls_total{"));

@@ -15,6 +15,8 @@ mod beside;
 mod isolation;
 mod limits;
 mod no_harm;
+#[cfg(feature = "metrics")]
+mod operators;
 mod rescue;
 mod routes;
 mod ways;

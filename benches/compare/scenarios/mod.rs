@@ -20,6 +20,8 @@ mod http;
 mod pools;
 mod protocols;
 #[cfg(feature = "http")]
+mod reports;
+#[cfg(feature = "http")]
 mod routes;
 mod stalls;
 mod tasks;
@@ -70,6 +72,8 @@ pub fn all() -> Vec<Scenario> {
         guarded::scenarios(),
         #[cfg(feature = "http")]
         guarded_tasks::scenarios(),
+        #[cfg(feature = "http")]
+        reports::scenarios(),
     ]
     .into_iter()
     .flatten()

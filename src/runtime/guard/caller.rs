@@ -17,6 +17,7 @@ use crate::sync::atomic::Ordering::Relaxed;
 pub(crate) struct Body<'a, F> {
     future: Pin<Box<F>>,
     caller: Caller<'a>,
+    /// Dropped last, since its wait for the last verdicts is no stall of the caller's.
     supervision: Option<Supervision<'a>>,
 }
 

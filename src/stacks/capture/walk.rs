@@ -106,20 +106,25 @@ impl Walker<'_> {
         is_right
     }
 
-    /// Goes on from code that has no tables, by the first return address whose call leads into such code.
+    /// Goes on from code that has no tables, by the first return address whose call may lead into such code.
     fn leave_c_library(&mut self, at: Registers) -> bool {
         for slot in (at.sp..at.sp + LONGEST_SCAN).step_by(8) {
             let Some(pc) = self.snapshot.word(slot) else { break };
             let pc = pc & arch::ADDRESS_BITS;
-            let Some(Call::To(entry)) = arch::call_before(self.code, pc) else { continue };
-            if self.code.function(pc - 1).is_none() || self.code.function(entry).is_some() {
+            let entry = match arch::call_before(self.code, pc) {
+                Some(Call::To(entry)) if self.code.function(entry).is_none() => Some(entry),
+                Some(Call::Indirect) => None,
+                _ => continue,
+            };
+            if self.code.function(pc - 1).is_none() {
                 continue;
             }
-            self.found.push(entry);
+            let known = self.found.len();
+            self.found.extend(entry);
             if self.attempt(Registers { pc, sp: slot + 8, fp: None, lr: None }) {
                 return true;
             }
-            self.found.pop();
+            self.found.truncate(known);
         }
         false
     }

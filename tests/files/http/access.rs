@@ -191,7 +191,10 @@ fn a_secret_is_never_served_listed_changed_or_evicted() {
 fn the_metrics_keep_other_sites_pages_out_and_let_scrapers_in() {
     let front = Front::start(Service::builder(), |store, listener| {
         let metrics = overspill::metrics::Metrics::new(&store.runtime);
-        let metrics = metrics.with_blocked_threads_at("/blocked").allow_host("app.example");
+        let metrics = metrics
+            .with_blocked_threads_at("/blocked")
+            .with_profile_at("/stalls")
+            .allow_host("app.example");
         overspill::http::serve(listener, metrics).start(&store.runtime)
     });
     for (headers, status) in [
@@ -202,7 +205,7 @@ fn the_metrics_keep_other_sites_pages_out_and_let_scrapers_in() {
         ("Host: app.example", 200),
         ("Host: localhost", 200),
     ] {
-        for path in ["/metrics", "/blocked"] {
+        for path in ["/metrics", "/blocked", "/stalls", "/stalls/folded"] {
             front.expect(&[(&format!("GET {path}\n{headers}"), status)]);
         }
     }

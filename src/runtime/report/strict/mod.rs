@@ -58,7 +58,8 @@ struct State {
     told: Vec<ThreadId>,
 }
 
-/// For `block_on`: watches each poll of its future, and panics as soon as any run has blocked.
+/// For `block_on`: watches each poll of its future, and panics as soon as any run has blocked. Dropping
+/// it waits for the last verdicts, and may panic too.
 pub(crate) struct Supervision<'a> {
     strict: &'a Arc<Strict>,
     key: Option<usize>,
@@ -205,9 +206,7 @@ impl Supervision<'_> {
     ) -> Poll<T> {
         let _replaced = self.strict.state.lock().waiting.enter(&mut self.key, cx.waker().clone());
         self.strict.check(false);
-        let polled = self.strict.watch(|| None, || poll(cx));
-        self.strict.check(polled.is_ready());
-        polled
+        self.strict.watch(|| None, || poll(cx))
     }
 }
 
@@ -218,5 +217,6 @@ impl Drop for Supervision<'_> {
         let waker = self.key.and_then(|key| state.waiting.leave(key));
         drop(state);
         drop(waker);
+        self.strict.check(!thread::panicking());
     }
 }

@@ -1,0 +1,97 @@
+//! What symbols cost, and what the strict mode catches.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::{Scenario, long, scenario};
+use crate::servers::{self, HANDLER};
+use crate::table::Bound::AtMost;
+use crate::table::Table;
+use crate::{process, smoke};
+
+const IDLE: &str = "an idle machine";
+const SATURATED: &str = "two spinning threads for each core";
+const WAITS: [Duration; 3] =
+    [Duration::from_micros(10), Duration::from_micros(100), Duration::from_millis(1)];
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![long(scenario("symbols", 5, symbols)), long(scenario("strict-rates", 5, strict_rates))]
+}
+
+fn symbols(rounds: u32) -> io::Result<Table> {
+    let title = "The heap that this program's first stall report adds";
+    let mut table = Table::new(title, &["MB, a second later", "MB at the peak"], HANDLER);
+    table.measure_afresh(&[HANDLER], rounds, |name, _| {
+        let (server, port) = servers::start(name, smoke::limit(50, 10), &[])?;
+        let heap = || process::status(server.id(), "RssAnon").map(|kb| kb / 1e3);
+        let (mut client, before) = (TcpStream::connect((Ipv4Addr::LOCALHOST, port))?, heap()?);
+        client.write_all(b"B")?;
+        let (start, mut peak) = (Instant::now(), before);
+        while start.elapsed().as_secs_f64() < smoke::seconds(1.0) {
+            peak = peak.max(heap()?);
+        }
+        Ok(vec![heap()? - before, peak - before])
+    })?;
+    table.target(&[HANDLER], 0, AtMost(10.0), &[]);
+    Ok(table)
+}
+
+fn strict_rates(rounds: u32) -> io::Result<Table> {
+    let title = "The strict tests that fail, of those whose task waits once";
+    let metrics = [
+        "% for a sleep of 10 µs",
+        "100 µs",
+        "1 ms",
+        "% for a reply after 10 µs",
+        "100 µs, reply",
+        "1 ms, reply",
+    ];
+    let mut table = Table::new(title, &metrics, IDLE);
+    let hook = panic::take_hook();
+    panic::set_hook(Box::new(|_| ()));
+    let measured = table.measure_afresh(&[IDLE, SATURATED], rounds, |name, _| {
+        let spinners = if name == IDLE { 0 } else { 2 * thread::available_parallelism()?.get() };
+        let is_done = AtomicBool::new(false);
+        thread::scope(|scope| {
+            for _ in 0..spinners {
+                scope.spawn(|| while !is_done.load(Relaxed) {});
+            }
+            let sleeps = WAITS.map(|wait| caught(|| Ok(move || thread::sleep(wait))));
+            let replies = WAITS.map(|wait| caught(|| ask_peer(wait)));
+            is_done.store(true, Relaxed);
+            sleeps.into_iter().chain(replies).collect()
+        })
+    });
+    panic::set_hook(hook);
+    measured.map(|()| table)
+}
+
+/// A call that waits for a peer, which computes for `delay`. No timer is involved, so no slack stretches it.
+fn ask_peer(delay: Duration) -> io::Result<impl FnOnce() + Send> {
+    let (mut client, mut peer) = UnixStream::pair()?;
+    thread::spawn(move || {
+        peer.read_exact(&mut [0])?;
+        let asked = Instant::now();
+        while asked.elapsed() < delay {}
+        peer.write_all(b"y")
+    });
+    Ok(move || _ = client.write_all(b"x").and_then(|()| client.read_exact(&mut [0])))
+}
+
+/// The percentage of fresh strict runtimes that fail, when a task makes one call.
+fn caught<C: FnOnce() + Send + 'static>(prepare: impl Fn() -> io::Result<C>) -> io::Result<f64> {
+    let (trials, mut failures) = (smoke::limit(100, 1), 0);
+    for _ in 0..trials {
+        let builder = overspill::tokio::Builder::new_current_thread();
+        let runtime = builder.overspill(|it| it.strict(true).report_to_stderr(false)).build()?;
+        let call = prepare()?;
+        let test = move || runtime.block_on(runtime.spawn(async { call() }));
+        failures += u32::from(panic::catch_unwind(AssertUnwindSafe(test)).is_err());
+    }
+    Ok(f64::from(100 * failures) / f64::from(trials))
+}
