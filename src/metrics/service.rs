@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::future::ready;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use axum::body::Body;
@@ -30,8 +31,8 @@ pub(super) struct Options {
     #[cfg(feature = "profile")]
     profile_path: Option<Arc<str>>,
     hosts: Hosts,
-    /// Each page that is being made holds a clone of the inner `Arc`.
-    making: Arc<Arc<()>>,
+    /// How many pages with stacks are being made.
+    making: Arc<AtomicUsize>,
 }
 
 impl Metrics {
@@ -97,14 +98,14 @@ impl Metrics {
     /// On a thread of its own, which is no task's, so that making it is never a stall itself.
     fn make(&self, page: Slow) -> impl Future<Output = Response<Body>> + use<> {
         let ((promise, made), runtime) = (join::promise(), self.runtime.clone());
-        let turn = Arc::clone(&*self.service.making);
-        if Arc::strong_count(&turn) <= MOST_PAGES + 1 {
-            let _ = self.runtime.start_thread(move || {
-                promise.run(move || {
-                    let _turn = turn;
-                    page(&runtime)
-                });
-            });
+        let making = self.service.making.clone();
+        let has_room = making.fetch_add(1, Relaxed) < MOST_PAGES;
+        let make = move || {
+            promise.run(|| page(&runtime));
+            making.fetch_sub(1, Relaxed);
+        };
+        if !has_room || self.runtime.start_thread(make).is_err() {
+            self.service.making.fetch_sub(1, Relaxed);
         }
         let busy = "there is no thread to make this page; try again in a moment\n";
         async move { made.await.unwrap_or_else(|_| reply(StatusCode::SERVICE_UNAVAILABLE, PLAIN, busy)) }

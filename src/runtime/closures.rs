@@ -136,6 +136,7 @@ impl Pass {
         let task =
             TaskInfo { location: site.location, label: None, handler: Some(CLOSURE), peer: None };
         let whose = Work { task: Some(task), bulkhead: Some(site), ..Work::default() };
+        let _announced = super::strict::pause();
         running.0.begin(&running.1, whose, Reason::Announced, permit);
         closure()
     }

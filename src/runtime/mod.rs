@@ -164,13 +164,12 @@ impl Drop for Runtime {
             std::mem::forget(self.tokio.take());
             return;
         }
+        let strict = self.handle.shared.strict.clone();
+        let _supervision = strict.as_ref().map(|strict| strict.supervise());
         if !self.handle.shared.is_stopped() {
             // A strict test that has failed may have a run that hangs for good.
-            let has_failed = self.handle.shared.strict.as_ref().is_some_and(|it| it.has_failed());
+            let has_failed = strict.as_ref().is_some_and(|strict| strict.has_failed());
             let _ = shutdown::run(self, has_failed.then_some(tuning::STANDSTILL));
-        }
-        if let Some(strict) = &self.handle.shared.strict {
-            strict.check(true);
         }
     }
 }

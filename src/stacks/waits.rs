@@ -106,9 +106,12 @@ impl Stack {
         ]) || self.call == Some("futex") && is_any_of(&["sync::once::", "once_cell::"])
     }
 
-    /// For a thread of a multi-threaded tokio: whether it runs a worker, and not a closure.
-    pub(crate) fn is_on_tokio_worker(&self) -> bool {
-        self.frames.iter().any(|frame| frame.is_any_of(&["scheduler::multi_thread::worker::"]))
+    /// For a thread of a multi-threaded tokio: whether it runs a worker, and not a closure. `None` if the stack
+    /// stops short of showing that.
+    pub(crate) fn is_on_tokio_worker(&self) -> Option<bool> {
+        let has = |name| self.frames.iter().any(|frame| frame.is_any_of(&[name]));
+        let is_worker = has("scheduler::multi_thread::worker::");
+        (is_worker || has("blocking::pool::")).then_some(is_worker)
     }
 
     /// Whether it is an executor or a pool that has no work: asleep on a futex, with none of the user's

@@ -7,3 +7,11 @@ struct GettingStarted;
 #[cfg(all(doctest, feature = "metrics"))]
 #[doc = include_str!("../../docs/tokio.md")]
 struct GuardedTokio;
+
+#[cfg(all(doctest, feature = "metrics"))]
+#[doc = include_str!("../../docs/reports.md")]
+struct Reports;
+
+#[cfg(all(doctest, feature = "tokio"))]
+#[doc = include_str!("../../docs/strict.md")]
+struct Strict;

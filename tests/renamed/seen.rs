@@ -54,6 +54,23 @@ fn a_body_that_awaits_or_announces_its_blocking_is_no_stall() {
 }
 
 #[test]
+fn a_bodys_announced_blocking_neither_hides_a_stall_in_the_same_poll_nor_adds_to_it() {
+    alone("on", || {
+        let (runtime, reports) = start(&mut workers(1));
+        let announced = || tokio::task::block_in_place(|| thread::sleep(1000 * MS));
+        let (line, start) = (line!() + 3, std::time::Instant::now());
+        runtime.block_on(async {
+            announced();
+            thread::sleep(800 * MS);
+            announced();
+        });
+        let (whole, ours) = (start.elapsed(), runtime.overspill().clone());
+        assert_eq!(lines(runtime, reports), [line]);
+        assert!(ours.culprits()[0].duration() < whole - 1500 * MS, "{:?}", ours.culprits());
+    });
+}
+
+#[test]
 fn a_second_thread_in_a_current_thread_runtimes_block_on_is_no_stall() {
     alone("on", || {
         let (runtime, reports) = start(Builder::new_current_thread().enable_time());

@@ -55,7 +55,14 @@ mod cases {
             is_known().await;
             blocks().await;
         });
-        hangs: #[tokio::test(strict)] async { thread::sleep(PATIENCE) };
+        deadlocks_late: #[tokio::test(flavor = "multi_thread", strict)] async {
+            static LOCK: std::sync::Mutex<()> = std::sync::Mutex::new(());
+            std::mem::forget(LOCK.lock());
+            let (begins, has_begun) = tokio::sync::oneshot::channel();
+            tokio::spawn(async { begins.send(()).map(|()| drop(LOCK.lock())) });
+            has_begun.await
+        };
+        hangs: #[tokio::test(strict)] async { (std::io::stderr().lock(), thread::sleep(PATIENCE)) };
     }
 }
 
@@ -108,6 +115,12 @@ fn a_listed_function_may_block_and_a_new_one_may_not() {
     assert_blames_the_line(run("diverted", &[], listed));
     let said = run("known", &[], "strict.rs:23").unwrap_err();
     assert!(said.contains("overspill-allow.txt: line 1: "), "{said}");
+}
+
+#[test]
+fn a_task_that_deadlocks_as_the_body_ends_fails_the_test() {
+    let said = run("deadlocks_late", &[], "").unwrap_err();
+    assert!(said.contains("unannounced, as a waiter for a lock"), "{said}");
 }
 
 #[test]

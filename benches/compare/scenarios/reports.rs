@@ -59,7 +59,11 @@ fn strict_rates(rounds: u32) -> io::Result<Table> {
         let is_done = AtomicBool::new(false);
         thread::scope(|scope| {
             for _ in 0..spinners {
-                scope.spawn(|| while !is_done.load(Relaxed) {});
+                scope.spawn(|| {
+                    while !is_done.load(Relaxed) {
+                        std::hint::spin_loop()
+                    }
+                });
             }
             let sleeps = WAITS.map(|wait| caught(|| Ok(move || thread::sleep(wait))));
             let replies = WAITS.map(|wait| caught(|| ask_peer(wait)));

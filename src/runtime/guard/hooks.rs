@@ -82,7 +82,7 @@ impl Hooks {
         let is_strict = ours.shared.strict.is_some();
         let set_awake = move |is_awake: bool| {
             if is_strict {
-                strict::set_paused(!is_awake);
+                strict::set_parked(!is_awake);
             }
             // A current-thread runtime may be driven by a thread that belongs to another.
             with_local(|local| {

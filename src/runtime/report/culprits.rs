@@ -110,7 +110,7 @@ pub(super) fn of(snapshot: &Snapshot) -> Vec<Culprit> {
             None => lines.push(CulpritLine { frame: frame.clone(), holder, sum, targets }),
         }
     }
-    culprits.retain(|culprit| culprit.sum.stalls > 0);
+    culprits.retain(|culprit| culprit.sum != Sum::default());
     for culprit in &mut culprits {
         culprit.lines.sort_by_key(|line| (line.holder, Reverse(line.sum.time)));
     }

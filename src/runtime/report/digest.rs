@@ -65,11 +65,8 @@ impl Digest {
     pub(super) fn observe(&mut self, observed: Observed<'_>, now: Instant) -> Option<Stall> {
         let Observed { mut stall, place, run, total } = observed;
         if let Some(told) = self.places.get_mut(place) {
-            if stall.over {
-                told.ongoing.take_if(|ongoing| *ongoing == run);
-                return None;
-            }
-            if stall.duration < HANGING || told.ongoing.is_some() || now < told.next_hang {
+            let hangs = !stall.over && stall.duration >= HANGING;
+            if !hangs || told.ongoing.is_some() || now < told.next_hang {
                 return None;
             }
             (told.ongoing, told.next_hang) = (Some(run), now + PERIOD);
@@ -85,6 +82,12 @@ impl Digest {
         stall.advises =
             stall.stack.lacks_lines() && !std::mem::replace(&mut self.has_advised, true);
         Some(stall)
+    }
+
+    pub(super) fn end_run(&mut self, run: usize) {
+        for told in self.places.values_mut() {
+            told.ongoing.take_if(|ongoing| *ongoing == run);
+        }
     }
 
     fn matters(&self, stall: &Stall, total: Duration) -> bool {
@@ -158,7 +161,7 @@ fn by_place(snapshot: &Snapshot) -> BTreeMap<String, Sum> {
     places
 }
 
-/// What the stalls that are one finding have in common, whichever task they are in.
+/// What the stalls that are one finding have in common, whichever task they are in. `task` is an account's.
 pub(super) fn place_of(task: Option<&TaskInfo>, cause: StallCause, stack: &Stack) -> String {
     let computes = cause == StallCause::Running;
     match (stack.culprit(), stack.addresses()) {
@@ -175,8 +178,7 @@ pub(super) fn place_of(task: Option<&TaskInfo>, cause: StallCause, stack: &Stack
 }
 
 fn task_place(task: Option<&TaskInfo>) -> String {
-    let anyone = |task: &TaskInfo| TaskInfo { peer: None, ..task.clone() };
-    task.map_or_else(|| "in a waker".to_owned(), |task| format!("in {}", anyone(task)))
+    task.map_or_else(|| "in a waker".to_owned(), |task| format!("in {task}"))
 }
 
 #[cfg(all(test, not(overspill_loom)))]
@@ -206,6 +208,9 @@ mod tests {
     fn a_hang_at_a_known_place_is_logged_once_while_it_lasts() {
         let (mut digest, start) = (Digest::new(true), Instant::now());
         let mut is_logged = |run, duration, over, now| {
+            if over {
+                digest.end_run(run);
+            }
             digest.observe(Observed { run, ..observed("read", duration, over) }, now).is_some()
         };
         assert!(is_logged(1, 10 * MS, true, start));

@@ -1,6 +1,5 @@
 //! Writes to `tracing`, or else to standard error.
 
-use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -103,13 +102,13 @@ fn milliseconds(time: Duration) -> f64 {
     time.as_micros() as f64 / 1e3
 }
 
-/// False if standard error has no room. It neither waits nor panics, as `eprint!` may.
+/// False if standard error has no room. It neither waits, even for std's lock, nor panics, as `eprint!` may.
 pub(crate) fn print(text: &str) -> bool {
     let stderr = std::io::stderr();
     let mut polled = [PollFd::new(&stderr, PollFlags::OUT)];
     text.as_bytes().chunks(LONGEST_WRITE).all(|chunk| {
         poll(&mut polled, Some(&Timespec::default())).is_ok()
             && polled[0].revents() == PollFlags::OUT
-            && (&stderr).write_all(chunk).is_ok()
+            && rustix::io::write(&stderr, chunk) == Ok(chunk.len())
     })
 }

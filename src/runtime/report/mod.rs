@@ -16,6 +16,7 @@ mod profiler;
 mod schedule;
 mod stall;
 pub(crate) mod strict;
+mod timeline;
 mod totals;
 
 use std::sync::Arc;
@@ -103,10 +104,11 @@ impl Reporter {
     pub(crate) fn follow(self: &Arc<Self>, incident: &Arc<Incident>) -> bool {
         let mut inbox = self.inbox.lock();
         if inbox.is_full() {
-            self.dropped.fetch_add(self.hook.is_some().into(), Relaxed);
             return false;
         }
-        inbox.push(incident, Event::Began(incident.span()));
+        // Only the log's thread may drop a span, so none is taken while that is stuck.
+        let is_log_stuck = self.queued.load(Relaxed) >= MOST_QUEUED;
+        inbox.push(incident, Event::Began(if is_log_stuck { None } else { incident.span() }));
         drop(inbox);
         self.schedule.add(incident.clone(), Instant::now());
         true
@@ -173,13 +175,22 @@ impl Reporter {
         };
     }
 
-    /// Runs `job` on the log's thread, after those before it.
+    /// Runs `job` on the log's thread, after those before it; or drops it, if too many wait.
     pub(crate) fn tell(self: &Arc<Self>, job: impl FnOnce(&Arc<Self>) + Send + 'static) {
-        if self.queued.fetch_add(1, Relaxed) >= MOST_QUEUED {
-            self.queued.fetch_sub(1, Relaxed);
+        if self.queued.load(Relaxed) < MOST_QUEUED {
+            self.queue(job);
+        } else {
             self.dropped.fetch_add(1, Relaxed);
-            return;
         }
+    }
+
+    /// For a stall that the hook will not hear of.
+    pub(crate) fn note_unfollowed(&self) {
+        self.dropped.fetch_add(self.hook.is_some().into(), Relaxed);
+    }
+
+    fn queue(self: &Arc<Self>, job: impl FnOnce(&Arc<Self>) + Send + 'static) {
+        self.queued.fetch_add(1, Relaxed);
         let ([_, pool], reporter) = (&self.pools, self.clone());
         let _ = pool.submit(Box::new(move || {
             reporter.queued.fetch_sub(1, Relaxed);

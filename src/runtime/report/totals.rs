@@ -121,6 +121,11 @@ impl Totals {
         std::mem::take(&mut self.0.lock().account(task).unsampled)
     }
 
+    /// The task as its account names it, which is within the limits on labels.
+    pub(super) fn name_of(&self, task: Option<&TaskInfo>) -> Option<TaskInfo> {
+        self.0.lock().account(task).task.clone()
+    }
+
     pub(super) fn time_of(&self, task: Option<&TaskInfo>) -> Duration {
         self.0.lock().account(task).all.time
     }
@@ -165,7 +170,7 @@ impl Totals {
         table.data.add(entry, Sum { stalls, time })
     }
 
-    /// For a run that will be charged no more.
+    /// For a run that readers must not charge further.
     pub(super) fn close(&self, incident: &Arc<Incident>) {
         self.0.lock().ongoing.remove(&Arc::as_ptr(incident).addr());
     }

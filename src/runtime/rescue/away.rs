@@ -191,8 +191,9 @@ impl Rescue {
         if cause != StallCause::Running && self.reporter.takes_samples() {
             std::thread::sleep(HEAD_START);
         }
-        if let Some(incident) = self.follow(away, cause, true) {
-            self.reporter.sample(&incident, probe);
+        match self.follow(away, cause, true) {
+            Some(incident) => self.reporter.sample(&incident, probe),
+            None => self.reporter.note_unfollowed(),
         }
     }
 

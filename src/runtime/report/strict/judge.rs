@@ -17,11 +17,13 @@ const LOCK_LOOK: Duration = Duration::from_millis(1);
 const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(2);
 /// Any other call on a file waits only if the cache or the journal happens to make it.
 const SYNCS: [&str; 6] = ["fsync", "fdatasync", "sync", "syncfs", "msync", "sync_file_range"];
+/// How their names begin. Their targets may be paths too.
+const SOCKET_CALLS: [&str; 7] = ["recv", "sendto", "sendm", "connect", "accept", "poll", "ppoll"];
 
 pub(super) enum Case {
-    Sleep(Sleep),
+    Sleep(Box<Sleep>),
     /// It is dropped once all cases before it have their verdicts.
-    Mark(#[expect(dead_code, reason = "only dropped")] Sender<()>),
+    Mark(Sender<()>),
 }
 
 pub(super) struct Judge {
@@ -35,6 +37,8 @@ struct LockWait {
     since: Instant,
     next_look: Instant,
     quiet_looks: u32,
+    /// Those that came after it.
+    marks: Vec<Sender<()>>,
 }
 
 impl Judge {
@@ -47,8 +51,14 @@ impl Judge {
         loop {
             let patience = if self.lock_waits.is_empty() { Duration::MAX } else { LOCK_LOOK };
             let failure = match docket.recv_timeout(patience) {
-                Ok(Case::Sleep(sleep)) => self.judge(sleep),
-                Ok(Case::Mark(_)) | Err(RecvTimeoutError::Timeout) => None,
+                Ok(Case::Sleep(sleep)) => self.judge(*sleep),
+                Ok(Case::Mark(mark)) => {
+                    for wait in &mut self.lock_waits {
+                        wait.marks.push(mark.clone());
+                    }
+                    None
+                }
+                Err(RecvTimeoutError::Timeout) => None,
                 Err(RecvTimeoutError::Disconnected) => return,
             };
             if let Some(failure) = failure.or_else(|| self.look_at_locks()) {
@@ -59,7 +69,8 @@ impl Judge {
 
     fn judge(&mut self, Sleep { sample, circumstances }: Sleep) -> Option<String> {
         let stack = sample.resolve();
-        let is_async = circumstances.role == Role::Task || stack.is_on_tokio_worker();
+        let is_async = circumstances.role == Role::Task
+            || stack.is_on_tokio_worker().unwrap_or(circumstances.has_run_tasks);
         if !is_async || stack.is_announced() || stack.is_shared_by_tests() {
             return None;
         }
@@ -71,8 +82,9 @@ impl Judge {
                 Some(failure(stack, &circumstances))
             }
             Wait::ForLock => {
-                let (since, next_look) = (Instant::now(), Instant::now());
-                let wait = LockWait { stack, circumstances, since, next_look, quiet_looks: 0 };
+                let (since, next_look, marks) = (Instant::now(), Instant::now(), Vec::new());
+                let wait =
+                    LockWait { stack, circumstances, since, next_look, quiet_looks: 0, marks };
                 self.lock_waits.push(wait);
                 None
             }
@@ -103,6 +115,7 @@ fn is_certain(stack: &Stack, is_interruptible: bool) -> bool {
     match stack.call {
         Some("futex" | "nanosleep" | "clock_nanosleep" | "wait4" | "waitid") => true,
         Some(call) if SYNCS.contains(&call) => true,
+        Some(call) if SOCKET_CALLS.iter().any(|name| call.starts_with(name)) => is_interruptible,
         _ if stack.holder() == Holder::OfFile => is_interruptible,
         _ => is_interruptible && !stack.target.as_deref().is_some_and(is_file),
     }

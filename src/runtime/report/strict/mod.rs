@@ -20,13 +20,13 @@ use slab::Slab;
 use self::allowed::Allowed;
 use self::judge::{Case, Judge};
 use self::run::Run;
-pub(crate) use self::run::{Role, Watched, pause, set_paused};
+pub(crate) use self::run::{Role, Watched, pause, set_parked};
 use super::TaskInfo;
 use crate::error::require;
 use crate::stacks::{self, Sampler};
 use crate::sync::{Condvar, Mutex};
-use crate::sys;
 use crate::wait::WakerSet;
+use crate::{sys, unwind};
 
 const THREAD_NAME: &str = "overspill-judge";
 /// The pause between looks.
@@ -58,8 +58,8 @@ struct State {
     told: Vec<ThreadId>,
 }
 
-/// For `block_on`: watches each poll of its future, and panics as soon as any run has blocked. Dropping
-/// it waits for the last verdicts, and may panic too.
+/// For a thread that a failure must reach: one in `block_on`, or one that drops the runtime. Dropping
+/// this waits for the last verdicts, and may panic too.
 pub(crate) struct Supervision<'a> {
     strict: &'a Arc<Strict>,
     key: Option<usize>,
@@ -105,7 +105,12 @@ impl Strict {
 
     fn spawn(self: &Arc<Self>, body: impl FnOnce(&Self) + Send + 'static) -> io::Result<()> {
         let (strict, builder) = (self.clone(), thread::Builder::new().name(THREAD_NAME.into()));
-        let thread = sys::without_signals(|| builder.spawn(move || body(&strict)))?;
+        let run = move || {
+            if let Err(panic) = unwind::catch(|| body(&strict)) {
+                strict.fail(format!("the strict mode has failed: {}", unwind::message(&panic)));
+            }
+        };
+        let thread = sys::without_signals(|| builder.spawn(run))?;
         self.state.lock().threads.push(thread);
         Ok(())
     }
@@ -128,7 +133,7 @@ impl Strict {
     /// Panics if a run has blocked, unless this thread has been told so before.
     ///
     /// Only a `thorough` check waits for the verdicts on the samples that have been taken.
-    pub(crate) fn check(&self, thorough: bool) {
+    fn check(&self, thorough: bool) {
         if thorough {
             let _paused = pause();
             let (mark, passed) = mpsc::channel();
@@ -170,7 +175,12 @@ impl Strict {
             let cases = self.cases.lock();
             let Some(sender) = &*cases else { return };
             for sleep in runs.iter().filter_map(|run| run.look(sampler)) {
-                let _ = sender.send(Case::Sleep(sleep));
+                // Closures may sleep all the time, and must not keep the looks from the tasks.
+                if sleep.circumstances.has_run_tasks {
+                    let _ = sender.send(Case::Sleep(sleep.into()));
+                } else {
+                    let _ = sender.try_send(Case::Sleep(sleep.into()));
+                }
             }
             drop((cases, runs));
             thread::sleep(LOOK);
@@ -199,6 +209,7 @@ impl Strict {
 }
 
 impl Supervision<'_> {
+    /// Watches one poll of a future, and panics as soon as any run has blocked.
     pub(crate) fn poll<T>(
         &mut self,
         cx: &mut Context<'_>,

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use super::Strict;
@@ -31,6 +31,8 @@ pub(super) struct Run {
     thread: stacks::Thread,
     role: Role,
     describe: Box<dyn Fn() -> Option<TaskInfo> + Send + Sync>,
+    /// It is known to have run tasks, which a thread of tokio's shows by parking.
+    has_run_tasks: AtomicBool,
     /// How many reasons it has to be left alone for now. Only its thread writes these two.
     pauses: AtomicUsize,
     /// Counts the changes of that. SeqCst: a sample counts only if this is the same before and after.
@@ -49,31 +51,38 @@ pub(super) struct Circumstances {
     thread: ThreadId,
     clock: Option<Duration>,
     pub(super) role: Role,
+    pub(super) has_run_tasks: bool,
     pub(super) task: Option<TaskInfo>,
     /// It waited for input or for room, and not for a disk or a lock of the kernel's.
     pub(super) is_interruptible: bool,
 }
 
 /// Keeps the thread that made it in a run.
-pub(crate) struct Watched(Arc<Strict>, usize);
+pub(crate) struct Watched {
+    strict: Arc<Strict>,
+    key: usize,
+    outer: Option<Arc<Run>>,
+}
 
 /// The thread that made it may block, until it is dropped.
 pub(crate) struct Paused(Arc<Run>);
 
 impl Watched {
-    /// `None` inside another run, of which this one is then a part.
+    /// `None` inside another task's run, of which this one is then a part.
     pub(crate) fn start(
         strict: &Arc<Strict>,
         role: Role,
         describe: impl Fn() -> Option<TaskInfo> + Send + Sync + 'static,
     ) -> Option<Self> {
-        if RUN.try_with(|run| run.borrow().is_some()) != Ok(false) {
+        let outer = RUN.try_with(|run| run.borrow().clone()).ok()?;
+        if outer.as_ref().is_some_and(|it| it.role == Role::Task && it.pauses.load(SeqCst) == 0) {
             return None;
         }
         let run = Arc::new(Run {
             thread: THREAD.with(|thread| *thread),
             role,
             describe: Box::new(describe),
+            has_run_tasks: AtomicBool::new(role == Role::Task),
             pauses: AtomicUsize::new(1),
             changes: AtomicU64::new(0),
             seen: Mutex::default(),
@@ -81,16 +90,16 @@ impl Watched {
         let key = strict.state.lock().runs.insert(run.clone());
         run.set_paused(false);
         RUN.set(Some(run));
-        Some(Self(strict.clone(), key))
+        Some(Self { strict: strict.clone(), key, outer })
     }
 }
 
 impl Drop for Watched {
     fn drop(&mut self) {
-        if let Ok(Some(run)) = RUN.try_with(RefCell::take) {
+        if let Ok(Some(run)) = RUN.try_with(|run| run.replace(self.outer.take())) {
             run.set_paused(true);
         }
-        let _run = self.0.state.lock().runs.remove(self.1);
+        let _run = self.strict.state.lock().runs.remove(self.key);
     }
 }
 
@@ -103,10 +112,11 @@ pub(crate) fn pause() -> Option<Paused> {
     current().inspect(|run| run.set_paused(true)).map(Paused)
 }
 
-/// As [`pause`], for a pair of hooks.
-pub(crate) fn set_paused(is_paused: bool) {
+/// As [`pause`], for tokio's park hooks.
+pub(crate) fn set_parked(is_parked: bool) {
     if let Some(run) = current() {
-        run.set_paused(is_paused);
+        run.has_run_tasks.store(true, SeqCst);
+        run.set_paused(is_parked);
     }
 }
 
@@ -141,8 +151,15 @@ impl Run {
         }
         *clock = sample.clock();
         let (thread, role, task) = (self.thread.id, self.role, (self.describe)());
-        let mut circumstances =
-            Circumstances { thread, clock: *clock, role, task, is_interruptible: false };
+        let has_run_tasks = self.has_run_tasks.load(SeqCst);
+        let mut circumstances = Circumstances {
+            thread,
+            clock: *clock,
+            role,
+            has_run_tasks,
+            task,
+            is_interruptible: false,
+        };
         circumstances.is_interruptible = circumstances.goes_on();
         // Otherwise the name may be the next task's.
         circumstances.task.take_if(|_| thread.cpu_time() != *clock);
