@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -25,14 +26,14 @@ pub fn scenarios() -> Vec<Scenario> {
 
 fn symbols(rounds: u32) -> io::Result<Table> {
     let title = "The heap that this program's first stall report adds";
-    let mut table = Table::new(title, &["MB, a second later", "MB at the peak"], HANDLER);
+    let mut table = Table::new(title, &["MB, 2 s later", "MB at the peak"], HANDLER);
     table.measure_afresh(&[HANDLER], rounds, |name, _| {
         let (server, port) = servers::start(name, smoke::limit(50, 10), &[])?;
         let heap = || process::status(server.id(), "RssAnon").map(|kb| kb / 1e3);
         let (mut client, before) = (TcpStream::connect((Ipv4Addr::LOCALHOST, port))?, heap()?);
         client.write_all(b"B")?;
         let (start, mut peak) = (Instant::now(), before);
-        while start.elapsed().as_secs_f64() < smoke::seconds(1.0) {
+        while start.elapsed().as_secs_f64() < smoke::seconds(2.0) {
             peak = peak.max(heap()?);
         }
         Ok(vec![heap()? - before, peak - before])
@@ -87,15 +88,28 @@ fn ask_peer(delay: Duration) -> io::Result<impl FnOnce() + Send> {
     Ok(move || _ = client.write_all(b"x").and_then(|()| client.read_exact(&mut [0])))
 }
 
-/// The percentage of fresh strict runtimes that fail, when a task makes one call.
+/// The percentage of fresh strict runtimes that fail, when a task makes one call. A call that found its
+/// reply there already has not waited, and does not count.
 fn caught<C: FnOnce() + Send + 'static>(prepare: impl Fn() -> io::Result<C>) -> io::Result<f64> {
-    let (trials, mut failures) = (smoke::limit(100, 1), 0);
-    for _ in 0..trials {
+    let (wanted, mut trials, mut failures) = (smoke::limit(100, 1), 0, 0);
+    while trials < wanted {
         let builder = overspill::tokio::Builder::new_current_thread();
         let runtime = builder.overspill(|it| it.strict(true).report_to_stderr(false)).build()?;
-        let call = prepare()?;
-        let test = move || runtime.block_on(runtime.spawn(async { call() }));
-        failures += u32::from(panic::catch_unwind(AssertUnwindSafe(test)).is_err());
+        let (call, has_waited) = (prepare()?, Arc::new(AtomicBool::new(false)));
+        let noted = has_waited.clone();
+        let task = async move {
+            let id = rustix::thread::gettid().as_raw_pid() as u32;
+            let sleeps = || process::status(id, "voluntary_ctxt_switches").ok();
+            let before = sleeps();
+            call();
+            noted.store(sleeps() != before, Relaxed);
+        };
+        let test = move || runtime.block_on(runtime.spawn(task));
+        let has_failed = panic::catch_unwind(AssertUnwindSafe(test)).is_err();
+        if has_waited.load(Relaxed) || smoke::is_on() {
+            trials += 1;
+            failures += u32::from(has_failed);
+        }
     }
     Ok(f64::from(100 * failures) / f64::from(trials))
 }

@@ -13,7 +13,7 @@ use crate::sys::inspect::Image;
 const MOST_REMEMBERED: usize = 4096;
 /// How long symbols stay after their last use. It doubles each time that they are freed, so that a
 /// program which keeps needing them does not keep loading them.
-const FIRST_LINGER: Duration = Duration::from_millis(250);
+const FIRST_LINGER: Duration = Duration::from_secs(1);
 const LONGEST_LINGER: Duration = Duration::from_secs(60);
 
 pub(super) type Bytes = gimli::EndianSlice<'static, NativeEndian>;

@@ -47,11 +47,12 @@ fn inner(work: &mut dyn FnMut()) {
 fn beside<T>(mut work: impl FnMut() + Send, look: impl FnOnce(&Thread) -> T) -> T {
     let (tell, told) = mpsc::channel();
     thread::scope(|scope| {
-        scope.spawn(move || {
+        let body = move || {
             litter(20);
             tell.send(Thread::current()).unwrap();
             outer(&mut work);
-        });
+        };
+        thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, body).unwrap();
         look(&told.recv().unwrap())
     })
 }
