@@ -166,6 +166,8 @@ pub(crate) use super::relink as rename_between_unless_taken;
 
 pub(crate) fn sharpen_sleeps() {}
 
+pub(crate) fn shorten_time_slice() {}
+
 pub(crate) fn set_timer_slack(_: Option<Duration>) {}
 
 /// Unknown, so one may be.

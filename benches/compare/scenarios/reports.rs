@@ -15,8 +15,14 @@ use crate::table::Bound::AtMost;
 use crate::table::Table;
 use crate::{process, smoke};
 
-const IDLE: &str = "an idle machine";
-const SATURATED: &str = "two spinning threads for each core";
+const KINDS: [&str; 6] = [
+    "a sleep",
+    "a sleep, saturated",
+    "a reply from a thread that sleeps",
+    "a reply from a thread that sleeps, saturated",
+    "a reply from a thread that computes",
+    "a reply from a thread that computes, saturated",
+];
 const WAITS: [Duration; 3] =
     [Duration::from_micros(10), Duration::from_micros(100), Duration::from_millis(1)];
 
@@ -44,19 +50,12 @@ fn symbols(rounds: u32) -> io::Result<Table> {
 
 fn strict_rates(rounds: u32) -> io::Result<Table> {
     let title = "The strict tests that fail, of those whose task waits once";
-    let metrics = [
-        "% for a sleep of 10 µs",
-        "100 µs",
-        "1 ms",
-        "% for a reply after 10 µs",
-        "100 µs, reply",
-        "1 ms, reply",
-    ];
-    let mut table = Table::new(title, &metrics, IDLE);
+    let mut table = Table::new(title, &["% for a wait of 10 µs", "100 µs", "1 ms"], KINDS[0]);
     let hook = panic::take_hook();
     panic::set_hook(Box::new(|_| ()));
-    let measured = table.measure_afresh(&[IDLE, SATURATED], rounds, |name, _| {
-        let spinners = if name == IDLE { 0 } else { 2 * thread::available_parallelism()?.get() };
+    let measured = table.measure_afresh(&KINDS, rounds, |name, _| {
+        let cores = thread::available_parallelism()?.get();
+        let spinners = if name.ends_with("saturated") { 2 * cores } else { 0 };
         let is_done = AtomicBool::new(false);
         thread::scope(|scope| {
             for _ in 0..spinners {
@@ -66,22 +65,28 @@ fn strict_rates(rounds: u32) -> io::Result<Table> {
                     }
                 });
             }
-            let sleeps = WAITS.map(|wait| caught(|| Ok(move || thread::sleep(wait))));
-            let replies = WAITS.map(|wait| caught(|| ask_peer(wait)));
+            let rates = WAITS.map(|wait| match name.starts_with("a sleep") {
+                true => caught(|| Ok(move || thread::sleep(wait))),
+                false => caught(|| ask_peer(wait, name.contains("computes"))),
+            });
             is_done.store(true, Relaxed);
-            sleeps.into_iter().chain(replies).collect()
+            rates.into_iter().collect()
         })
     });
     panic::set_hook(hook);
     measured.map(|()| table)
 }
 
-/// A call that waits for a peer, which computes for `delay`. No timer is involved, so no slack stretches it.
-fn ask_peer(delay: Duration) -> io::Result<impl FnOnce() + Send> {
+/// A call that waits for a peer, which takes `delay`. The strict mode cannot stretch that.
+fn ask_peer(delay: Duration, computes: bool) -> io::Result<impl FnOnce() + Send> {
     let (mut client, mut peer) = UnixStream::pair()?;
     thread::spawn(move || {
+        rustix::thread::set_current_timer_slack(std::num::NonZero::new(1))?;
         peer.read_exact(&mut [0])?;
         let asked = Instant::now();
+        if !computes {
+            thread::sleep(delay);
+        }
         while asked.elapsed() < delay {}
         peer.write_all(b"y")
     });

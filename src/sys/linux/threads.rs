@@ -132,3 +132,19 @@ pub(crate) fn is_any_thread_busy(except: &str) -> bool {
 pub(crate) fn sharpen_sleeps() {
     set_timer_slack(Some(Duration::from_micros(1)));
 }
+
+/// Lets this thread have a CPU as soon as it wakes, in return for shorter turns. Linux heeds it from 6.12 on.
+#[expect(unsafe_code, reason = "neither rustix nor glibc wraps these calls")]
+pub(crate) fn shorten_time_slice() {
+    const SHORTEST_NANOS: u64 = 100_000;
+    // SAFETY: the structure is integers, and each call is given its address and its size.
+    unsafe {
+        let mut policy = std::mem::zeroed::<libc::sched_attr>();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut policy, size_of_val(&policy), 0) == 0
+            && policy.sched_policy == libc::SCHED_OTHER as u32
+        {
+            policy.sched_runtime = SHORTEST_NANOS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const policy, 0);
+        }
+    }
+}

@@ -168,6 +168,7 @@ impl Strict {
 
     fn look(&self, sampler: &Sampler) {
         sys::sharpen_sleeps();
+        sys::shorten_time_slice();
         self.state.lock().is_looking = true;
         self.changed.notify_all();
         while !self.has_failed() {
