@@ -58,13 +58,10 @@ impl Symbols {
             frames.push(self.frame(own_name.as_ref().unwrap_or(name), call));
         }
         // Line tables name a function without its module, and the symbol table with it.
-        if let Some(name) = symbol.or(outermost.name.as_deref()) {
-            let unplaced = self.frame(name, &Call::default());
-            let placed = self.frame(name, outermost);
-            // Where split debug info is missing, the line may be that of anyone's inlined code.
-            let is_sure = outermost.name.is_some() || placed.origin == unplaced.origin;
-            frames.push(if is_sure { placed } else { unplaced });
-        }
+        let name = outermost.name.as_deref();
+        let is_mangled = |name: &&str| rustc_demangle::try_demangle(name).is_ok();
+        let name = name.filter(is_mangled).or(symbol).or(name);
+        frames.extend(name.map(|name| self.frame(name, outermost)));
         names::qualify_bodies(&mut frames);
         frames
     }
@@ -81,7 +78,13 @@ impl Symbols {
 
     fn frame(&self, name: &str, call: &Call<'_>) -> Frame {
         let function = names::demangle(name);
-        let (origin, library) = origin::of(&function, call.file, self.program.as_deref());
+        let whose = |file| origin::of(&function, file, self.program.as_deref());
+        // With no line, the file may be any of its unit's. With no name, as where split debug info is
+        // missing, the line may be that of anyone's inlined code.
+        let is_sure = call.name.is_some() && call.line.is_some();
+        let unplaced = Call::default();
+        let call = if is_sure || whose(call.file).0 == whose(None).0 { call } else { &unplaced };
+        let (origin, library) = whose(call.file);
         let library = library.map_or_else(|| self.path.clone(), Arc::from);
         let file = call.file.map(|it| if origin == Origin::User { self.relative(it) } else { it });
         let (function, file) = (function.into(), file.map(Arc::from));
