@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::Stack;
 use crate::sys::ThreadId;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Thread {
     pub(crate) id: ThreadId,
 }
