@@ -192,7 +192,7 @@ impl Builder {
         self
     }
 
-    /// Calls `hook` with each stall report, on a thread of its own. `tracing` still gets its few.
+    /// Calls `hook` with each stall report, on a thread of its own. A `tracing` subscriber still gets the log.
     ///
     /// That thread has all signals blocked, and so has a process that the hook starts. The hook may block.
     /// Up to 1,024 reports wait for it; later ones are dropped and counted.

@@ -76,7 +76,7 @@ pub(crate) fn build_id() -> Option<&'static str> {
     None
 }
 
-pub(crate) fn has_symbols() -> bool {
+pub(crate) fn prepare_for_tests() -> bool {
     false
 }
 

@@ -37,5 +37,5 @@ pub(crate) use waits::{Holder, Wait};
 mod capture;
 
 pub(crate) use capture::{
-    Pending, Probe, Sample, Sampler, Thread, build_id, expire_symbols, has_symbols,
+    Pending, Probe, Sample, Sampler, Thread, build_id, expire_symbols, prepare_for_tests,
 };

@@ -178,7 +178,7 @@ fn the_destructor_of_a_future_that_is_spawned_too_late_can_use_another_runtime()
 #[test]
 fn a_worker_that_is_blocked_for_good_leaves_only_the_blocked_threads() {
     let (runtime, gate) = (Runtime::builder().workers(1).max_temporary_threads(1), Gate::default());
-    // The reporter's thread would be left too, if it were still loading symbols.
+    // The profiler's thread would be left too, if it were still loading symbols.
     let runtime = runtime.capture_stacks(false).build().unwrap();
     let (first, second) = (gate.clone(), gate.clone());
     runtime.spawn(async move { first.wait() });

@@ -79,7 +79,7 @@ impl Pool {
         }
     }
 
-    /// The user may have told idle threads to stay longer, so the reporter's thread checks the stack.
+    /// The user may have told idle threads to stay longer, so the log's thread checks the stack.
     fn report_closure(&self, thread: Arc<ThreadRecord>, cpu: Option<Duration>, since: Instant) {
         let (shared, location) = (self.shared.clone(), self.guard.bulkhead.location);
         self.shared.rescue.reporter.tell(move |reporter| {

@@ -73,6 +73,12 @@ impl Code {
         self.linger = LONGEST_LINGER.min(2 * self.linger);
     }
 
+    pub(super) fn forget(&mut self) {
+        self.free_symbols();
+        self.frames.clear();
+        self.linger = FIRST_LINGER;
+    }
+
     fn module(&mut self, address: u64) -> Option<&mut Module> {
         if !self.modules.iter().any(|module| module.image.contains(address)) {
             let image = Image::containing(address)?;

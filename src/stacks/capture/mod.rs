@@ -24,7 +24,7 @@ use code::Code;
 
 /// What is known of the process's code. Every runtime shares it, since symbols are large.
 static CODE: Mutex<Code> = Mutex::new(Code::new());
-/// The last one to be dropped frees the symbols.
+/// The last one to be dropped frees the symbols and the frames.
 static SAMPLERS: AtomicUsize = AtomicUsize::new(0);
 
 /// Samples sleeping threads. It holds one descriptor, so make it before the process drops root.
@@ -73,7 +73,7 @@ impl Sampler {
 impl Drop for Sampler {
     fn drop(&mut self) {
         if SAMPLERS.fetch_sub(1, Ordering::Relaxed) == 1 {
-            code().free_symbols();
+            code().forget();
         }
     }
 }
@@ -116,8 +116,10 @@ pub(crate) fn build_id() -> Option<&'static str> {
     ID.as_deref()
 }
 
-/// False if the program is stripped. The first call loads symbols.
-pub(crate) fn has_symbols() -> bool {
+/// For a process that builds a runtime for each test: loads the symbols, and keeps the frames that are looked
+/// up from one runtime to the next. False if the program is stripped.
+pub(crate) fn prepare_for_tests() -> bool {
+    SAMPLERS.fetch_add(1, Ordering::Relaxed);
     code().frames(Image::own_address()).iter().any(|frame| !frame.is_nameless())
 }
 

@@ -86,7 +86,7 @@ impl Strict {
                 "to read /proc/self/task/*/syscall, which this system does not allow",
             ));
         }
-        if !stacks::has_symbols() {
+        if !stacks::prepare_for_tests() {
             return Err(needs("the program's symbols: do not strip it"));
         }
         let judge = Judge::new(Allowed::find()?);
