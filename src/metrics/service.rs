@@ -87,8 +87,8 @@ impl Metrics {
             let path = path.to_owned();
             return Some(match rest {
                 "" | "/" => Box::new(move |it| ok(HTML, it.profile().to_served_html(&path))),
-                "/profile.pb.gz" => Box::new(|it| ok(BYTES, it.profile().to_pprof())),
-                "/folded" => Box::new(|it| ok(PLAIN, it.profile().to_folded())),
+                "/profile.pb.gz" => Box::new(|it| ok(BYTES, it.profile_of_time().to_pprof())),
+                "/folded" => Box::new(|it| ok(PLAIN, it.profile_of_time().to_folded())),
                 _ => return None,
             });
         }

@@ -212,6 +212,12 @@ impl Handle {
         self.shared.rescue.reporter.profile(self.blocked_threads(), self.bulkheads())
     }
 
+    /// The same, for the formats that do not show what is blocked now. It samples no thread.
+    #[cfg(all(feature = "profile", feature = "axum"))]
+    pub(crate) fn profile_of_time(&self) -> super::Profile {
+        self.shared.rescue.reporter.profile(String::new(), Vec::new())
+    }
+
     pub(crate) fn within<R>(&self, code: impl FnOnce() -> R) -> R {
         let _runtime = self.enter();
         code()

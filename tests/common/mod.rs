@@ -175,3 +175,12 @@ impl Drop for Killed {
         let _ = (self.0.kill(), self.0.wait());
     }
 }
+
+/// The output of a command that must succeed.
+#[track_caller]
+pub fn output_of(command: &mut std::process::Command) -> String {
+    let output = command.output().unwrap();
+    let [shown, errors] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert!(output.status.success(), "{command:?}: {shown}{errors}");
+    shown
+}

@@ -3,6 +3,7 @@ use std::process::Command;
 use overspill::server::framing::{Decoded, Framing};
 use rustix::process::Signal;
 
+use crate::common::output_of;
 use crate::support::*;
 
 #[path = "../../examples/kv/resp.rs"]

@@ -32,15 +32,6 @@ pub fn own_host() -> String {
     format!("127.{}.{middle}.{low}", high + 1)
 }
 
-/// The output of a command that must succeed.
-#[track_caller]
-pub fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    let [shown, errors] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    assert!(output.status.success(), "{command:?}: {shown}{errors}");
-    shown
-}
-
 /// A server, which is killed when this is dropped.
 pub struct Running {
     pub child: Child,

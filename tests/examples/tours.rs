@@ -1,3 +1,4 @@
+use crate::common::output_of;
 use crate::support::*;
 
 #[test]

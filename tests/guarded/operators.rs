@@ -71,13 +71,6 @@ fn planted(lock: &Mutex<()>, database: &Gate) {
     database.wait();
 }
 
-fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
-    assert!(output.status.success(), "{command:?}: {stdout}{stderr}");
-    stdout.into_owned()
-}
-
 #[test]
 fn a_name_stays_one_frame_of_one_folded_stack() {
     let folded = Outage::begin().text("/stalls/folded");

@@ -7,6 +7,7 @@ use std::net::TcpStream;
 use overspill::config::Config;
 
 use crate::common::certs::Certs;
+use crate::common::output_of;
 use crate::common::raw::tree;
 use crate::data::{new_site, restore_data_2};
 use crate::fixture;

@@ -130,6 +130,11 @@ impl Incident {
         Arc::new(Self { sighting, task, host, cause, since, is_reported, sampling })
     }
 
+    /// Unique among those that exist.
+    pub(super) fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
     pub(crate) fn set_reported(&self) {
         self.is_reported.store(true, SeqCst);
     }

@@ -40,7 +40,7 @@ pub(super) struct Inbox {
 }
 
 pub(super) struct Profiler {
-    /// By the address of its incident.
+    /// By the id of its incident.
     runs: BTreeMap<usize, Run>,
     digest: Digest,
     has_advised_hook: bool,
@@ -80,7 +80,7 @@ impl Profiler {
     pub(super) fn run(&mut self, reporter: &Arc<Reporter>) {
         let inbox = std::mem::take(&mut *reporter.inbox.lock());
         for (incident, at, event) in inbox.events {
-            let key = Arc::as_ptr(&incident).addr();
+            let key = incident.id();
             match (event, self.runs.remove(&key)) {
                 (Event::Began(span), _) => {
                     let timeline = Timeline::new(incident.clone(), &reporter.totals);
@@ -88,12 +88,12 @@ impl Profiler {
                     self.runs.insert(key, run);
                 }
                 (Event::Seen(sample), Some(mut run)) => {
-                    run.timeline.advance(sample.filter(|_| !run.is_trifle(reporter)), at);
+                    run.advance(reporter, sample, at);
                     self.go_on(reporter, &mut run);
                     self.runs.insert(key, run);
                 }
                 (Event::Ended { last_sample, is_counted }, Some(mut run)) => {
-                    run.timeline.advance(last_sample.filter(|_| !run.is_trifle(reporter)), at);
+                    run.advance(reporter, last_sample, at);
                     self.end(reporter, run, is_counted);
                 }
                 // A look that was under way as the run ended.
@@ -183,7 +183,7 @@ impl Profiler {
         for place in &run.timeline.places {
             self.observe(reporter, run, place, true);
         }
-        self.digest.end_run(Arc::as_ptr(&incident).addr());
+        self.digest.end_run(incident.id());
 
         let worst = run.timeline.places.iter().max_by_key(|it| (it.has_stack(), it.time));
         let worst = worst.expect("it has been charged");
@@ -206,7 +206,7 @@ impl Profiler {
 
     fn observe(&mut self, reporter: &Arc<Reporter>, run: &Run, place: &Slice, over: bool) {
         let stall = run.incident.stall(place.stack.clone(), place.cause, place.time, over);
-        let (id, total) = (Arc::as_ptr(&run.incident).addr(), place.total);
+        let (id, total) = (run.incident.id(), place.total);
         let observed = Observed { stall, place: &place.place, run: id, total };
         if let Some(stall) = self.digest.observe(observed, run.timeline.until) {
             let span = run.span.clone();
@@ -216,6 +216,10 @@ impl Profiler {
 }
 
 impl Run {
+    fn advance(&mut self, reporter: &Reporter, sample: Option<Sample>, at: Instant) {
+        self.timeline.advance(sample.filter(|_| !self.is_trifle(reporter)), at);
+    }
+
     fn awaits_sample(&self, reporter: &Reporter) -> bool {
         let computes = self.incident.cause == StallCause::Running;
         let patience = if computes { COMPUTING_PATIENCE } else { SLEEPING_PATIENCE };

@@ -18,7 +18,7 @@ pub(super) struct Schedule {
 
 #[derive(Default)]
 struct State {
-    /// By the time of its next look, and its address.
+    /// By the time of its next look, and its id.
     runs: BTreeMap<(Instant, usize), Arc<Incident>>,
     /// When the profiler has work, even with no run.
     alarm: Option<Instant>,
@@ -36,7 +36,7 @@ impl Schedule {
         let age = now.saturating_duration_since(run.since);
         let gap = (age / SAMPLING_PARTS).clamp(SAMPLING_GAP, LONGEST_SAMPLING_GAP);
         let at = now + if run.has_been_looked_at() { gap } else { SAMPLING_GAP };
-        self.change(|state| _ = state.runs.insert((at, Arc::as_ptr(&run).addr()), run));
+        self.change(|state| _ = state.runs.insert((at, run.id()), run));
     }
 
     pub(super) fn set_alarm(&self, at: Instant) {

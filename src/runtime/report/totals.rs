@@ -76,7 +76,7 @@ struct Table {
     accounts: BTreeMap<Key, usize>,
     rows: BTreeMap<(usize, StallCause, Arc<Stack>), usize>,
     frames: usize,
-    /// By the address of its incident.
+    /// By the id of its incident.
     ongoing: BTreeMap<usize, Ongoing>,
 }
 
@@ -164,15 +164,15 @@ impl Totals {
     ) -> Duration {
         let mut table = self.0.lock();
         let first = || Ongoing { incident: incident.clone(), entry, charged_until: time.start };
-        let ongoing = table.ongoing.entry(Arc::as_ptr(incident).addr()).or_insert_with(first);
+        let ongoing = table.ongoing.entry(incident.id()).or_insert_with(first);
         ongoing.entry = entry;
         let time = ongoing.advance(time.end);
         table.data.add(entry, Sum { stalls, time })
     }
 
     /// For a run that readers must not charge further.
-    pub(super) fn close(&self, incident: &Arc<Incident>) {
-        self.0.lock().ongoing.remove(&Arc::as_ptr(incident).addr());
+    pub(super) fn close(&self, incident: &Incident) {
+        self.0.lock().ongoing.remove(&incident.id());
     }
 
     /// Adds to a row what its account has already.

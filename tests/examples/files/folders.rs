@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use super::{Site, failure_of};
 use crate::common::raw::*;
 use crate::common::*;
-use crate::support::*;
 
 const UNSYNCED: &str = r#"{"SyncWrites": false}"#;
 

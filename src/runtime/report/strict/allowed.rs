@@ -1,6 +1,5 @@
 //! The checked-in list of functions that may block.
 
-use std::path::Path;
 use std::{env, fs, io};
 
 use crate::error::context;
@@ -18,7 +17,8 @@ impl Allowed {
             env::var_os("CARGO_MANIFEST_DIR").map_or_else(env::current_dir, |it| Ok(it.into()))?;
         let mut names = Vec::new();
         for path in package.ancestors().map(|folder| folder.join(FILE)).filter(|it| it.exists()) {
-            names.extend(read(&path).map_err(|error| context(path.display(), error))?);
+            let listed = fs::read_to_string(&path).and_then(|text| parse(&text));
+            names.extend(listed.map_err(|error| context(path.display(), error))?);
         }
         Ok(Self(names))
     }
@@ -33,10 +33,6 @@ impl Allowed {
         let mut rests = self.0.iter().filter_map(|listed| function.strip_prefix(listed));
         rests.any(|rest| rest.is_empty() || rest.starts_with("::"))
     }
-}
-
-fn read(path: &Path) -> io::Result<Vec<String>> {
-    parse(&fs::read_to_string(path)?)
 }
 
 fn parse(text: &str) -> io::Result<Vec<String>> {
