@@ -178,6 +178,11 @@ impl<J: Send + 'static> ThreadPool<J> {
         Ok(())
     }
 
+    /// Whether [`start`](Self::start) would find the pool under its capacity.
+    pub(crate) fn has_room(&self) -> bool {
+        self.state.lock().busy() < self.capacity()
+    }
+
     /// Starts idle threads.
     pub(super) fn prestart(self: &Arc<Self>, threads: usize) -> io::Result<()> {
         let mut state = self.state.lock();

@@ -22,17 +22,17 @@ pub(crate) const SEND_FLAGS: SendFlags = SendFlags::empty();
 
 pub(crate) const MORE_FOLLOWS: SendFlags = SendFlags::empty();
 
-/// Knows nothing, so the watchdog goes by time.
-pub(crate) struct ThreadProbe;
+/// There is none, so the watchdog goes by time.
+pub(crate) enum ThreadProbe {}
 
 impl ThreadProbe {
-    pub(crate) fn is_open(&self) -> bool {
-        false
-    }
-
     pub(crate) fn state(&self) -> Option<ThreadState> {
-        None
+        match *self {}
     }
+}
+
+pub(crate) fn open_probes() -> usize {
+    0
 }
 
 /// POSIX gives a thread's CPU time only to the thread itself.
@@ -44,8 +44,8 @@ impl ThreadId {
         Self(std::thread::current().id())
     }
 
-    pub(crate) fn probe(self) -> ThreadProbe {
-        ThreadProbe
+    pub(crate) fn probe(self) -> Option<ThreadProbe> {
+        None
     }
 
     pub(crate) fn cpu_time(self) -> Option<Duration> {

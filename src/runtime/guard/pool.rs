@@ -89,15 +89,12 @@ impl Pool {
             let task = Some(TaskInfo { location, label: None, handler: Some(CLOSURE), peer: None });
             let (age, computed) = (STANDSTILL, Duration::ZERO);
             let sample = Sample { age, computed, wait: Wait::Lock, waited: age, patience: LONG };
-            let stall = Stall { sample, since, probe: None };
+            let stall = Stall { sample, since };
+            let work = || Work { task, ..Work::default() };
             let is_still = || thread.id.cpu_time() == cpu;
-            shared.rescue.take_away(
-                &thread,
-                stall,
-                || Work { task, ..Work::default() },
-                is_still,
-                || true,
-            );
+            if let Some(stall) = shared.rescue.take_away(&thread, stall, work, is_still, || true) {
+                stall.sample(&shared.rescue, None);
+            }
         });
     }
 }

@@ -188,8 +188,7 @@ impl Workers {
         }
         match sample.classify() {
             Activity::Blocked(_) | Activity::Long => {
-                let probe = watch.probes.as_ref().and_then(|probes| probes.stack.as_ref());
-                let stall = Stall { sample, since: watch.observation.since, probe };
+                let stall = Stall { sample, since: watch.observation.since };
                 let host =
                     if guard.size.is_multi_thread { Host::TokioWorker } else { Host::Worker };
                 let work = || Work { host, ..guard.describe(shared, thread) };
@@ -199,9 +198,11 @@ impl Workers {
                     *stalled += 1;
                     guard.rescue(shared, *stalled)
                 };
-                let is_new = shared.rescue.take_away(thread, stall, work, flag, rescue);
-                if is_new && sample.wait != Wait::Nothing {
-                    self.last_stall = Some(round.now);
+                if let Some(stall) = shared.rescue.take_away(thread, stall, work, flag, rescue) {
+                    stall.sample(&shared.rescue, watch.probes.as_ref().and_then(Probes::stack));
+                    if sample.wait != Wait::Nothing {
+                        self.last_stall = Some(round.now);
+                    }
                 }
                 relay::wake_stranded(thread);
                 return;

@@ -40,7 +40,7 @@ pub(crate) struct Incident {
     pub(super) task: Option<TaskInfo>,
     pub(super) host: Host,
     /// As the run was found.
-    pub(super) cause: StallCause,
+    pub(crate) cause: StallCause,
     pub(super) since: Instant,
     /// It is a stall or a hang, of which the hook hears. Otherwise it was picked to stand for the runs
     /// that are not sampled.

@@ -64,11 +64,25 @@ pub(super) struct Away {
 
 /// A stall, as a look found it.
 #[derive(Clone, Copy)]
-pub(crate) struct Stall<'a> {
+pub(crate) struct Stall {
     pub(crate) sample: Sample,
     /// When the run was first seen.
     pub(crate) since: Instant,
-    pub(crate) probe: Option<&'a Probe>,
+}
+
+/// A stall that has just been listed. If it is followed, its first sample is still to be taken.
+#[must_use]
+pub(crate) struct NewStall(Option<Arc<Incident>>);
+
+impl NewStall {
+    /// Takes that sample, once the worker's next holder has had a [`HEAD_START`].
+    pub(crate) fn sample(self, rescue: &Rescue, probe: Option<&Probe>) {
+        let Some(incident) = self.0 else { return };
+        if incident.cause != StallCause::Running && rescue.reporter.takes_samples() {
+            std::thread::sleep(HEAD_START);
+        }
+        rescue.reporter.sample(&incident, probe);
+    }
 }
 
 impl Away {
@@ -137,16 +151,16 @@ impl Rescue {
     }
 
     /// For whoever has found `thread` stalled. Lists and reports its run, unless `flag` finds it over.
-    /// `rescue` finds another thread for its worker, or says that there is none. True if the run was
-    /// not away before.
+    /// `rescue` finds another thread for its worker, or says that there is none. `None` unless the run
+    /// is newly away.
     pub(crate) fn take_away(
         &self,
         thread: &Arc<ThreadRecord>,
-        stall: Stall<'_>,
+        stall: Stall,
         work: impl FnOnce() -> Work,
         flag: impl FnOnce() -> bool,
         rescue: impl FnOnce() -> bool,
-    ) -> bool {
+    ) -> Option<NewStall> {
         let mut slot = thread.away.lock();
         // Set first, so that a thread which moves on to another bulkhead comes here to say so.
         thread.is_away.store(true, SeqCst);
@@ -154,7 +168,7 @@ impl Rescue {
         let (work, sighting, is_new) = (work(), thread.subject.sight(), slot.is_none());
         if !flag() {
             thread.is_away.store(!is_new, Relaxed);
-            return false;
+            return None;
         }
         let activity = stall.sample.classify();
         let cause =
@@ -175,26 +189,21 @@ impl Rescue {
         if !rescue() && self.is_on() && !std::mem::replace(&mut away.is_unrescued, true) {
             self.counters.rescues_refused.fetch_add(1, Relaxed);
         }
-        if is_new {
-            self.report_stall(away, cause, stall.probe);
-        }
-        is_new
+        is_new.then(|| NewStall(self.report_stall(away, cause)))
     }
 
     /// Counts a stall that has just been found, and follows it unless its task has had many lately.
-    fn report_stall(&self, away: &mut Away, cause: StallCause, probe: Option<&Probe>) {
+    fn report_stall(&self, away: &mut Away, cause: StallCause) -> Option<Arc<Incident>> {
         away.is_counted = true;
         // The profiler counts those that only their stacks can show to be stalls.
         if !away.work.host.needs_stack() && !self.reporter.count(away.work.task.as_ref()) {
-            return;
+            return None;
         }
-        if cause != StallCause::Running && self.reporter.takes_samples() {
-            std::thread::sleep(HEAD_START);
+        let incident = self.follow(away, cause, true);
+        if incident.is_none() {
+            self.reporter.note_unfollowed();
         }
-        match self.follow(away, cause, true) {
-            Some(incident) => self.reporter.sample(&incident, probe),
-            None => self.reporter.note_unfollowed(),
-        }
+        incident
     }
 
     /// Has a run sampled from now on. `None` if the profiler is too far behind.

@@ -186,12 +186,14 @@ impl Watch {
             Activity::Heavy | Activity::Clean => false,
         };
         if is_stalled {
-            let probe = self.probes.as_ref().and_then(|probes| probes.stack.as_ref());
-            let stall = Stall { sample, since: self.observation.since, probe };
+            let stall = Stall { sample, since: self.observation.since };
             let work =
                 || Work { task: Some(lone.task.clone()), host: lone.host, ..Work::default() };
             let is_same_run = || lone.steps.load(Relaxed) == steps;
-            self.is_stalled = rescue.take_away(thread, stall, work, is_same_run, || true);
+            if let Some(stall) = rescue.take_away(thread, stall, work, is_same_run, || true) {
+                self.is_stalled = true;
+                stall.sample(rescue, self.probes.as_ref().and_then(Probes::stack));
+            }
         }
     }
 

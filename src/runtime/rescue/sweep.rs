@@ -152,7 +152,7 @@ fn look(rescue: &Rescue, thread: &ThreadRecord, away: &mut Away, now: Instant) -
     if !hangs && computed < HEAVY && !computes(away) {
         return Vec::new();
     }
-    let wait = wait_of(thread, &thread.id.probe());
+    let wait = wait_of(thread);
     let activity = Sample { age, computed, wait, waited: age, patience: LONG }.classify();
     let (cause, is_blocked) = match activity {
         Activity::Blocked(cause) => (cause, true),
@@ -176,7 +176,7 @@ fn look_at_announced(rescue: &Rescue, thread: &ThreadRecord, away: &mut Away, no
     if cpu != last_cpu {
         away.last_moved = (cpu, now);
     } else if now.saturating_duration_since(moved_at) >= STANDSTILL {
-        let is_settled = match wait_of(thread, &thread.id.probe()) {
+        let is_settled = match wait_of(thread) {
             Wait::Nothing => false,
             Wait::Disk => report_hang(rescue, away, StallCause::Disk),
             // Without its state, a hang cannot be told from a long computation.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::pair::{Role, Side};
 use super::registry::NO_TASK;
 use super::seat::Run;
-use super::standby;
+use super::standby::{self, Answer};
 use super::task::Runnable;
 use super::worker::{Harvest, Job, Worker};
 use crate::runtime::rescue::thread::ThreadRecord;
@@ -155,7 +155,10 @@ fn work_with(local: &WorkerContext, harvest: &mut Harvest, run: impl Fn(Runnable
             if shared.is_stopped() {
                 return;
             }
-            worker.wait(local, harvest, standby::answer(shared, worker));
+            match standby::answer(shared, worker, local.side) {
+                Answer::Hold => local.role.set(Role::Holder),
+                Answer::Wait(timeout) => worker.wait(local, harvest, timeout),
+            }
         }
         if shared.is_stopped() {
             // The standby has to hear too, and this thread may have taken the interrupt that says so.

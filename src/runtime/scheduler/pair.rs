@@ -93,6 +93,11 @@ impl<T: Clone> Pair<T> {
         }
     }
 
+    /// For a standby that has taken the seat. The next standby to join has the old holder's side.
+    pub(crate) fn take_over(&self, side: Side) {
+        self.holder.store(side.0, Relaxed);
+    }
+
     /// Has the standby sleep, away from the events, until `deadline` or the pair is closed.
     pub(crate) fn rest(&self, deadline: Instant) {
         drop(self.closing.wait_until(self.state.lock(), Some(deadline), |state| state.closed));

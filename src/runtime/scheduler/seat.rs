@@ -7,8 +7,8 @@
 //!    '------------- reclaim ----------'
 //! ```
 //!
-//! Only the holder changes an idle word. Out of `flagged`, the holder's `reclaim` and a spare's
-//! `take` race with one compare-and-swap each, so exactly one thread holds the worker afterwards.
+//! Only the holder changes an idle word. Out of `flagged`, the holder, the standby and a spare race
+//! with one compare-and-swap each, so exactly one thread holds the worker afterwards.
 
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -69,7 +69,7 @@ impl Seat {
         self.swap(run.0, run.ended()).is_ok()
     }
 
-    /// Ends a flagged run. False if a spare came first, and so holds the worker.
+    /// Ends a flagged run, and makes the caller the holder. False if another thread came first.
     pub(crate) fn reclaim(&self, run: Run) -> bool {
         self.swap(run.0 | FLAGGED, run.ended()).is_ok()
     }

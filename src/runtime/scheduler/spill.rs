@@ -2,7 +2,8 @@
 //!
 //! Once a run is under way, the *worker* moves. Whoever finds the stall, or the run itself, only *flags*
 //! the run and sends for a spare thread, which takes the worker when it arrives. So a worker is never
-//! without a thread: if none can be had, or the run ends first, it stays where it is.
+//! without a thread: if none can be had, or the run ends first, it stays where it is. A standby that
+//! finds the stall is there already, so it takes the worker itself, and the spare is the next standby.
 //!
 //! Before a run, the whole *task* moves to a spare thread. That costs its worker next to nothing.
 
@@ -10,7 +11,8 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::holder::{self, WorkerContext};
-use super::pair::Role;
+use super::pair::{Role, Side};
+use super::seat::Run;
 use super::task::Runnable;
 use super::worker::Worker;
 use crate::runtime::bulkhead::admission::Permit;
@@ -77,6 +79,24 @@ pub(super) fn run_on_spare(runnable: Runnable) {
     };
     // If the OS refuses a thread, the runtime asks again.
     let _ = spares.submit(Box::new(job));
+}
+
+/// For a standby that has flagged `run`. True if it now holds the worker. It does not try at the cap on
+/// threads, where nobody could follow it as the standby.
+pub(super) fn take_over(shared: &Shared, worker: &Worker, side: Side, run: Run) -> bool {
+    let has_taken = shared.threads.spares.has_room() && worker.seat.reclaim(run);
+    if has_taken {
+        worker.pair.take_over(side);
+        shared.rescue.counters.rescues.fetch_add(1, Relaxed);
+    }
+    has_taken
+}
+
+/// For a worker whose standby has taken it over. False if no thread can be had.
+pub(super) fn send_standby(shared: &Arc<Shared>, worker: &Arc<Worker>) -> bool {
+    let (runtime, worker) = (shared.clone(), worker.clone());
+    let standby = move || holder::serve(runtime, worker, Role::Standby, || ());
+    shared.threads.spares.start(|| Box::new(standby)).is_ok()
 }
 
 /// For whoever has flagged a run. False if no thread can be had.

@@ -1,13 +1,14 @@
 //! The *standby*: the thread of a worker's [pair](crate::runtime::scheduler::pair) that is not its holder.
 //!
 //! It sleeps until an event comes while the holder is not waiting for one, which is when a stall
-//! begins to matter. So it finds a stall at once, and costs nothing while nobody is held up. It runs no
-//! user code. On a worker that is merely busy its alarms are false; then it rests, and the watchdog's
-//! ticks take over.
+//! begins to matter. So it finds a stall at once, and costs nothing while nobody is held up. It then takes
+//! the worker itself, and leaves all that can wait to the watchdog. On a worker that is merely busy its
+//! alarms are false; then it rests, and the watchdog's ticks stand in.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::pair::Side;
 use super::watch::Seen;
 use super::worker::Worker;
 use crate::runtime::shared::Shared;
@@ -30,11 +31,19 @@ impl FalseAlarms {
     }
 }
 
-/// For a thread that has woken to find its worker held. Returns the longest that it may now wait.
-pub(super) fn answer(shared: &Arc<Shared>, worker: &Arc<Worker>) -> Option<Duration> {
+/// What a standby is to do next.
+pub(super) enum Answer {
+    /// It has taken the worker over.
+    Hold,
+    /// Wait for events, for at most this long.
+    Wait(Option<Duration>),
+}
+
+/// For a thread that has woken to find its worker held.
+pub(super) fn answer(shared: &Arc<Shared>, worker: &Arc<Worker>, side: Side) -> Answer {
     let look = || match worker.queue.len() {
         0 => Seen::Working,
-        _ => worker.watch.lock().look(shared, worker),
+        _ => worker.watch.lock().look(shared, worker, Some(side)),
     };
     let mut seen = look();
     if matches!(seen, Seen::Waiting(left) if left <= CONFIRMATION) {
@@ -42,6 +51,10 @@ pub(super) fn answer(shared: &Arc<Shared>, worker: &Arc<Worker>) -> Option<Durat
         std::thread::sleep(CONFIRMATION);
         sys::set_timer_slack(None);
         seen = look();
+    }
+    if matches!(seen, Seen::Taken) {
+        shared.rescue.unpark_watchdog();
+        return Answer::Hold;
     }
 
     let (mut watch, now) = (worker.watch.lock(), Instant::now());
@@ -56,7 +69,7 @@ pub(super) fn answer(shared: &Arc<Shared>, worker: &Arc<Worker>) -> Option<Durat
         worker.watch.lock().is_standby_resting = false;
     }
     // Jobs are queued behind a run that may block yet, and no further event may come to say so.
-    (worker.queue.len() > 0).then_some(BRIEF_WAIT)
+    Answer::Wait((worker.queue.len() > 0).then_some(BRIEF_WAIT))
 }
 
 #[cfg(all(test, target_os = "linux", not(any(overspill_portable, overspill_loom))))]

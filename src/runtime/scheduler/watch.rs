@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::pair::Side;
 use super::seat::Run;
-use super::spill::send_spare;
+use super::spill::{send_spare, send_standby, take_over};
 use super::standby::FalseAlarms;
 use super::worker::Worker;
 use crate::runtime::activity::{Activity, Wait};
 use crate::runtime::rescue::awake::Awake;
-use crate::runtime::rescue::away::Stall;
+use crate::runtime::rescue::away::{NewStall, Stall};
 use crate::runtime::rescue::observation::Observation;
 use crate::runtime::rescue::probes::Probes;
 use crate::runtime::rescue::watchdog::{Round, Watched};
@@ -30,6 +31,14 @@ pub(crate) struct Watch {
     quick_until: Instant,
     pub(super) is_standby_resting: bool,
     pub(super) false_alarms: FalseAlarms,
+    takeover: Option<Takeover>,
+}
+
+/// What a standby that has taken its worker over leaves to the watchdog: a sample, and a new standby.
+struct Takeover {
+    stall: Option<NewStall>,
+    /// The stalled thread's.
+    side: Side,
 }
 
 pub(super) enum Seen {
@@ -39,6 +48,8 @@ pub(super) enum Seen {
     Waiting(Duration),
     /// A stall that had not been found before.
     Stall { held_up_work: bool },
+    /// A stall, from which the standby that looked has taken the worker.
+    Taken,
 }
 
 /// A runtime's workers, as the watchdog sees them.
@@ -60,6 +71,7 @@ impl Watch {
             quick_until: now,
             is_standby_resting: false,
             false_alarms: FalseAlarms::default(),
+            takeover: None,
         }
     }
 
@@ -72,8 +84,13 @@ impl Watch {
         }
     }
 
-    /// Judges the worker's run, and rescues the worker if that has stalled.
-    pub(super) fn look(&mut self, shared: &Arc<Shared>, worker: &Arc<Worker>) -> Seen {
+    /// Judges the worker's run, and rescues the worker if that has stalled. A `standby` gives its side.
+    pub(super) fn look(
+        &mut self,
+        shared: &Arc<Shared>,
+        worker: &Arc<Worker>,
+        standby: Option<Side>,
+    ) -> Seen {
         let (run, now) = (worker.seat.look(), Instant::now());
         if std::mem::replace(&mut self.run, run) != run {
             self.observation = Observation::new(now);
@@ -99,15 +116,25 @@ impl Watch {
         }
         match sample.classify() {
             Activity::Blocked(_) | Activity::Long => {
-                let stall =
-                    Stall { sample, since: self.observation.since, probe: probes.stack.as_ref() };
+                let (stall, mut is_taken) =
+                    (Stall { sample, since: self.observation.since }, false);
                 let flag = || worker.seat.flag(run);
-                let rescue = || shared.rescue.is_on() && send_spare(shared, worker);
-                if shared.rescue.take_away(&thread, stall, work, flag, rescue) {
-                    // Quicker looks find the next blocked run sooner. They do not help with computing.
-                    if wait != Wait::Nothing {
-                        self.last_stall = Some(now);
-                    }
+                let rescue = || {
+                    is_taken = standby.is_some_and(|own| take_over(shared, worker, own, run));
+                    is_taken || shared.rescue.is_on() && send_spare(shared, worker)
+                };
+                let stall = shared.rescue.take_away(&thread, stall, work, flag, rescue);
+                // Quicker looks find the next blocked run sooner. They do not help with computing.
+                if stall.is_some() && wait != Wait::Nothing {
+                    self.last_stall = Some(now);
+                }
+                if is_taken {
+                    self.takeover = Some(Takeover { stall, side });
+                    self.was_missed = false;
+                    return Seen::Taken;
+                }
+                if let Some(stall) = stall {
+                    stall.sample(&shared.rescue, probes.stack());
                     return Seen::Stall { held_up_work: has_backlog || has_timers };
                 }
                 if has_timers && shared.has_standbys {
@@ -125,6 +152,18 @@ impl Watch {
             Activity::Heavy | Activity::Clean => {}
         }
         if wait == Wait::Nothing { Seen::Working } else { Seen::Waiting(sample.until_blocked()) }
+    }
+
+    /// If no thread can be had, the next round tries again.
+    fn finish_takeover(&mut self, shared: &Arc<Shared>, worker: &Arc<Worker>) {
+        let Some(Takeover { stall, side }) = &mut self.takeover else { return };
+        if let Some(stall) = stall.take() {
+            stall
+                .sample(&shared.rescue, self.probes[side.index()].as_ref().and_then(Probes::stack));
+        }
+        if shared.is_stopped() || send_standby(shared, worker) {
+            self.takeover = None;
+        }
     }
 
     /// Whether a run has blocked within the last [`ALERT`].
@@ -155,15 +194,16 @@ impl Watched for Workers {
             let (run, mut watch) = (worker.seat.look(), worker.watch.lock());
             let runs = run.runs_since(std::mem::replace(last_run, run));
             round.has_run |= runs > 0;
+            watch.finish_takeover(shared, worker);
             if runs == 0 {
                 watch.follow_threads(worker);
             }
-            match watch.look(shared, worker) {
+            match watch.look(shared, worker, None) {
                 // So few runs in a tick may be heavy ones, which a tick is too long to catch.
                 Seen::Working if (1..=2).contains(&runs) && worker.queue.len() > 0 => {
                     round.look_again_in(HEAVY + HEAVY / 8);
                 }
-                Seen::Working => {}
+                Seen::Working | Seen::Taken => {}
                 Seen::Waiting(left) => {
                     waiting += 1;
                     round.look_again_in(left);
@@ -175,7 +215,8 @@ impl Watched for Workers {
                     }
                 }
             }
-            let has_standby = shared.has_standbys && !watch.is_standby_resting;
+            let has_standby =
+                shared.has_standbys && !watch.is_standby_resting && watch.takeover.is_none();
             if watch.is_alert(round.now) && (!has_standby || round.now < watch.quick_until) {
                 round.look_again_in(shared.rescue.quick_tick);
             }

@@ -26,7 +26,7 @@ pub(crate) use self::cgroup::cgroup_limit;
 pub(crate) use self::page_cache::*;
 #[cfg(feature = "files")]
 pub(crate) use self::peer_user::peer_user;
-pub(crate) use self::proc_file::ProcFile;
+pub(crate) use self::proc_file::{ProcFile, open_probes};
 pub(crate) use self::threads::*;
 
 /// Includes urgent data, because a read stops short at an urgent byte with input still queued.

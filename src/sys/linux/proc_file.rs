@@ -69,6 +69,12 @@ impl Drop for ProcFile {
     }
 }
 
+/// How many [`ProcFile`]s the process has open.
+pub(crate) fn open_probes() -> usize {
+    let _no_fork = FORK.read();
+    open_descriptors().len()
+}
+
 fn open_descriptors() -> MutexGuard<'static, BTreeSet<RawFd>> {
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }

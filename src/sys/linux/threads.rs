@@ -8,18 +8,14 @@ use super::ProcFile;
 use crate::sys::ThreadState;
 
 /// Lets any thread read one thread's state.
-pub(crate) struct ThreadProbe(Option<ProcFile>);
+pub(crate) struct ThreadProbe(ProcFile);
 
 impl ThreadProbe {
-    pub(crate) fn is_open(&self) -> bool {
-        self.0.is_some()
-    }
-
-    /// `None` without `/proc`, or if there was no descriptor to spare.
+    /// `None` once the thread has exited.
     pub(crate) fn state(&self) -> Option<ThreadState> {
         // "pid (name) S 1 2 ...": a name has at most 15 bytes, which may include ')'.
         let mut line = [0; 64];
-        self.0.as_ref()?.read_at(&mut line, 0).ok()?;
+        self.0.read_at(&mut line, 0).ok()?;
         let name_end = line.iter().rposition(|&byte| byte == b')')?;
         Some(match line.get(name_end + 2)? {
             b'S' => ThreadState::Sleeping,
@@ -47,9 +43,9 @@ impl ThreadId {
         !self.raw() << 3 | 6
     }
 
-    /// A probe for one look or a few.
-    pub(crate) fn probe(self) -> ThreadProbe {
-        ThreadProbe(ProcFile::open(format!("/proc/self/task/{}/stat", self.raw())).ok())
+    /// `None` without `/proc`, or if there is no descriptor to spare.
+    pub(crate) fn probe(self) -> Option<ThreadProbe> {
+        ProcFile::open(format!("/proc/self/task/{}/stat", self.raw())).ok().map(ThreadProbe)
     }
 
     /// The CPU time that the thread has used.

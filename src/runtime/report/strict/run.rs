@@ -170,7 +170,7 @@ impl Run {
 impl Circumstances {
     /// Whether the thread is still in this sleep, and that is an interruptible one.
     pub(super) fn goes_on(&self) -> bool {
-        self.thread.probe().state() == Some(ThreadState::Sleeping)
+        self.thread.probe().and_then(|probe| probe.state()) == Some(ThreadState::Sleeping)
             && self.thread.cpu_time() == self.clock
     }
 }
