@@ -65,6 +65,6 @@ async fn relay(mut client: TcpStream, upstream: &str) -> io::Result<()> {
     prepare(&client)?;
     let mut upstream = timeout(CONNECT_TIMEOUT, TcpStream::connect(upstream)).await??;
     prepare(&upstream)?;
-    copy_bidirectional(&mut client, &mut upstream).idle_timeout(IDLE_TIMEOUT).await?;
+    copy_bidirectional(&mut client, &mut upstream).splice().idle_timeout(IDLE_TIMEOUT).await?;
     linger(&client, None).and(linger(&upstream, None))
 }

@@ -1,4 +1,4 @@
-//! A table's first metric: as a bar per contestant, or plotted against its second.
+//! Draws a table's [`Chart`].
 
 use std::error::Error;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use crate::table::{Table, number};
+use crate::table::{Chart, Table, number};
 
 const WIDTH: i32 = 760;
 const ROW: i32 = 24;
@@ -17,11 +17,15 @@ const OURS: RGBColor = RGBColor(0x1f, 0x6f, 0xd0);
 const THEIRS: RGBColor = RGBColor(0xa8, 0xb0, 0xba);
 
 pub fn draw(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
-    if table.plot { plot(table, path) } else { bars(table, path) }
+    match table.chart {
+        Chart::Bars => bars(table, 1, path),
+        Chart::Pairs => bars(table, 2, path),
+        Chart::Plot => plot(table, path),
+    }
 }
 
 fn colour(name: &str) -> RGBColor {
-    if name.starts_with("overspill") { OURS } else { THEIRS }
+    if name.contains("overspill") || name.contains("guarded") { OURS } else { THEIRS }
 }
 
 fn plot(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
@@ -50,16 +54,19 @@ fn plot(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
     Ok(area.present()?)
 }
 
-fn bars(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
-    let value = |name| Some((name, table.spread(name, 0, None)?.median));
-    let bars: Vec<_> = table.rows.iter().filter_map(|row| value(row.name)).collect();
+/// Each contestant has a bar for each of the first `metrics`. All but its first are pale.
+fn bars(table: &Table, metrics: usize, path: &Path) -> Result<(), Box<dyn Error>> {
+    let bar = |(name, metric)| Some((name, table.spread(name, metric, None)?.median, metric));
+    let cells = table.rows.iter().flat_map(|row| (0..metrics).map(|metric| (row.name, metric)));
+    let bars: Vec<_> = cells.filter_map(bar).collect();
     let finite = || bars.iter().map(|bar| bar.1).filter(|value| value.is_finite());
     let (least, most) = (finite().fold(f64::MAX, f64::min), finite().fold(0.0, f64::max));
     // On a linear scale, one huge bar would hide the differences between all the others.
     let logarithmic = least > 0.0 && most > 100.0 * least;
     let scale = |value: f64| if logarithmic { (2.0 * value / least).ln() } else { value };
     let length = |value| (scale(value) / scale(most)).clamp(0.0, 1.0) * LONGEST_BAR;
-    let axis = format!("{}{}", table.metrics[0], if logarithmic { " (log scale)" } else { "" });
+    let axis =
+        table.metrics[..metrics].join("; pale: ") + if logarithmic { " (log scale)" } else { "" };
 
     let size = (WIDTH as u32, (HEAD + ROW * bars.len() as i32 + 8) as u32);
     let area = SVGBackend::new(path, size).into_drawing_area();
@@ -68,13 +75,13 @@ fn bars(table: &Table, path: &Path) -> Result<(), Box<dyn Error>> {
     area.fill(&WHITE)?;
     area.draw_text(&table.title, &font(18, HPos::Left), (10, 16))?;
     area.draw_text(&axis, &font(16, HPos::Left), (LEFT, 40))?;
-    for (top, (name, value)) in (HEAD..).step_by(ROW as usize).zip(bars) {
+    for (top, (name, value, metric)) in (HEAD..).step_by(ROW as usize).zip(bars) {
         let (right, middle) = (LEFT + 1 + length(value) as i32, top + ROW / 2);
-        area.draw(&Rectangle::new(
-            [(LEFT, top + 3), (right, top + ROW - 3)],
-            colour(name).filled(),
-        ))?;
-        area.draw_text(name, &font(16, HPos::Right), (LEFT - 8, middle))?;
+        let fill = colour(name).mix(if metric == 0 { 1.0 } else { 0.45 }).filled();
+        area.draw(&Rectangle::new([(LEFT, top + 3), (right, top + ROW - 3)], fill))?;
+        if metric == 0 {
+            area.draw_text(name, &font(16, HPos::Right), (LEFT - 8, middle))?;
+        }
         area.draw_text(&number(value), &font(16, HPos::Left), (right + 6, middle))?;
     }
     Ok(area.present()?)

@@ -3,6 +3,7 @@
 //! One thread drives both, and turns to `/` after every few of the crowd's answers. As two processes
 //! on the load's one core, they would add their waits for it to the server's latency.
 
+mod mix;
 mod saturate;
 
 use std::collections::VecDeque;
@@ -13,6 +14,7 @@ use mio::net::TcpStream;
 use mio::{Events, Poll};
 use serde_json::json;
 
+pub use self::mix::Mix;
 pub use self::saturate::{Saturate, Saturated};
 use crate::load::dial;
 use crate::process::{self, Core, Process};
@@ -74,10 +76,11 @@ impl HttpLoad {
 }
 
 /// The child's side: `PORT CONNECTIONS`. Each line of its input is a number of requests, an order to
-/// saturate the server, or a probe.
+/// saturate the server or to send a mix, or a probe.
 pub fn obey(args: &[String]) -> io::Result<()> {
     let [port, connections] = [0, 1].map(|index| args[index].parse::<u16>().unwrap());
     let mut cheap = Group::connect(port, connections.into())?;
+    let mut others = None;
     println!();
     for line in io::stdin().lines() {
         let line = line?;
@@ -86,6 +89,8 @@ pub fn obey(args: &[String]) -> io::Result<()> {
             println!();
         } else if let Some(order) = line.strip_prefix(saturate::ORDER) {
             saturate::obey(&mut cheap, order)?;
+        } else if let Some(order) = line.strip_prefix(mix::ORDER) {
+            mix::obey(&mut cheap, &mut others, order)?;
         } else {
             let (rate, path, crowd, [settle, seconds, patience]) = serde_json::from_str(&line)?;
             let Probed { median, p99, served, refused } =
@@ -290,9 +295,10 @@ impl Connection {
     }
 }
 
-/// The head of a response from hyper, once its body has come too.
+/// The head of a response, once its body has come too.
 fn whole_response(received: &[u8]) -> Option<&str> {
     let (head, body) = str::from_utf8(received).ok()?.split_once("\r\n\r\n")?;
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: "))?;
+    let mut fields = head.lines().filter_map(|line| line.split_once(": "));
+    let (_, length) = fields.find(|(name, _)| name.eq_ignore_ascii_case("content-length"))?;
     (length.parse() == Ok(body.len())).then_some(head)
 }

@@ -29,7 +29,7 @@ pub enum Arrivals {
 
 impl Arrivals {
     /// The time to the next request, as a multiple of the mean.
-    fn gap(self, rng: &mut fastrand::Rng) -> f64 {
+    pub fn gap(self, rng: &mut fastrand::Rng) -> f64 {
         match self {
             Self::Even => 1.0,
             Self::Random => -(1.0 - rng.f64()).ln(),

@@ -54,7 +54,7 @@ struct Args {
     /// Include the long scenarios, which a filter does too
     #[arg(long)]
     full: bool,
-    /// Write the results and charts into docs/
+    /// Write the results into benches/results.md, and the README's chart
     #[arg(long)]
     save: bool,
     /// Run every scenario once at a tiny size, with no targets. A missing peer is a failure
@@ -124,6 +124,7 @@ fn run_all(args: &Args) -> io::Result<()> {
         eprintln!("no comparison matches the filter; `--bench compare -- --list` names them");
         return Ok(());
     }
+    std::fs::write(process::log(), "")?;
     let mut summary = report::Summary::default();
     for (index, Scenario { name, .. }) in scenarios.iter().enumerate() {
         eprint!("[{}/{}] {name} ", index + 1, scenarios.len());

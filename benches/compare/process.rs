@@ -58,6 +58,11 @@ pub fn scratch(name: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
 }
 
+/// The children's standard error, with their stall reports, from the last run.
+pub fn log() -> PathBuf {
+    scratch("compare.log")
+}
+
 pub fn require_program(program: &str, probe: &str) -> io::Result<()> {
     let found = Command::new(program).arg(probe).output();
     found.map(drop).map_err(|_| unsupported(format!("{program} is not installed")))
@@ -119,6 +124,7 @@ impl Process {
     pub fn start(command_line: &[String], core: Core) -> io::Result<Self> {
         let mut command = Command::new(&command_line[0]);
         command.args(&command_line[1..]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.stderr(fs::File::options().create(true).append(true).open(log())?);
         let mut child = core
             .run(|| command.spawn())?
             .map_err(|error| io::Error::other(format!("{}: {error}", command_line[0])))?;
@@ -139,7 +145,11 @@ impl Process {
     pub fn read(&mut self) -> io::Result<Vec<f64>> {
         let mut answer = String::new();
         if self.output.read_line(&mut answer)? == 0 {
-            return Err(io::Error::other(format!("a child ended ({})", self.child.wait()?)));
+            let (status, log) = (self.child.wait()?, log());
+            return Err(io::Error::other(format!(
+                "a child ended ({status}); see {}",
+                log.display()
+            )));
         }
         // A child that fails says why, in place of the numbers.
         let numbers = answer.split_whitespace().map(str::parse).collect::<Result<_, _>>();

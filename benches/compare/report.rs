@@ -1,4 +1,4 @@
-//! Prints a scenario's results, and keeps them in the docs.
+//! Prints a scenario's results, and saves them.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -8,9 +8,6 @@ use std::{fs, io};
 use crate::supervisor::Verdict;
 use crate::table::{Bound, Spread, Table, Target, number};
 use crate::{chart, process, smoke};
-
-/// The pages that may show a chart. Only the charts that they do show are kept in the docs.
-const PAGES: [&str; 2] = ["../README.md", "benchmarks.md"];
 
 /// What became of each scenario.
 #[derive(Default)]
@@ -55,12 +52,11 @@ pub fn publish(name: &str, table: &Table, save: bool) -> io::Result<()> {
     chart::draw(table, &process::scratch(&chart))
         .map_err(|error| io::Error::other(error.to_string()))?;
     if save {
-        let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
-        replace_section(&docs.join("benchmark-results.md"), name, &text)?;
-        for page in PAGES {
-            if fs::read_to_string(docs.join(page))?.contains(&chart) {
-                fs::copy(process::scratch(&chart), docs.join(&chart))?;
-            }
+        let project = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+        replace_section(&project.join("benches/results.md"), name, &text)?;
+        // Only the chart that the README shows is kept.
+        if fs::read_to_string(project.join("README.md"))?.contains(&chart) {
+            fs::copy(process::scratch(&chart), project.join("docs").join(&chart))?;
         }
     }
     Ok(())

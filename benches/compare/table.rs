@@ -5,20 +5,27 @@ use std::io;
 use crate::supervisor::step;
 use crate::{process, servers};
 
-/// Two contestants are level if they differ by less than this share.
-const LEVEL: f64 = 0.1;
-
 pub struct Table {
     pub title: String,
     /// The first is the one that is charted, and compared with `baseline`'s.
     pub metrics: Vec<&'static str>,
     pub baseline: &'static str,
-    /// Chart the first metric against the second, in place of bars.
-    pub plot: bool,
+    pub chart: Chart,
     /// The metrics whose every round is shown, since a median hides the bad ones.
     pub by_round: Vec<usize>,
     pub rows: Vec<Row>,
     pub targets: Vec<Target>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Chart {
+    /// Of the first metric.
+    Bars,
+    /// Bars of the first two metrics, which have one unit.
+    #[cfg_attr(not(feature = "http"), expect(dead_code))]
+    Pairs,
+    /// The first metric against the second.
+    Plot,
 }
 
 pub struct Row {
@@ -68,7 +75,7 @@ impl Table {
             title,
             metrics,
             baseline,
-            plot: false,
+            chart: Chart::Bars,
             by_round: Vec::new(),
             rows: Vec::new(),
             targets: Vec::new(),
@@ -136,25 +143,6 @@ impl Table {
                 peer,
                 bound,
             }));
-        }
-    }
-
-    /// Each subject must be ahead of each peer in one of two costs, and at least level in the other.
-    pub fn target_ahead_in_either(
-        &mut self,
-        subjects: &[&'static str],
-        mut costs: [usize; 2],
-        peers: &[&'static str],
-    ) {
-        for &peer in peers {
-            for &subject in subjects {
-                let ratio = |cost| self.spread(subject, cost, Some(peer)).map(|it| it.median);
-                if ratio(costs[1]) < ratio(costs[0]) {
-                    costs.reverse();
-                }
-                self.target(&[subject], costs[0], Bound::AtMost(1.0 - LEVEL), &[peer]);
-                self.target(&[subject], costs[1], Bound::AtMost(1.0 + LEVEL), &[peer]);
-            }
         }
     }
 

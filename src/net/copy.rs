@@ -8,10 +8,17 @@ use std::{fmt, io};
 use bytes::{Buf, Bytes};
 use futures_io::{AsyncRead, AsyncWrite};
 
+use super::TcpStream;
+use super::splice::{self, Spliced};
 use crate::socket::buffer::ReadBuffer;
 use crate::socket::deadline::Deadline;
 
 const READ_SIZE: usize = 128 * 1024;
+/// After a transfer of this size, the next is spliced. Less is quicker to copy.
+const BULK: usize = 16 * 1024;
+
+/// Splices from one type of stream to another.
+type Splice<F, T> = fn(&mut Context<'_>, &F, &T) -> io::Result<Spliced>;
 
 /// Copies each stream's input to the other, until both have ended. Gives the bytes copied from `a`
 /// to `b`, and from `b` to `a`.
@@ -47,8 +54,7 @@ where
     A: AsyncRead + AsyncWrite + Unpin,
     B: AsyncRead + AsyncWrite + Unpin,
 {
-    let (there, back) = Default::default();
-    CopyBidirectional { a, b, there, back, back_first: false, idle: None }
+    CopyBidirectional { a, b, there: Flow::new(), back: Flow::new(), back_first: false, idle: None }
 }
 
 /// The future of [`copy_bidirectional`].
@@ -56,15 +62,17 @@ where
 pub struct CopyBidirectional<'a, A, B> {
     a: &'a mut A,
     b: &'a mut B,
-    there: Flow,
-    back: Flow,
+    there: Flow<A, B>,
+    back: Flow<B, A>,
     back_first: bool,
     idle: Option<IdleTimeout>,
 }
 
 /// One direction of the relay.
-#[derive(Default)]
-struct Flow {
+struct Flow<F, T> {
+    splice: Option<Splice<F, T>>,
+    /// The size of the last transfer.
+    last_len: usize,
     unsent: Bytes,
     copied: u64,
     unflushed: bool,
@@ -81,6 +89,17 @@ impl<A, B> CopyBidirectional<'_, A, B> {
     /// Fails with `TimedOut` once no byte has moved for this long, or up to a quarter longer.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.idle = Some(IdleTimeout { limit: timeout, deadline: Deadline::default() });
+        self
+    }
+}
+
+impl CopyBidirectional<'_, TcpStream, TcpStream> {
+    /// On Linux, has the kernel pass bulk data on with `splice`, and so without copying it.
+    ///
+    /// Each thread that does so keeps a pipe. The program must have SIGPIPE ignored, as a Rust `main` has it.
+    pub fn splice(mut self) -> Self {
+        self.there.splice = Some(|cx, from, to| splice::relay(cx, &from.source, &to.source));
+        self.back.splice = self.there.splice;
         self
     }
 }
@@ -116,13 +135,25 @@ where
     }
 }
 
-impl Flow {
+impl<F: AsyncRead + Unpin, T: AsyncWrite + Unpin> Flow<F, T> {
+    fn new() -> Self {
+        Self {
+            splice: None,
+            last_len: 0,
+            unsent: Bytes::new(),
+            copied: 0,
+            unflushed: false,
+            ended: false,
+            closed: false,
+        }
+    }
+
     #[inline]
     fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        from: &mut (impl AsyncRead + Unpin),
-        to: &mut (impl AsyncWrite + Unpin),
+        from: &mut F,
+        to: &mut T,
         buffer: &mut [u8],
     ) -> Poll<io::Result<()>> {
         while !self.ended {
@@ -134,6 +165,15 @@ impl Flow {
                 }
                 self.unsent = Bytes::new();
             }
+            if let Some(splice) = self.splice.filter(|_| self.last_len >= BULK) {
+                let Spliced { sent, unsent } = splice(cx, from, to)?;
+                let len = sent + unsent.len();
+                if len > 0 {
+                    self.copied += sent as u64;
+                    (self.last_len, self.unsent) = (len, unsent);
+                    continue;
+                }
+            }
             let Poll::Ready(len) = Pin::new(&mut *from).poll_read(cx, buffer)? else {
                 if self.unflushed {
                     ready!(Pin::new(to).poll_flush(cx))?;
@@ -141,7 +181,7 @@ impl Flow {
                 }
                 return Poll::Pending;
             };
-            self.ended = len == 0;
+            (self.last_len, self.ended) = (len, len == 0);
             let rest = self.write(cx, to, &buffer[..len])?;
             if !rest.is_empty() {
                 self.unsent = Bytes::copy_from_slice(rest);
@@ -157,12 +197,7 @@ impl Flow {
 
     /// Writes until `to` is pending, and gives the rest back.
     #[inline]
-    fn write<D: Buf>(
-        &mut self,
-        cx: &mut Context<'_>,
-        to: &mut (impl AsyncWrite + Unpin),
-        mut data: D,
-    ) -> io::Result<D> {
+    fn write<D: Buf>(&mut self, cx: &mut Context<'_>, to: &mut T, mut data: D) -> io::Result<D> {
         while data.has_remaining() {
             match Pin::new(&mut *to).poll_write(cx, data.chunk())? {
                 Poll::Pending => break,

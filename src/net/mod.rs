@@ -23,6 +23,7 @@ mod chunk;
 mod copy;
 mod eyeballs;
 pub(crate) mod macros;
+mod splice;
 mod split;
 mod tcp_listener;
 mod tcp_stream;

@@ -162,6 +162,20 @@ pub(crate) fn send_file(_: &Socket, _: BorrowedFd<'_>, _: u64, _: usize) -> io::
     Err(io::ErrorKind::Unsupported.into())
 }
 
+#[cfg(feature = "io")]
+pub(crate) fn pipe_for_splicing(_: usize) -> Option<(io::PipeReader, io::PipeWriter)> {
+    None
+}
+
+#[cfg(feature = "io")]
+pub(crate) fn splice(
+    _: impl std::os::fd::AsFd,
+    _: impl std::os::fd::AsFd,
+    _: usize,
+) -> io::Result<usize> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 pub(crate) use super::relink as rename_between_unless_taken;
 
 pub(crate) fn sharpen_sleeps() {}

@@ -79,7 +79,9 @@ pub fn start_proxy(runtime: &Runtime, upstream: SocketAddr, round: Arc<Round>) -
                 if round.stopping.load(SeqCst) {
                     return Ok((0, 0));
                 }
-                copy_bidirectional(&mut client, &mut TcpStream::connect(upstream).await?).await
+                copy_bidirectional(&mut client, &mut TcpStream::connect(upstream).await?)
+                    .splice()
+                    .await
             });
         }
     });

@@ -8,7 +8,7 @@ use crate::load::{Arrivals, Load, Plan};
 use crate::process::{keep_server_core_awake, status};
 use crate::servers::{self, *};
 use crate::smoke;
-use crate::table::Bound::AtMost;
+use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::{Table, number};
 
 pub const OURS: &[&str] = &[HANDLER, ASYNC];
@@ -24,6 +24,7 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario("busy-100-conns", 7, |rounds| busy(100, 0.1, rounds)),
         long(scenario("busy-10k-conns", 5, |rounds| busy(10_000, 0.25, rounds))),
+        scenario("churn", 7, churn),
         long(paced("paced-300-rps", 300.0, Arrivals::Even)),
         long(paced("paced-300-rps-random", 300.0, Arrivals::Random)),
         long(paced("paced-3k-rps", 3_000.0, Arrivals::Even)),
@@ -40,7 +41,7 @@ fn busy(connections: usize, seconds: f64, rounds: u32) -> io::Result<Table> {
     let title = format!("{} connections echo 1 KiB flat out", number(connections as f64));
     let mut table = Table::new(title, &[CPU, RATE], MIO);
     let tokio = [TOKIO, TOKIO_LOCAL, TOKIO_READABLE, TOKIO_POLLING];
-    let others = [SMOL, GO_NET, GNET, NBIO];
+    let others = [MONOIO, SMOL, GO_NET, GNET, NBIO];
     let servers = [OURS, &[THREADS, MIO, CHANNEL, WRITABLE], &tokio, &others].concat();
     let plan = Plan { warm_up: seconds / 2.0, seconds, ..Plan::default() };
     table.measure_afresh(&servers, rounds, |name, round| {
@@ -49,7 +50,28 @@ fn busy(connections: usize, seconds: f64, rounds: u32) -> io::Result<Table> {
         Ok(vec![outcome.cpu, outcome.per_second])
     })?;
     table.target(OURS, 0, AtMost(1.05), &[MIO]);
+    table.target(OURS, 0, AtMost(1.02), &[MONOIO]);
     table.target(OURS, 0, AtMost(1.0), &[&tokio[..], &[GNET, NBIO]].concat());
+    Ok(table)
+}
+
+/// On loopback the client's core does most of a handshake, so the load sets the plain rate.
+fn churn(rounds: u32) -> io::Result<Table> {
+    let title = "100 clients connect, echo 1 KiB and close, over and over";
+    let mut table = Table::new(title, &["connections per CPU second", "connections/s"], TOKIO);
+    let plan = Plan { fresh: true, warm_up: 0.05, seconds: 0.15, ..Plan::default() };
+    table.measure_afresh(
+        &[HANDLER, ASYNC, MIO, TOKIO, MONOIO, GO_NET, GNET],
+        rounds,
+        |name, round| {
+            let (server, port) = servers::start(name, 0, &[])?;
+            let outcome = Load::connect(&server, port, 100)?.run(plan, round)?;
+            Ok(vec![1e6 / outcome.cpu, outcome.per_second])
+        },
+    )?;
+    for metric in [0, 1] {
+        table.target(OURS, metric, AtLeast(1.1), &[TOKIO, GNET]);
+    }
     Ok(table)
 }
 

@@ -100,7 +100,7 @@ fn plain(connections: usize, workers: usize, rounds: u32) -> io::Result<Table> {
         let [rate, cpu, p99] = load(server, connections, 1)?;
         Ok(vec![rate, cpu, p99, peak_megabytes(&server.0)?])
     })?;
-    table.target(&[AXUM], 0, AtLeast(1.1), &[TOKIO_AXUM]);
+    table.target(&[AXUM], 0, AtLeast(1.12), &[TOKIO_AXUM]);
     table.target(&[AXUM], 3, AtMost(1.0), &[TOKIO_AXUM]);
     Ok(table)
 }

@@ -1,5 +1,7 @@
 //! What is measured, and against which targets.
 
+#[cfg(feature = "http")]
+mod app;
 mod client_pool;
 mod counted;
 mod echo;
@@ -53,6 +55,8 @@ fn long(scenario: Scenario) -> Scenario {
 
 pub fn all() -> Vec<Scenario> {
     [
+        #[cfg(feature = "http")]
+        app::scenarios(),
         echo::scenarios(),
         stalls::scenarios(),
         counted::scenarios(),

@@ -61,7 +61,8 @@ fn proxy(connections: usize, len: usize, rounds: u32) -> io::Result<Table> {
         let mut clients = Clients::connect(&server, port, connections, "echo", len)?;
         Ok(vec![clients.measure(0.15)?.cpu, status(server.id(), "RssAnon")? / 1e3])
     })?;
-    table.target(&[PROXY], 0, AtMost(1.0), &[TOKIO_PROXY, TOKIO_PROXY_LARGE]);
+    let share = if len < 1 << 20 { 1.0 } else { 0.6 };
+    table.target(&[PROXY], 0, AtMost(share), &[TOKIO_PROXY, TOKIO_PROXY_LARGE]);
     Ok(table)
 }
 

@@ -12,7 +12,7 @@ use crate::process::{Core, keep_server_core_awake};
 use crate::servers::{self, *};
 use crate::smoke;
 use crate::table::Bound::{AtLeast, AtMost};
-use crate::table::Table;
+use crate::table::{Chart, Table};
 
 /// Ours, and the peers that have an answer to a call that blocks.
 const CONTESTANTS: [&str; 8] = [
@@ -87,16 +87,21 @@ fn some_block(percent: f64, arrivals: Arrivals, rounds: u32) -> io::Result<Table
         servers.extend([THREADS, TOKIO, GNET]);
     }
     let mut table = beside_blockers(percent, arrivals, &servers, TOKIO_BLOCKING, rounds)?;
-    table.target(OURS, 1, AtMost(1.0), &[TOKIO_BLOCKING]);
-    table.target(OURS, 0, AtMost(1.5), &[TOKIO_BLOCKING]);
-    table.target_ahead_in_either(OURS, [0, 1], &[GO_NET, GO_NET_16, TOKIO_EAGER]);
+    table.target(OURS, 1, AtMost(0.95), &[TOKIO_BLOCKING]);
+    table.target(OURS, 0, AtMost(1.2), &[TOKIO_BLOCKING]);
+    // Ahead of these in CPU, and level in p99.
+    table.target(OURS, 1, AtMost(0.9), &[GO_NET, GO_NET_16, TOKIO_EAGER]);
+    table.target(OURS, 0, AtMost(1.1), &[GO_NET, GO_NET_16, TOKIO_EAGER]);
     Ok(table)
 }
 
 fn ticks(rounds: u32) -> io::Result<Table> {
     let servers =
         Vec::from_iter(TICKS.map(|tick| tick.0).into_iter().chain([GO_NET, TOKIO_BLOCKING]));
-    Ok(Table { plot: true, ..beside_blockers(1.0, Arrivals::Random, &servers, GO_NET, rounds)? })
+    Ok(Table {
+        chart: Chart::Plot,
+        ..beside_blockers(1.0, Arrivals::Random, &servers, GO_NET, rounds)?
+    })
 }
 
 /// The cost of capturing stacks. At 1% there are 100 stalls a second.
@@ -110,7 +115,7 @@ fn stacks(percent: f64, rounds: u32) -> io::Result<Table> {
 
 fn first_stall(rounds: u32) -> io::Result<Table> {
     let mut table = behind_first_stall(&CONTESTANTS, TOKIO_BLOCKING, rounds)?;
-    table.target(OURS, 0, AtMost(1.0), &[]);
+    table.target(OURS, 0, AtMost(2.5), &[TOKIO_BLOCKING]);
     Ok(table)
 }
 

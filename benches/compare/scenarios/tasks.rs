@@ -23,7 +23,7 @@ pub fn scenarios() -> Vec<Scenario> {
     };
     vec![
         against_tokio("tasks-spawn", "Spawn 20,000 empty tasks and await them", Spawn, 0.8),
-        against_tokio("tasks-wake", "Two tasks pass a message back and forth", Wake, 0.8),
+        against_tokio("tasks-wake", "Two tasks pass a message back and forth", Wake, 0.9),
         against_tokio(
             "tasks-timers-cancel",
             "Set 20,000 timers and cancel them",

@@ -143,7 +143,7 @@ pub(super) fn on_overspill(
     Ok(Box::new(runtime))
 }
 
-fn on_tokio(
+pub(super) fn on_tokio(
     listener: TcpListener,
     workers: usize,
     app: impl FnOnce() -> io::Result<Router>,
@@ -154,7 +154,7 @@ fn on_tokio(
     Ok(Box::new(runtime))
 }
 
-fn on_guarded_tokio(
+pub(super) fn on_guarded_tokio(
     listener: TcpListener,
     workers: usize,
     app: impl FnOnce() -> io::Result<Router>,
@@ -177,7 +177,7 @@ fn axum_serve(
     Ok(())
 }
 
-fn gateway(pool: overspill::client::Builder, upstream: Uri) -> io::Result<Router> {
+pub(super) fn gateway(pool: overspill::client::Builder, upstream: Uri) -> io::Result<Router> {
     let forward = async |State((client, upstream)): State<(Client, Uri)>, mut request: Request| {
         *request.uri_mut() = upstream;
         client.request(request).await.unwrap()
@@ -187,7 +187,7 @@ fn gateway(pool: overspill::client::Builder, upstream: Uri) -> io::Result<Router
         .with_state((Client::builder().pool(pool).build()?, upstream)))
 }
 
-fn tokio_gateway(upstream: Uri) -> Router {
+pub(super) fn tokio_gateway(upstream: Uri) -> Router {
     type Client = legacy::Client<legacy::connect::HttpConnector, Body>;
     let forward = async |State((client, upstream)): State<(Client, Uri)>, mut request: Request| {
         *request.uri_mut() = upstream;

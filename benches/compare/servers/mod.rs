@@ -1,5 +1,7 @@
 //! The servers under test. Each runs in a process of its own.
 
+#[cfg(feature = "http")]
+pub mod app;
 pub mod broadcast;
 mod files;
 #[cfg(feature = "http")]
@@ -54,6 +56,7 @@ pub const TOKIO_BLOCKING: &str = "tokio spawn_blocking";
 #[cfg(feature = "http")]
 pub const GUARDED: &str = "guarded tokio";
 pub const SMOL: &str = "smol";
+pub const MONOIO: &str = "monoio";
 pub const GO_NET: &str = "Go net";
 pub const GO_NET_16: &str = "Go net, GOMAXPROCS 16";
 pub const GNET: &str = "gnet";
@@ -123,6 +126,11 @@ pub fn start_on(
         GO_NET | GO_NET_16 => [vec![process::go_program("echo")?, "net".into()], args].concat(),
         GNET | NBIO => [vec![process::go_program("echo")?, name.into()], args].concat(),
         TOKIO_EAGER => [vec![process::eager_tokio_program()?], args].concat(),
+        MONOIO if !monoio::utils::detect_uring() => {
+            return Err(process::unsupported("this system has no io_uring"));
+        }
+        #[cfg(feature = "http")]
+        app::GO => [vec![process::go_program("app")?], args].concat(),
         #[cfg(feature = "http")]
         http::GUARDED_OFF => {
             [vec!["env".into(), "OVERSPILL=off".into()], rust_server(name)?, args].concat()
@@ -182,6 +190,7 @@ pub fn serve(args: &[String]) -> io::Result<()> {
         TOKIO_POLLING => runtimes::tokio_each(listener, tokio_echo::by_polling),
         TOKIO_LOCAL => beside(runtimes::tokio_current_thread, listener),
         SMOL => beside(runtimes::smol, listener),
+        MONOIO => beside(runtimes::monoio, listener),
         MIO => beside(loops::bare, listener),
         CHANNEL => beside(loops::channel, listener),
         WRITABLE => beside(loops::write_when_writable, listener),
@@ -201,6 +210,8 @@ pub fn serve(args: &[String]) -> io::Result<()> {
         TLS_ASYNC => tls::futures(listener, &args[3]),
         #[cfg(feature = "tls")]
         TOKIO_RUSTLS => tls::tokio(listener, &args[3]),
+        #[cfg(feature = "http")]
+        name if app::CONTESTANTS.contains(&name) => app::serve(name, listener, workers, &args[3]),
         #[cfg(feature = "http")]
         name if args[3] == healthy::HEALTHY => healthy::serve(name, listener, workers),
         #[cfg(feature = "http")]

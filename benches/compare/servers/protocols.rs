@@ -67,7 +67,7 @@ pub fn proxy(listener: TcpListener, upstream: u16) -> io::Result<Running> {
             overspill::net::TcpStream::connect((Ipv4Addr::LOCALHOST, upstream)).await?;
         upstream.set_nodelay(true)?;
         let relay = overspill::net::copy_bidirectional(&mut client, &mut upstream);
-        relay.idle_timeout(Duration::from_secs(7200)).await.map(drop)
+        relay.splice().idle_timeout(Duration::from_secs(7200)).await.map(drop)
     })
 }
 

@@ -99,6 +99,32 @@ async fn tokio_accept(listener: TcpListener, work: Work, blocking: Blocking) -> 
     tokio_echo::accept(listener, echo).await
 }
 
+/// On io_uring, whose reads need a buffer for each connection.
+pub fn monoio(listener: TcpListener, work: Work) -> io::Result<()> {
+    use monoio::io::{AsyncReadRent, AsyncWriteRentExt};
+    listener.set_nonblocking(false)?;
+    monoio::RuntimeBuilder::<monoio::IoUringDriver>::new().build()?.block_on(async {
+        let listener = monoio::net::TcpListener::from_std(listener)?;
+        loop {
+            let (mut stream, _) = listener.accept().await?;
+            monoio::spawn(async move {
+                stream.set_nodelay(true)?;
+                let mut buf = Vec::with_capacity(2048);
+                loop {
+                    let (read, message) = stream.read(buf).await;
+                    if read? == 0 {
+                        return io::Result::Ok(());
+                    }
+                    work.on(&message);
+                    let (written, message) = stream.write_all(message).await;
+                    written?;
+                    buf = message;
+                }
+            });
+        }
+    })
+}
+
 pub fn smol(listener: TcpListener, work: Work) -> io::Result<()> {
     use smol::io::{AsyncReadExt, AsyncWriteExt};
     let (executor, listener) = (smol::LocalExecutor::new(), smol::Async::new(listener)?);

@@ -175,6 +175,24 @@ pub(crate) fn send_file(
     Ok(rustix::fs::sendfile(socket, file, Some(&mut offset), len)?)
 }
 
+/// A pipe of `size` bytes, or a smaller one if the user's pipes have used up their allowance.
+#[cfg(feature = "io")]
+pub(crate) fn pipe_for_splicing(size: usize) -> Option<(io::PipeReader, io::PipeWriter)> {
+    let (reader, writer) = io::pipe().ok()?;
+    let _ = rustix::pipe::fcntl_setpipe_size(&writer, size);
+    Some((reader, writer))
+}
+
+/// Moves up to `len` bytes between a non-blocking socket and a pipe.
+#[cfg(feature = "io")]
+pub(crate) fn splice(
+    from: impl std::os::fd::AsFd,
+    to: impl std::os::fd::AsFd,
+    len: usize,
+) -> io::Result<usize> {
+    Ok(rustix::pipe::splice(from, None, to, None, len, rustix::pipe::SpliceFlags::NONBLOCK)?)
+}
+
 pub(crate) fn rename_between_unless_taken(
     from_directory: BorrowedFd<'_>,
     from: &OsStr,

@@ -1,0 +1,80 @@
+//! Moving bytes from one socket to another through a pipe, so that they are never copied.
+//!
+//! The pipe is the thread's, and is empty between calls. So a connection needs no descriptors of its own.
+
+use std::cell::Cell;
+use std::io::{self, PipeReader, PipeWriter, Read};
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use socket2::Socket;
+
+use crate::runtime::{Direction, Source};
+use crate::sync::Process;
+use crate::sys;
+
+/// The most that one call moves, and so the most that a receiver can refuse.
+const PIPE_SIZE: usize = 256 * 1024;
+
+thread_local! {
+    static SPARE: Cell<Option<Pipe>> = const { Cell::new(None) };
+}
+
+struct Pipe {
+    reader: PipeReader,
+    writer: PipeWriter,
+    process: Process,
+}
+
+/// What was taken from a socket.
+#[derive(Default)]
+pub(super) struct Spliced {
+    pub(super) sent: usize,
+    /// What the other socket had no room for.
+    pub(super) unsent: Bytes,
+}
+
+impl Pipe {
+    /// `None` if the system cannot splice, or has no descriptors to spare.
+    fn take() -> Option<Self> {
+        // A forked child's copy is its parent's pipe too.
+        SPARE.take().filter(|pipe| !pipe.process.is_inherited()).or_else(|| {
+            let (reader, writer) = sys::pipe_for_splicing(PIPE_SIZE)?;
+            Some(Self { reader, writer, process: Process::current() })
+        })
+    }
+}
+
+/// Moves some of the input that has arrived. If that is nothing, the caller must read: a splice cannot tell
+/// the end of input, or no input, from an urgent byte.
+pub(super) fn relay(
+    cx: &mut Context<'_>,
+    from: &Source<Socket>,
+    to: &Source<Socket>,
+) -> io::Result<Spliced> {
+    let Some(mut pipe) = Pipe::take() else { return Ok(Spliced::default()) };
+    // A splice stops short when the pipe is full, which says nothing of the socket. With a length of 1,
+    // no splice counts as short.
+    let fill = |socket: &Socket| or_nothing(sys::splice(socket, &pipe.writer, PIPE_SIZE));
+    let taken = match from.poll_transfer(cx, Direction::Read, 1, fill)? {
+        Poll::Ready(taken) => taken,
+        Poll::Pending => 0,
+    };
+    let mut sent = 0;
+    if taken > 0 {
+        let drain = |socket: &Socket| sys::splice(&pipe.reader, socket, taken);
+        sent = or_nothing(to.try_transfer(Direction::Write, drain))?;
+    }
+    let mut unsent = vec![0; taken - sent];
+    pipe.reader.read_exact(&mut unsent)?;
+    // After an error the pipe may not be empty, and is dropped instead.
+    SPARE.set(Some(pipe));
+    Ok(Spliced { sent, unsent: unsent.into() })
+}
+
+fn or_nothing(moved: io::Result<usize>) -> io::Result<usize> {
+    match moved {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(0),
+        moved => moved,
+    }
+}
