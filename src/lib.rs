@@ -131,3 +131,27 @@ struct Bulkheads;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/clients.md")]
 struct Clients;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/blocking.md")]
+struct Blocking;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/config.md")]
+struct Config;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/files/client.md")]
+struct FileClient;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/operations.md")]
+struct Operations;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/pools.md")]
+struct Pools;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/servers.md")]
+struct Servers;

@@ -35,7 +35,7 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 
-use self::scenarios::Scenario;
+use self::scenarios::{HEADLINES, Scenario};
 use self::supervisor::Verdict;
 
 #[derive(Parser)]
@@ -51,7 +51,7 @@ struct Args {
     /// Run only the contestants whose names contain this, or one of these, between commas
     #[arg(long, value_name = "NAMES", value_delimiter = ',', conflicts_with_all = ["save", "smoke"])]
     only: Vec<String>,
-    /// Include the long scenarios, which a filter does too
+    /// Run every scenario, and not only the headlines
     #[arg(long)]
     full: bool,
     /// Write the results into benches/results.md, and the README's chart
@@ -110,7 +110,7 @@ fn run_all(args: &Args) -> io::Result<()> {
     let mut scenarios = scenarios::all();
     scenarios.retain(|scenario| match &args.filter {
         Some(filter) => filter.split(',').any(|part| scenario.name.contains(part)),
-        None => !scenario.long || args.full || args.smoke || args.list,
+        None => HEADLINES.contains(&scenario.name.as_str()) || args.full || args.smoke || args.list,
     });
     // `cargo test --all-targets` runs this program too, without `--bench`.
     if args.list || !(args.bench || args.smoke) {

@@ -169,7 +169,7 @@ impl Table {
 pub fn number(value: f64) -> String {
     match value.abs() {
         f64::INFINITY => "no answer".to_owned(),
-        1000.0.. => {
+        999.5.. => {
             let digits = format!("{value:.0}");
             let groups: Vec<_> =
                 digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();

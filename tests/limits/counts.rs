@@ -1,6 +1,6 @@
 //! As many as are allowed, and one more.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -8,11 +8,13 @@ use futures_lite::future::poll_once;
 use overspill::Runtime;
 use overspill::client::{self, Connector};
 use overspill::pool::{IoPool, Pool};
+use overspill::server::Server;
 use overspill::task::TaskPool;
 
 use crate::cap_memory;
 use crate::common::*;
 use crate::http::{Router, Site, get};
+use crate::server::{connect, echo};
 
 #[test]
 fn queued_work() {
@@ -58,6 +60,29 @@ fn blocked_threads() {
         assert_eq!(finish(runtime.spawn(async { 7 })).unwrap(), 7);
         [closures, tasks].iter().for_each(Gate::open);
         all.into_iter().for_each(|work| finish(work).unwrap());
+    });
+}
+
+#[test]
+fn many_workers_under_the_usual_limit_on_descriptors() {
+    alone(|| {
+        limit_descriptors(1024);
+        let (runtime, gate) = (runtime(192), Gate::default());
+        let bound = Server::builder().bind("127.0.0.1:0").unwrap();
+        let server = bound.serve(&runtime, echo).unwrap();
+        // Stalls make the runtime look at its threads, through more descriptors.
+        let stalls = Vec::from_iter(
+            std::iter::repeat_n(gate.clone(), 192)
+                .map(|gate| runtime.spawn(async move { gate.wait() })),
+        );
+        eventually("every task has blocked", || gate.arrived() == stalls.len());
+        // Sockets are dealt to the workers in turn.
+        let clients = Vec::from_iter((0..192).map(|_| connect(&server)));
+        for mut client in &clients {
+            client.write_all(b"!").unwrap();
+            client.read_exact(&mut [0]).unwrap();
+        }
+        gate.open();
     });
 }
 

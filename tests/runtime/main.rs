@@ -17,6 +17,7 @@ mod shutdown;
 mod signals;
 mod sockets;
 mod spill_over;
+mod splice;
 #[cfg(all(target_os = "linux", not(overspill_portable)))]
 mod standby;
 mod tasks;

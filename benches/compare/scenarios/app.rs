@@ -27,7 +27,7 @@ const HALVINGS: u32 = 8;
 const BACKLOG: f64 = 0.1;
 
 pub fn scenarios() -> Vec<Scenario> {
-    vec![scenario("app", 1, app)]
+    vec![scenario("whole-app", 1, app)]
 }
 
 fn app(rounds: u32) -> io::Result<Table> {

@@ -3,7 +3,7 @@
 use std::{env, fs, io};
 
 use super::echo::OURS;
-use super::{Scenario, long, scenario};
+use super::{Scenario, scenario};
 use crate::load::{Load, Plan};
 use crate::process::{Process, require_program};
 use crate::servers::{self, *};
@@ -19,7 +19,7 @@ const GROWTH: f64 = 1.02;
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario("counted-100-conns", 1, |rounds| echo(100, rounds)),
-        long(scenario("counted-10k-conns", 1, |rounds| echo(10_000, rounds))),
+        scenario("counted-10k-conns", 1, |rounds| echo(10_000, rounds)),
         #[cfg(feature = "http")]
         scenario("counted-http", 1, http),
     ]

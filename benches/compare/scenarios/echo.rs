@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{io, thread};
 
-use super::{Scenario, long, scenario};
+use super::{Scenario, scenario};
 use crate::load::{Arrivals, Load, Plan};
 use crate::process::{keep_server_core_awake, status};
 use crate::servers::{self, *};
@@ -23,17 +23,17 @@ pub fn scenarios() -> Vec<Scenario> {
         |name, rate, arrivals| scenario(name, 3, move |rounds| paced(rate, arrivals, rounds));
     vec![
         scenario("busy-100-conns", 7, |rounds| busy(100, 0.1, rounds)),
-        long(scenario("busy-10k-conns", 5, |rounds| busy(10_000, 0.25, rounds))),
+        scenario("busy-10k-conns", 5, |rounds| busy(10_000, 0.25, rounds)),
         scenario("churn", 7, churn),
-        long(paced("paced-300-rps", 300.0, Arrivals::Even)),
-        long(paced("paced-300-rps-random", 300.0, Arrivals::Random)),
-        long(paced("paced-3k-rps", 3_000.0, Arrivals::Even)),
-        long(paced("paced-10k-rps", 10_000.0, Arrivals::Even)),
-        long(paced("paced-10k-rps-random", 10_000.0, Arrivals::Random)),
+        paced("paced-300-rps", 300.0, Arrivals::Even),
+        paced("paced-300-rps-random", 300.0, Arrivals::Random),
+        paced("paced-3k-rps", 3_000.0, Arrivals::Even),
+        paced("paced-10k-rps", 10_000.0, Arrivals::Even),
+        paced("paced-10k-rps-random", 10_000.0, Arrivals::Random),
         scenario("idle", 1, idle),
-        long(scenario("scale-1k", 7, |rounds| scale(1_000, rounds))),
-        long(scenario("scale-10k", 7, |rounds| scale(10_000, rounds))),
-        long(scenario("scale-most", 7, |rounds| scale(most_connections(), rounds))),
+        scenario("scale-1k", 7, |rounds| scale(1_000, rounds)),
+        scenario("scale-10k", 7, |rounds| scale(10_000, rounds)),
+        scenario("scale-most", 7, |rounds| scale(most_connections(), rounds)),
     ]
 }
 

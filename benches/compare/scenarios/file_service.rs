@@ -11,7 +11,7 @@ use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Scenario, long, scenario};
+use super::{Scenario, scenario};
 use crate::clients::Clients;
 use crate::clients::files::{BLOCK, block, name};
 use crate::load::Outcome;
@@ -49,33 +49,33 @@ const METRICS: [&str; 5] = ["requests/s", "CPU µs per request", "p99 ms", "thre
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario("files-download-50k", 5, |rounds| download(50_000, rounds)),
-        long(scenario("files-download-5k", 5, |rounds| download(5_000, rounds))),
+        scenario("files-download-5k", 5, |rounds| download(5_000, rounds)),
         scenario("files-upload-50k", 3, |rounds| upload(50_000, false, rounds)),
-        long(scenario("files-upload-5k", 3, |rounds| upload(5_000, false, rounds))),
-        long(scenario("files-upload-synced", 3, |rounds| upload(50_000, true, rounds))),
+        scenario("files-upload-5k", 3, |rounds| upload(5_000, false, rounds)),
+        scenario("files-upload-synced", 3, |rounds| upload(50_000, true, rounds)),
         #[cfg(feature = "http")]
-        long(scenario("files-http-download", 5, http_download)),
+        scenario("files-http-download", 5, http_download),
         #[cfg(feature = "http")]
-        long(scenario("files-http-upload", 5, http_upload)),
+        scenario("files-http-upload", 5, http_upload),
         #[cfg(feature = "http")]
-        long(scenario("files-tree", 3, super::file_tree::put)),
+        scenario("files-tree", 3, super::file_tree::put),
         #[cfg(feature = "http")]
-        long(scenario("files-pace-download", 61, |rounds| {
+        scenario("files-pace-download", 61, |rounds| {
             keep_pace("Downloads of cached 50 KB files", "DOWNLOAD", rounds)
-        })),
+        }),
         #[cfg(feature = "http")]
-        long(scenario("files-pace-upload", 61, |rounds| {
+        scenario("files-pace-upload", 61, |rounds| {
             keep_pace("Uploads of new 50 KB files, not synced", "UPLOAD", rounds)
-        })),
+        }),
         #[cfg(feature = "http")]
-        long(scenario("files-move", 15, super::file_move::over_another)),
+        scenario("files-move", 15, super::file_move::over_another),
         scenario("files-ping", 3, |rounds| {
             compare("Pings", &[C, JSON, TOKIO_16], "PING", 0, false, rounds)
         }),
         scenario("files-exist", 3, |rounds| {
             compare("Stats of cached files", &[C, TOKIO_16, NGINX], "STAT", 1, false, rounds)
         }),
-        long(scenario("files-delete", 3, |rounds| {
+        scenario("files-delete", 3, |rounds| {
             compare(
                 "Deletes of 5 KB files, not synced",
                 &[C, G, NO_POOL, TOKIO_16, NGINX],
@@ -84,10 +84,10 @@ pub fn scenarios() -> Vec<Scenario> {
                 false,
                 rounds,
             )
-        })),
-        long(scenario("files-threads", 1, threads)),
-        long(scenario("files-busy-ping", 3, busy_ping)),
-        long(scenario("files-1-gib", 1, gibibyte)),
+        }),
+        scenario("files-threads", 1, threads),
+        scenario("files-busy-ping", 3, busy_ping),
+        scenario("files-1-gib", 1, gibibyte),
     ]
 }
 
@@ -312,7 +312,7 @@ fn download(size: usize, rounds: u32) -> io::Result<Table> {
     let title = format!("Downloads of cached {} KB files", size / 1000);
     let mut table = compare(&title, &[ALL, &[ONE_HOP]].concat(), "DOWNLOAD", size, false, rounds)?;
     table.target(&[C], 1, AtMost(0.5), &[TOKIO_FS, TOKIO_16, ONE_HOP]);
-    table.target(&[C], 1, AtMost(1.0), &[NGINX]);
+    table.target(&[C], 1, AtMost(0.95), &[NGINX]);
     Ok(table)
 }
 
@@ -329,7 +329,7 @@ fn upload(size: usize, sync: bool, rounds: u32) -> io::Result<Table> {
         table.target(&[C], 0, AtLeast(1.0), &[TOKIO_16]);
     } else {
         table.target(&[C], 0, AtLeast(1.5), &[TOKIO_FS, TOKIO_16]);
-        table.target(&[C], 0, AtLeast(1.0), &[NGINX]);
+        table.target(&[C], 0, AtLeast(1.1), &[NGINX]);
     }
     Ok(table)
 }
@@ -339,7 +339,7 @@ fn http_download(rounds: u32) -> io::Result<Table> {
     let title = "Downloads of cached 50 KB files, over HTTP and over our protocol";
     let mut table = compare(title, &[HTTP, C, NGINX], "DOWNLOAD", 50_000, false, rounds)?;
     table.baseline = NGINX;
-    table.target(&[HTTP], 1, AtMost(1.3), &[NGINX]);
+    table.target(&[HTTP], 1, AtMost(1.15), &[NGINX]);
     Ok(table)
 }
 
@@ -349,7 +349,7 @@ fn http_upload(rounds: u32) -> io::Result<Table> {
     let names = [HTTP, HTTP_BOUNDED, C, BOUNDED, NGINX, NO_NETWORK];
     let mut table = compare(title, &names, "UPLOAD", 50_000, false, rounds)?;
     table.baseline = NGINX;
-    table.target(&[HTTP, C], 0, AtLeast(1.0), &[NGINX]);
+    table.target(&[HTTP, C], 0, AtLeast(1.1), &[NGINX]);
     table.target(&[HTTP_BOUNDED], 0, AtLeast(0.8), &[HTTP]);
     table.target(&[BOUNDED], 0, AtLeast(0.8), &[C]);
     Ok(table)

@@ -4,7 +4,7 @@ use std::io;
 
 use super::http::{load, peak_megabytes, start};
 use super::stalls::{behind_first_stall, beside_blockers};
-use super::{Scenario, long, scenario};
+use super::{Scenario, scenario};
 use crate::load::{Arrivals, Load, Plan};
 use crate::process::{Core, Process};
 use crate::servers::http::*;
@@ -14,10 +14,10 @@ use crate::table::Table;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        long(scenario("guarded-echo", 9, echo)),
+        scenario("guarded-echo", 9, echo),
         scenario("guarded-axum", 3, axum),
-        long(scenario("guarded-gateway", 3, gateway)),
-        long(scenario("guarded-blocking", 3, blocking)),
+        scenario("guarded-gateway", 3, gateway),
+        scenario("guarded-blocking", 3, blocking),
         scenario("guarded-first-stall", 3, first_stall),
     ]
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::tasks::{self, TOKIO};
-use super::{Scenario, long, scenario};
+use super::{Scenario, scenario};
 use crate::table::Bound::AtMost;
 use crate::table::Table;
 use crate::tasks::{Rt, Workload};
@@ -62,14 +62,14 @@ pub fn scenarios() -> Vec<Scenario> {
             Workload::SpawnEach,
             Some(1.1),
         ),
-        long(against_tokio(
+        against_tokio(
             "guarded-wake",
             "Two tasks pass a message back and forth",
             Workload::Wake,
             None,
-        )),
+        ),
         scenario("guarded-task-bytes", 1, bytes),
-        long(scenario("guarded-spares", 11, spares)),
+        scenario("guarded-spares", 11, spares),
     ]
 }
 

@@ -12,29 +12,23 @@ use crate::table::Bound::{AtLeast, AtMost};
 use crate::table::{Table, number};
 
 pub fn scenarios() -> Vec<Scenario> {
-    let plain = [(100, 1), (1000, 1), (100, 2), (1000, 2)].map(|(connections, workers)| Scenario {
-        long: workers == 2,
-        ..scenario(format!("http-{connections}-conns-{workers}w"), 3, move |rounds| {
-            plain(connections, workers, rounds)
-        })
-    });
-    let blocked =
-        [(100, 1), (1000, 1), (100, 2), (1000, 2)].map(|(connections, workers)| Scenario {
-            long: (connections, workers) != (100, 1),
-            ..scenario(format!("http-blocked-{connections}-conns-{workers}w"), 3, move |rounds| {
+    let mut scenarios = Vec::new();
+    for (connections, workers) in [(100, 1), (1000, 1), (100, 2), (1000, 2)] {
+        let size = format!("{connections}-conns-{workers}w");
+        scenarios.extend([
+            scenario(format!("http-{size}"), 3, move |rounds| plain(connections, workers, rounds)),
+            scenario(format!("http-blocked-{size}"), 3, move |rounds| {
                 blocked(connections, workers, rounds)
-            })
-        });
-    let gateways = [1, 2].map(|workers| Scenario {
-        long: workers == 2,
-        ..scenario(format!("http-gateway-{workers}w"), 3, move |rounds| gateway(workers, rounds))
-    });
-    plain
-        .into_iter()
-        .chain(blocked)
-        .chain(gateways)
-        .chain([scenario("websocket", 3, websocket)])
-        .collect()
+            }),
+        ]);
+    }
+    for workers in [1, 2] {
+        scenarios.push(scenario(format!("http-gateway-{workers}w"), 3, move |rounds| {
+            gateway(workers, rounds)
+        }));
+    }
+    scenarios.push(scenario("websocket", 3, websocket));
+    scenarios
 }
 
 /// With two workers, a server shares both cores with the load.
@@ -97,7 +91,8 @@ fn plain(connections: usize, workers: usize, rounds: u32) -> io::Result<Table> {
     let mut table = Table::new(describe("GET /", connections, workers), &metrics, TOKIO_AXUM);
     table.measure_afresh(&[AXUM, TOKIO_AXUM], rounds, |name, _| {
         let server = &start(name, workers, 0)?;
-        let [rate, cpu, p99] = load(server, connections, 1)?;
+        // A busy tokio is slow to accept a crowd, and would be measured on fewer connections.
+        let [rate, cpu, p99] = load(server, connections, if connections > 100 { 4 } else { 1 })?;
         Ok(vec![rate, cpu, p99, peak_megabytes(&server.0)?])
     })?;
     table.target(&[AXUM], 0, AtLeast(1.12), &[TOKIO_AXUM]);

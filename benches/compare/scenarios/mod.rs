@@ -32,12 +32,30 @@ use std::io;
 
 use crate::table::Table;
 
+/// The scenarios that run with no filter and no `--full`. Together they must take under ten minutes.
+pub const HEADLINES: &[&str] = &[
+    "whole-app",
+    "busy-100-conns",
+    "churn",
+    "idle",
+    "blocking-1-random",
+    "first-stall",
+    "tasks-spawn",
+    "tasks-wake",
+    "pool-sleep-1m",
+    "pool-tiny-1m",
+    "proxy-bulk",
+    "files-download-50k",
+    "http-100-conns-1w",
+    "route-hangs",
+    "route-sleeps",
+    "guarded-axum",
+];
+
 pub struct Scenario {
     pub name: String,
     /// Few enough that the whole run takes minutes.
     pub rounds: u32,
-    /// Runs only with a filter or with `--full`, to keep the default run under ten minutes.
-    pub long: bool,
     pub run: Box<dyn Fn(u32) -> io::Result<Table>>,
 }
 
@@ -46,11 +64,7 @@ fn scenario(
     rounds: u32,
     run: impl Fn(u32) -> io::Result<Table> + 'static,
 ) -> Scenario {
-    Scenario { name: name.into(), rounds, long: false, run: Box::new(run) }
-}
-
-fn long(scenario: Scenario) -> Scenario {
-    Scenario { long: true, ..scenario }
+    Scenario { name: name.into(), rounds, run: Box::new(run) }
 }
 
 pub fn all() -> Vec<Scenario> {

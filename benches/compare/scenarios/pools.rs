@@ -22,7 +22,6 @@ pub fn scenarios() -> Vec<Scenario> {
             scenario(format!("pool-sleep-{size}"), rounds, move |rounds| sleeping(tasks, rounds)),
         ]);
     }
-    scenarios.iter_mut().for_each(|scenario| scenario.long = !scenario.name.ends_with("-1m"));
     scenarios
         .sort_by_key(|scenario| scenario.name.rsplit_once('-').map(|(kind, _)| kind.to_owned()));
     scenarios

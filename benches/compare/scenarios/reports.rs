@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Scenario, long, scenario};
+use super::{Scenario, scenario};
 use crate::servers::{self, HANDLER};
 use crate::table::Bound::AtMost;
 use crate::table::Table;
@@ -27,7 +27,7 @@ const WAITS: [Duration; 3] =
     [Duration::from_micros(10), Duration::from_micros(100), Duration::from_millis(1)];
 
 pub fn scenarios() -> Vec<Scenario> {
-    vec![long(scenario("symbols", 5, symbols)), long(scenario("strict-rates", 5, strict_rates))]
+    vec![scenario("symbols", 5, symbols), scenario("strict-rates", 5, strict_rates)]
 }
 
 fn symbols(rounds: u32) -> io::Result<Table> {

@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use super::http::peak_megabytes;
-use super::{Scenario, long, scenario};
+use super::{Scenario, scenario};
 use crate::http_load::{HttpLoad, Probe};
 use crate::process::{cpu_time, keep_server_core_awake, status};
 use crate::servers::{self, EARLIER_AXUM, EARLIER_GUARDED_ROUTES, http::*};
@@ -42,8 +42,8 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario("route-pool-hangs", 1, pool_hangs),
         scenario("route-pool-sleeps", 1, pool_sleeps),
         scenario("route-pool-computes", 1, pool_computes),
-        long(scenario("route-pool-settled", 1, pool_computes_settled)),
-        long(scenario("route-share", 1, shares)),
+        scenario("route-pool-settled", 1, pool_computes_settled),
+        scenario("route-share", 1, shares),
     ]
 }
 

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::echo::{CPU, OURS, P99, P999, RATE, USUAL_P99};
-use super::{Scenario, long, scenario};
+use super::{Scenario, scenario};
 use crate::load::{Arrivals, Load, Plan};
 use crate::process::{Core, keep_server_core_awake};
 use crate::servers::{self, *};
@@ -28,18 +28,16 @@ const CONTESTANTS: [&str; 8] = [
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        long(scenario("blocking-0.2", 3, |rounds| some_block(0.2, Arrivals::Even, rounds))),
-        long(scenario("blocking-0.2-random", 3, |rounds| {
-            some_block(0.2, Arrivals::Random, rounds)
-        })),
-        long(scenario("blocking-1", 3, |rounds| some_block(1.0, Arrivals::Even, rounds))),
+        scenario("blocking-0.2", 3, |rounds| some_block(0.2, Arrivals::Even, rounds)),
+        scenario("blocking-0.2-random", 3, |rounds| some_block(0.2, Arrivals::Random, rounds)),
+        scenario("blocking-1", 3, |rounds| some_block(1.0, Arrivals::Even, rounds)),
         scenario("blocking-1-random", 3, |rounds| some_block(1.0, Arrivals::Random, rounds)),
         scenario("first-stall", 5, first_stall),
-        long(scenario("watchdog-ticks", 11, ticks)),
-        long(scenario("stacks-0", 7, |rounds| stacks(0.0, rounds))),
-        long(scenario("stacks-1", 15, |rounds| stacks(1.0, rounds))),
+        scenario("watchdog-ticks", 11, ticks),
+        scenario("stacks-0", 7, |rounds| stacks(0.0, rounds)),
+        scenario("stacks-1", 15, |rounds| stacks(1.0, rounds)),
         scenario("all-block-lasting", 3, |rounds| all_block(false, rounds)),
-        long(scenario("all-block-fresh", 5, |rounds| all_block(true, rounds))),
+        scenario("all-block-fresh", 5, |rounds| all_block(true, rounds)),
     ]
 }
 

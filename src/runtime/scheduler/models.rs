@@ -91,6 +91,14 @@ struct Worker {
     owed: AtomicUsize,
     /// loom reports a race if two holders' accesses are not ordered.
     held: UnsafeCell<()>,
+    rescuer: Rescuer,
+}
+
+/// Which thread takes the worker from a stall.
+#[derive(Clone, Copy)]
+enum Rescuer {
+    Spare,
+    Standby,
 }
 
 #[derive(Debug)]
@@ -103,10 +111,11 @@ enum Job {
 
 impl Worker {
     /// Returns once the worker has been shut down, and both of its threads have ended.
-    fn run(meanwhile: fn(&Self)) -> Arc<Self> {
+    fn run(rescuer: Rescuer, meanwhile: fn(&Self)) -> Arc<Self> {
         let (seat, poll, event, stopped, owed) = Default::default();
         let (pair, queue, held) = (Pair::new(), RunQueue::new(), UnsafeCell::new(()));
-        let worker = Arc::new(Self { pair, seat, queue, poll, event, stopped, owed, held });
+        let worker =
+            Arc::new(Self { pair, seat, queue, poll, event, stopped, owed, held, rescuer });
         let places = [Role::Holder, Role::Standby].map(|role| (worker.pair.join(role, ()), role));
         let threads = places.map(|(side, role)| {
             let worker = worker.clone();
@@ -153,8 +162,7 @@ impl Worker {
                 if stopped.load(Relaxed) {
                     return;
                 }
-                Self::look(this);
-                role = this.wait(side);
+                role = if Self::look(this, side) { Role::Holder } else { this.wait(side) };
             }
             if stopped.load(Relaxed) {
                 poll.give();
@@ -189,39 +197,69 @@ impl Worker {
         role
     }
 
-    /// Takes any run for a stall.
-    fn look(this: &Arc<Self>) {
+    /// Takes any run for a stall. True if the caller, on `side`, now holds the worker.
+    fn look(this: &Arc<Self>, side: Side) -> bool {
         let (seat, run) = (&this.seat, this.seat.look());
-        if run.is_running() && seat.flag(run) && seat.call_spare() {
-            let this = this.clone();
-            thread::spawn(move || {
-                if this.seat.take() {
-                    Self::serve(&this, this.pair.join(Role::Holder, ()), Role::Holder);
-                }
-            });
+        if !(run.is_running() && seat.flag(run)) {
+            return false;
         }
+        let worker = this.clone();
+        match this.rescuer {
+            Rescuer::Standby if seat.reclaim(run) => {
+                this.pair.take_over(side);
+                thread::spawn(move || {
+                    let own = worker.pair.join(Role::Standby, ());
+                    assert!(own != side, "the new standby has taken the holder's place");
+                    Self::serve(&worker, own, Role::Standby);
+                });
+                return true;
+            }
+            Rescuer::Spare if seat.call_spare() => {
+                thread::spawn(move || {
+                    if worker.seat.take() {
+                        Self::serve(&worker, worker.pair.join(Role::Holder, ()), Role::Holder);
+                    }
+                });
+            }
+            Rescuer::Standby | Rescuer::Spare => {}
+        }
+        false
     }
 }
 
 #[test]
 fn an_event_that_the_standby_takes_as_the_holder_leaves_is_not_lost() {
-    model(|| _ = Worker::run(Worker::send_event));
+    model(|| _ = Worker::run(Rescuer::Spare, Worker::send_event));
 }
 
 #[test]
 fn an_event_behind_a_run_that_hangs_is_served() {
-    model_within(2, || _ = Worker::run(|worker| worker.submit(Job::Slow { hangs: true })));
+    model_within(2, || {
+        _ = Worker::run(Rescuer::Spare, |worker| worker.submit(Job::Slow { hangs: true }))
+    });
 }
 
 #[test]
 fn an_event_behind_a_run_that_ends_during_the_rescue_is_served() {
-    model_within(2, || _ = Worker::run(|worker| worker.submit(Job::Slow { hangs: false })));
+    model_within(2, || {
+        _ = Worker::run(Rescuer::Spare, |worker| worker.submit(Job::Slow { hangs: false }))
+    });
+}
+
+#[test]
+fn a_standby_that_takes_over_serves_the_event_and_is_replaced() {
+    model_within(2, || {
+        _ = Worker::run(Rescuer::Standby, |it| it.submit(Job::Slow { hangs: true }))
+    });
+    model_within(2, || {
+        _ = Worker::run(Rescuer::Standby, |it| it.submit(Job::Slow { hangs: false }))
+    });
 }
 
 #[test]
 fn a_shutdown_ends_both_threads_and_strands_no_job() {
     model_within(2, || {
-        let worker = Worker::run(|worker| (worker.send_event(), worker.stop()).1);
+        let worker = Worker::run(Rescuer::Spare, |worker| (worker.send_event(), worker.stop()).1);
         assert_eq!(worker.owed.load(Relaxed), 0);
     });
 }
