@@ -96,7 +96,7 @@ impl<A, B> CopyBidirectional<'_, A, B> {
 impl CopyBidirectional<'_, TcpStream, TcpStream> {
     /// On Linux, has the kernel pass bulk data on with `splice`, and so without copying it.
     ///
-    /// Each thread that does so keeps a pipe. The program must have SIGPIPE ignored, as a Rust `main` has it.
+    /// Each thread that does so keeps a pipe, up to 64 of them. The program must have SIGPIPE ignored, as a Rust `main` has it.
     pub fn splice(mut self) -> Self {
         self.there.splice = Some(|cx, from, to| splice::relay(cx, &from.source, &to.source));
         self.back.splice = self.there.splice;

@@ -3,18 +3,25 @@
 //! The pipe is the thread's, and is empty between calls. So a connection needs no descriptors of its own.
 
 use std::cell::Cell;
+use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::io::{self, PipeReader, PipeWriter, Read};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use socket2::Socket;
 
-use crate::runtime::{Direction, Source};
+use crate::runtime::{Direction, Source, budget};
 use crate::sync::Process;
 use crate::sys;
 
 /// The most that one call moves, and so the most that a receiver can refuse.
 const PIPE_SIZE: usize = 256 * 1024;
+/// Threads past this many copy instead. So many pipes take a quarter of the pages that Linux usually
+/// allows to all of a user's.
+const MOST_PIPES: usize = 64;
+
+static PIPES: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static SPARE: Cell<Option<Pipe>> = const { Cell::new(None) };
@@ -35,13 +42,23 @@ pub(super) struct Spliced {
 }
 
 impl Pipe {
-    /// `None` if the system cannot splice, or has no descriptors to spare.
+    /// `None` if the system cannot splice, or there is no room for another pipe.
     fn take() -> Option<Self> {
         // A forked child's copy is its parent's pipe too.
         SPARE.take().filter(|pipe| !pipe.process.is_inherited()).or_else(|| {
+            if PIPES.load(Relaxed) >= MOST_PIPES {
+                return None;
+            }
             let (reader, writer) = sys::pipe_for_splicing(PIPE_SIZE)?;
+            PIPES.fetch_add(1, Relaxed);
             Some(Self { reader, writer, process: Process::current() })
         })
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        PIPES.fetch_sub(1, Relaxed);
     }
 }
 
@@ -62,6 +79,8 @@ pub(super) fn relay(
     };
     let mut sent = 0;
     if taken > 0 {
+        // The write counts, but goes ahead even on a spent budget: the pipe must be emptied.
+        let _ = budget::spend(cx);
         let drain = |socket: &Socket| sys::splice(&pipe.reader, socket, taken);
         sent = or_nothing(to.try_transfer(Direction::Write, drain))?;
     }
@@ -74,7 +93,7 @@ pub(super) fn relay(
 
 fn or_nothing(moved: io::Result<usize>) -> io::Result<usize> {
     match moved {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(0),
+        Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => Ok(0),
         moved => moved,
     }
 }

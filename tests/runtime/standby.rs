@@ -1,3 +1,4 @@
+use std::io::{Read, Write};
 use std::sync::mpsc;
 
 use overspill::Runtime;
@@ -58,4 +59,39 @@ fn a_timer_on_a_worker_that_cannot_be_rescued_fires_for_a_sibling() {
     gate.open();
     blocked.join().unwrap();
     assert_eq!((fired, runtime.stats().rescues), (Ok(()), 1));
+}
+
+#[test]
+fn each_standby_that_takes_over_is_replaced() {
+    alone(|| {
+        let runtime = runtime(1);
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        client.set_read_timeout(Some(PATIENCE)).unwrap();
+        let (stream, _) = listener.accept().unwrap();
+        runtime.spawn(async move {
+            let (reader, writer) = overspill::net::TcpStream::from_std(stream)?.into_split();
+            futures_lite::io::copy(reader, writer).await
+        });
+        assert_goes_quiet();
+        let baseline = threads();
+
+        // Two, since a third stall would mark the spawn site, whose tasks would then leave the worker alone.
+        for _ in 0..2 {
+            let (mut blocking, mut release) = std::os::unix::net::UnixStream::pair().unwrap();
+            let blocked = runtime.spawn(async move {
+                blocking.write_all(b"?")?;
+                blocking.read_exact(&mut [0])
+            });
+            release.read_exact(&mut [0]).unwrap();
+            client.write_all(b"!").unwrap();
+            client.read_exact(&mut [0]).unwrap();
+            release.write_all(b"!").unwrap();
+            finish(blocked).unwrap().unwrap();
+            eventually("the worker has its two threads, and no more", || {
+                assert_goes_quiet();
+                threads() == baseline
+            });
+        }
+    });
 }

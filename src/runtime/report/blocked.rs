@@ -50,7 +50,7 @@ impl Reporter {
             // Loading symbols may use up the time, and those that sampled themselves meanwhile still count.
             let is_last = self.sampler.is_none() || Instant::now() >= deadline;
             unsampled.retain(|run| {
-                let stack = match run.look(self.sampler.as_ref(), None, true) {
+                let stack = match run.look(self.sampler.as_ref(), None, true, |look| look) {
                     Look::Sampled(sample) => sample.resolve(),
                     Look::Unchanged if !is_last => return true,
                     Look::Unchanged if !run.host.excuses_unseen(run.cause) => Stack::default(),

@@ -143,7 +143,7 @@ impl Incident {
         self.is_reported.load(SeqCst)
     }
 
-    pub(super) fn is_over(&self) -> bool {
+    pub(crate) fn is_over(&self) -> bool {
         !self.sighting.is_current()
     }
 
@@ -155,14 +155,27 @@ impl Incident {
         self.sighting.subject.span.lock().as_ref().filter(|_| !self.is_over()).cloned()
     }
 
-    /// Tries once for a sample, and waits for nothing.
-    pub(super) fn look(
+    /// Tries once for a sample, and waits for nothing. The run is not [closed](Self::close) until `deliver`
+    /// has returned, so that the profiler hears of the sample before the end.
+    pub(super) fn look<R>(
         &self,
         sampler: Option<&Sampler>,
         probe: Option<&Probe>,
         may_copy: bool,
+        deliver: impl FnOnce(Look) -> R,
+    ) -> R {
+        let mut sampling = self.sampling.lock();
+        deliver(self.try_sample(&mut sampling, sampler, probe, may_copy))
+    }
+
+    fn try_sample(
+        &self,
+        sampling: &mut Sampling,
+        sampler: Option<&Sampler>,
+        probe: Option<&Probe>,
+        may_copy: bool,
     ) -> Look {
-        let (thread, mut sampling) = (&self.sighting.subject.thread, self.sampling.lock());
+        let thread = &self.sighting.subject.thread;
         if self.is_over() {
             return Look::PutOff;
         }

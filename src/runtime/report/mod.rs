@@ -154,15 +154,16 @@ impl Reporter {
     /// True if it copied a stack.
     fn look(&self, incident: &Arc<Incident>, probe: Option<&Probe>) -> bool {
         let may_copy = self.inbox.lock().has_room_for_stack();
-        let look = incident.look(self.sampler.as_ref(), probe, may_copy);
-        let has_copied = matches!(look, Look::Sampled(_));
-        let mut inbox = self.inbox.lock();
-        match look {
-            Look::Sampled(sample) => inbox.push(incident, Event::Seen(Some(sample))),
-            Look::Unchanged if !inbox.is_full() => inbox.push(incident, Event::Seen(None)),
-            Look::Unchanged | Look::PutOff => {}
-        }
-        has_copied
+        incident.look(self.sampler.as_ref(), probe, may_copy, |look| {
+            let has_copied = matches!(look, Look::Sampled(_));
+            let mut inbox = self.inbox.lock();
+            match look {
+                Look::Sampled(sample) => inbox.push(incident, Event::Seen(Some(sample))),
+                Look::Unchanged if !inbox.is_full() => inbox.push(incident, Event::Seen(None)),
+                Look::Unchanged | Look::PutOff => {}
+            }
+            has_copied
+        })
     }
 
     /// Sends the profiler's thread to its inbox. If the OS refuses one, the next call asks again.

@@ -77,7 +77,7 @@ pub(crate) struct NewStall(Option<Arc<Incident>>);
 impl NewStall {
     /// Takes that sample, once the worker's next holder has had a [`HEAD_START`].
     pub(crate) fn sample(self, rescue: &Rescue, probe: Option<&Probe>) {
-        let Some(incident) = self.0 else { return };
+        let Some(incident) = self.0.filter(|incident| !incident.is_over()) else { return };
         if incident.cause != StallCause::Running && rescue.reporter.takes_samples() {
             std::thread::sleep(HEAD_START);
         }
@@ -131,7 +131,10 @@ impl Rescue {
         let cpu = if reason == Reason::Diverted { own_cpu_time(thread, now) } else { None };
         let mut away = thread.away.lock();
         // A look may have taken the thread for stalled meanwhile.
-        let stall = away.take().map(|stall| self.close(stall));
+        let stall = away.take().map(|stall| {
+            thread.subject.end_run();
+            self.close(stall)
+        });
         *away = Some(Away { cpu, ..self.list(thread, work, reason, permit, now) });
         drop(away);
         wait::wake_all(stall.unwrap_or_default());

@@ -24,7 +24,8 @@ use super::Mode;
 use super::bulkhead::admission::Admission;
 use super::report::Reporter;
 use crate::sync::Mutex;
-use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use crate::sync::atomic::Ordering::{Relaxed, Release};
+use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 /// One runtime's share of all that.
 pub(crate) struct Rescue {
@@ -42,6 +43,8 @@ pub(crate) struct Rescue {
     patience: AtomicU32,
     /// Published by unparking the watchdog.
     is_stopped: AtomicBool,
+    /// The watchdog must begin a round before it sleeps again. Release, for that round's Acquire.
+    is_called: AtomicBool,
 }
 
 /// [`Stats`](super::Stats) documents these.
@@ -71,6 +74,7 @@ impl Rescue {
             lone: LoneThreads::new(),
             patience: AtomicU32::new(0),
             is_stopped: AtomicBool::new(false),
+            is_called: AtomicBool::new(false),
         };
         drop(rescue.admission.sweep(rescue.cap()));
         rescue
@@ -97,6 +101,12 @@ impl Rescue {
         if let Some(watchdog) = self.admission.watchdog.get() {
             watchdog.unpark();
         }
+    }
+
+    /// Has the watchdog look at once. If it was parked, unparking alone would only start its ticks.
+    pub(crate) fn call_watchdog(&self) {
+        self.is_called.store(true, Release);
+        self.unpark_watchdog();
     }
 
     pub(crate) fn stop_watchdog(&self) {

@@ -10,7 +10,7 @@ use super::Rescue;
 use super::awake::Awake;
 use super::sweep::Sweeper;
 use crate::runtime::tuning::{CONFIRMATION, HANG, LONG, TICK};
-use crate::sync::atomic::Ordering::Relaxed;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed};
 
 /// A set of workers: ours, or those of a tokio that is guarded.
 pub(crate) trait Watched {
@@ -52,6 +52,7 @@ pub(crate) fn run(
     let (mut sweeper, mut last_round, mut last_run) = (Sweeper::new(start), start, start);
     let mut is_busy = false;
     while !rescue.is_stopped.load(Relaxed) {
+        rescue.is_called.swap(false, Acquire);
         let now = Instant::now();
         // For the soak test, the looks never slow down.
         let pause = if cfg!(overspill_eager) { CONFIRMATION } else { TICK };
@@ -87,7 +88,8 @@ pub(crate) fn run(
                 workers.awake().watchdog_wakes();
             }
         }
-        if !parks || watched.iter().any(|workers| workers.awake().count() > 0) {
+        let ticks = !parks || watched.iter().any(|workers| workers.awake().count() > 0);
+        if ticks && !rescue.is_called.load(Relaxed) {
             thread::park_timeout(round.pause);
         }
     }

@@ -53,7 +53,7 @@ pub(super) fn answer(shared: &Arc<Shared>, worker: &Arc<Worker>, side: Side) -> 
         seen = look();
     }
     if matches!(seen, Seen::Taken) {
-        shared.rescue.unpark_watchdog();
+        shared.rescue.call_watchdog();
         return Answer::Hold;
     }
 

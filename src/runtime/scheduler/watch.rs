@@ -161,6 +161,7 @@ impl Watch {
             stall
                 .sample(&shared.rescue, self.probes[side.index()].as_ref().and_then(Probes::stack));
         }
+        // A shutdown takes this watch's lock after it has stopped the runtime, and before it joins the threads.
         if shared.is_stopped() || send_standby(shared, worker) {
             self.takeover = None;
         }

@@ -137,6 +137,8 @@ impl Worker {
         self.sockets.signal_all(&mut due);
         self.timers.close(&mut due);
         self.pair.close();
+        // The watchdog may be sending a standby, which must be there for the shutdown to join.
+        drop(self.watch.lock());
         crate::wait::wake_all(due);
     }
 

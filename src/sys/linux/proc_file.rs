@@ -12,7 +12,7 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::sync::Process;
 
@@ -38,10 +38,8 @@ pub(crate) struct ProcFile {
 
 impl ProcFile {
     pub(crate) fn open(path: impl AsRef<Path>) -> io::Result<Self> {
-        static HANDLERS: Once = Once::new();
-        HANDLERS.call_once(add_fork_handlers);
         let process = Process::current();
-        let _no_fork = FORK.read();
+        let _no_fork = hold_off_forks();
         let file = File::open(path)?;
         open_descriptors().insert(file.as_raw_fd());
         Ok(Self { file: Some(file), process })
@@ -63,7 +61,7 @@ impl Drop for ProcFile {
             std::mem::forget(file);
             return;
         }
-        let _no_fork = FORK.read();
+        let _no_fork = hold_off_forks();
         open_descriptors().remove(&file.as_raw_fd());
         drop(file);
     }
@@ -71,8 +69,14 @@ impl Drop for ProcFile {
 
 /// How many [`ProcFile`]s the process has open.
 pub(crate) fn open_probes() -> usize {
-    let _no_fork = FORK.read();
+    let _no_fork = hold_off_forks();
     open_descriptors().len()
+}
+
+fn hold_off_forks() -> RwLockReadGuard<'static, ()> {
+    static HANDLERS: Once = Once::new();
+    HANDLERS.call_once(add_fork_handlers);
+    FORK.read().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn open_descriptors() -> MutexGuard<'static, BTreeSet<RawFd>> {
