@@ -5,6 +5,7 @@ mod common;
 
 use std::io;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
@@ -26,6 +27,9 @@ struct Args {
     /// Where to connect
     #[arg(long, value_name = "ADDR")]
     upstream: String,
+    /// On Linux, pass bulk data on without copying it. On loopback that saves nothing
+    #[arg(long)]
+    splice: bool,
 }
 
 fn main() -> ExitCode {
@@ -37,7 +41,7 @@ fn main() -> ExitCode {
             runtime.block_on(async { TaskPool::builder().capacity(MAX_CONNECTIONS).build() })?;
         let listener = runtime.block_on(TcpListener::bind(&args.listen))?;
         common::announce(listener.local_addr()?, "")?;
-        let accepting = runtime.spawn(accept(listener, args.upstream, relays.clone()));
+        let accepting = runtime.spawn(accept(listener, Arc::new(args), relays.clone()));
         await_signal();
         accepting.abort();
         common::note_unfinished(runtime.block_on(timeout(common::DRAIN, relays.wait_idle())));
@@ -46,25 +50,29 @@ fn main() -> ExitCode {
     })
 }
 
-async fn accept(listener: TcpListener, upstream: String, relays: TaskPool) -> io::Result<()> {
+async fn accept(listener: TcpListener, args: Arc<Args>, relays: TaskPool) -> io::Result<()> {
     loop {
-        let ((client, peer), upstream) = (listener.accept().await?, upstream.clone());
+        let ((client, peer), args) = (listener.accept().await?, args.clone());
         // Past the limit the relay is dropped, which disconnects its client.
         let _ = relays.try_submit(async move {
-            if let Err(error) = relay(client, &upstream).await {
+            if let Err(error) = relay(client, &args).await {
                 tracing::info!("{peer}: {error}");
             }
         });
     }
 }
 
-async fn relay(mut client: TcpStream, upstream: &str) -> io::Result<()> {
+async fn relay(mut client: TcpStream, args: &Args) -> io::Result<()> {
     // Until both directions have ended, a close is a reset: a cut stream must not look complete.
     let linger = |stream: &TcpStream, time| socket2::SockRef::from(stream).set_linger(time);
     let prepare = |stream: &_| linger(stream, Some(Duration::ZERO)).and(stream.set_nodelay(true));
     prepare(&client)?;
-    let mut upstream = timeout(CONNECT_TIMEOUT, TcpStream::connect(upstream)).await??;
+    let mut upstream = timeout(CONNECT_TIMEOUT, TcpStream::connect(&args.upstream)).await??;
     prepare(&upstream)?;
-    copy_bidirectional(&mut client, &mut upstream).splice().idle_timeout(IDLE_TIMEOUT).await?;
+    let mut relay = copy_bidirectional(&mut client, &mut upstream).idle_timeout(IDLE_TIMEOUT);
+    if args.splice {
+        relay = relay.splice();
+    }
+    relay.await?;
     linger(&client, None).and(linger(&upstream, None))
 }

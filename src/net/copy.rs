@@ -94,7 +94,8 @@ impl<A, B> CopyBidirectional<'_, A, B> {
 }
 
 impl CopyBidirectional<'_, TcpStream, TcpStream> {
-    /// On Linux, has the kernel pass bulk data on with `splice`, and so without copying it.
+    /// On Linux, has the kernel pass bulk data on with `splice`, and so without copying it. On loopback
+    /// that saves nothing, so measure it on your own network.
     ///
     /// Each thread that does so keeps a pipe, up to 64 of them. The program must have SIGPIPE ignored, as a Rust `main` has it.
     pub fn splice(mut self) -> Self {

@@ -54,15 +54,21 @@ fn broadcast(rounds: u32) -> io::Result<Table> {
 fn proxy(connections: usize, len: usize, rounds: u32) -> io::Result<Table> {
     let size = if len < 1 << 20 { format!("{len} bytes") } else { format!("{} MiB", len >> 20) };
     let title = format!("{connections} connections echo {size} through a proxy");
-    let mut table = Table::new(title, &["proxy's CPU µs per echo", "resident MB"], TOKIO_PROXY);
-    table.measure_afresh(&[PROXY, TOKIO_PROXY, TOKIO_PROXY_LARGE], rounds, |name, _| {
-        let (_upstream, upstream) = servers::start_on(Core::Load, HANDLER, 1, 0, &[])?;
-        let (server, port) = servers::start(name, upstream, &[])?;
-        let mut clients = Clients::connect(&server, port, connections, "echo", len)?;
-        Ok(vec![clients.measure(0.15)?.cpu, status(server.id(), "RssAnon")? / 1e3])
-    })?;
-    let share = if len < 1 << 20 { 1.0 } else { 0.6 };
-    table.target(&[PROXY], 0, AtMost(share), &[TOKIO_PROXY, TOKIO_PROXY_LARGE]);
+    let mut table =
+        Table::new(title, &["proxy's CPU µs per echo", "echoes/s", "resident MB"], TOKIO_PROXY);
+    table.measure_afresh(
+        &[PROXY, SPLICING_PROXY, TOKIO_PROXY, TOKIO_PROXY_LARGE],
+        rounds,
+        |name, _| {
+            let (_upstream, upstream) = servers::start_on(Core::Load, HANDLER, 1, 0, &[])?;
+            let (server, port) = servers::start(name, upstream, &[])?;
+            let mut clients = Clients::connect(&server, port, connections, "echo", len)?;
+            let outcome = clients.measure(0.15)?;
+            Ok(vec![outcome.cpu, outcome.per_second, status(server.id(), "RssAnon")? / 1e3])
+        },
+    )?;
+    let (ours, share) = if len < 1 << 20 { (PROXY, 1.0) } else { (SPLICING_PROXY, 0.6) };
+    table.target(&[ours], 0, AtMost(share), &[TOKIO_PROXY, TOKIO_PROXY_LARGE]);
     Ok(table)
 }
 

@@ -67,11 +67,9 @@ pub fn beside_blockers(
         let mut load = Load::connect(&server, port, 1_000)?;
         if percent > 0.0 {
             // A process's first stall report loads symbols, which it frees a second later. That is paid
-            // once, not in every second.
+            // once, not in every second. The others get the same pause, to start as settled.
             load.run(Plan { rate: 100.0, blocking: 1.0, seconds: 0.05, ..Plan::default() }, 0)?;
-            if name.starts_with("overspill") || name.starts_with("guarded") {
-                thread::sleep(Duration::from_secs_f64(smoke::seconds(1.2)));
-            }
+            thread::sleep(Duration::from_secs_f64(smoke::seconds(1.2)));
             server.wait_until_quiet();
         }
         load.run(plan, round).map(|it| vec![it.p99, it.cpu, it.p999, it.usual_p99])

@@ -67,6 +67,7 @@ pub const TOKIO_FRAMED: &str = "tokio Framed";
 pub const HANDLES: &str = "overspill ConnHandle";
 pub const TOKIO_CHANNELS: &str = "tokio channels";
 pub const PROXY: &str = "overspill proxy";
+pub const SPLICING_PROXY: &str = "overspill proxy, splice";
 pub const TOKIO_PROXY: &str = "tokio proxy";
 pub const TOKIO_PROXY_LARGE: &str = "tokio proxy, 128 KiB buffers";
 pub const NBIO_WEBSOCKET: &str = "nbio WebSocket";
@@ -201,7 +202,7 @@ pub fn serve(args: &[String]) -> io::Result<()> {
         TOKIO_FRAMED => protocols::tokio_frames(listener),
         HANDLES => broadcast::overspill(listener),
         TOKIO_CHANNELS => broadcast::tokio(listener),
-        PROXY => protocols::proxy(listener, number as u16),
+        PROXY | SPLICING_PROXY => protocols::proxy(listener, number as u16, name == SPLICING_PROXY),
         TOKIO_PROXY => protocols::tokio_proxy(listener, number as u16, 8 << 10),
         TOKIO_PROXY_LARGE => protocols::tokio_proxy(listener, number as u16, 128 << 10),
         #[cfg(feature = "tls")]

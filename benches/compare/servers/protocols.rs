@@ -61,13 +61,14 @@ pub fn heartbeat(listener: TcpListener) -> io::Result<Running> {
 }
 
 /// As `examples/proxy.rs` relays.
-pub fn proxy(listener: TcpListener, upstream: u16) -> io::Result<Running> {
+pub fn proxy(listener: TcpListener, upstream: u16, splices: bool) -> io::Result<Running> {
     runtimes::each(listener, move |mut client| async move {
         let mut upstream =
             overspill::net::TcpStream::connect((Ipv4Addr::LOCALHOST, upstream)).await?;
         upstream.set_nodelay(true)?;
         let relay = overspill::net::copy_bidirectional(&mut client, &mut upstream);
-        relay.splice().idle_timeout(Duration::from_secs(7200)).await.map(drop)
+        let relay = if splices { relay.splice() } else { relay };
+        relay.idle_timeout(Duration::from_secs(7200)).await.map(drop)
     })
 }
 
