@@ -23,7 +23,7 @@
 //! callbacks, with [`server`], which needs less memory and can give each connection a thread.
 //! [`client`] pools outgoing connections. [`pool`] has thread pools, and [`fs`] has files on one.
 //! [`signal`] waits for signals, and [`io`] for any other descriptor.
-//! The README lists the Cargo features, which add a remote file store, HTTP, TLS and guarded tokio.
+//! `docs/features.md` in the repository lists the Cargo features, which add a remote file store, HTTP, TLS and guarded tokio.
 
 // The lower layers have items for each of the modules above them, which features may leave out.
 #![cfg_attr(not(all(feature = "files", feature = "metrics")), allow(dead_code, unused_imports))]

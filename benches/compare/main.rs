@@ -1,4 +1,4 @@
-//! Compares overspill with its peers. `docs/benchmarks.md` has the method and the results.
+//! Compares overspill with its peers. `benches/README.md` has the method.
 //!
 //! This one program is also each scenario, each Rust server and each load generator.
 

@@ -139,7 +139,9 @@ impl Trial<'_> {
         }
 
         let hung = || self.world.outage.victims(part);
-        let least = if takes_spares { count } else { 1 };
+        // On guarded tokio, a victim that came late could strand a job that has just yielded, as the docs say.
+        let least =
+            if takes_spares || way == Way::GuardedTokio { count.min(FEW_VICTIMS) } else { 1 };
         if !self.soon(|| hung() >= least) {
             let name = self.app.name(part);
             return Err(format!("{name}, during the outage: only {} came to its hang", hung()));

@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 
+use rustix::process::nice;
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use tokio::runtime::Builder;
 
 use crate::support::*;
@@ -25,7 +27,7 @@ fn thousands_of_closures_hang_and_their_line_is_named() {
 }
 
 #[test]
-fn closures_that_wait_can_panic_be_aborted_and_outlast_main() {
+fn closures_that_wait_can_panic_and_be_aborted() {
     let ((runtime, _reports), (_owner, gate)) = (start(&mut workers(2)), Gate::new());
     let ran = Arc::new(AtomicUsize::new(0));
     let spawn = |panics: bool| {
@@ -43,15 +45,44 @@ fn closures_that_wait_can_panic_be_aborted_and_outlast_main() {
     gate.open();
     assert!(runtime.block_on(panicking).unwrap_err().is_panic());
     eventually("the others have run", || ran.load(SeqCst) == 513);
+}
 
-    for ran in std::iter::repeat_n(ran.clone(), 2000) {
-        runtime.spawn_blocking(move || {
-            std::thread::sleep(300 * MS);
-            ran.fetch_add(1, SeqCst);
-        });
-    }
-    drop(runtime);
-    assert_eq!(ran.load(SeqCst), 513 + 2000);
+#[test]
+fn closures_that_wait_outlast_main_even_if_other_threads_are_idle() {
+    alone("on", || {
+        // On one CPU, and at a low priority, the idle threads wake after the shutdown has begun in one try in ten.
+        let mut one_cpu = CpuSet::new();
+        one_cpu.set(sched_getcpu());
+        sched_setaffinity(None, &one_cpu).unwrap();
+        for _ in 0..20 {
+            let ((runtime, _reports), (_first, busy), (_second, idle)) =
+                (start(&mut workers(2)), Gate::new(), Gate::new());
+            // All are from one line. The first 512 wait at the gate, and the rest for their threads.
+            let (ran, have_run) = mpsc::channel();
+            for index in 0..512 + 100 {
+                let (gate, ran) = (busy.clone(), (index >= 512).then(|| ran.clone()));
+                runtime.spawn_blocking(move || match ran {
+                    Some(ran) => ran.send(()).unwrap(),
+                    None => gate.wait(),
+                });
+            }
+            drop(ran);
+            let lowly = |gate: Gate| runtime.spawn_blocking(move || nice(19).map(|_| gate.wait()));
+            let others = Vec::from_iter(std::iter::repeat_n(idle.clone(), 100).map(lowly));
+            // Plain tokio too may drop a closure that has a thread, and has not started.
+            eventually("they have started", || (busy.arrived(), idle.arrived()) == (512, 100));
+            idle.open();
+            others.into_iter().for_each(|closure| finish(&runtime, closure).unwrap());
+
+            let counting = std::thread::spawn(move || {
+                let count = have_run.iter().count();
+                busy.open();
+                count
+            });
+            drop(runtime);
+            assert_eq!(counting.join().unwrap(), 100);
+        }
+    });
 }
 
 #[test]

@@ -65,3 +65,20 @@ async fn exchange(len: usize) -> io::Result<()> {
     assert!(heard == sent);
     Ok(())
 }
+
+/// tokio keeps the descriptors for its signals for good. So does parking_lot its table, which grows with
+/// the most threads that have waited in it at once.
+pub fn make_what_tokio_keeps() {
+    const MORE_THAN_IN_A_ROUND: usize = 700;
+    let mut options = tokio::runtime::Builder::new_multi_thread();
+    let tokio = options.worker_threads(1).enable_all().build().unwrap();
+    let all = std::sync::Barrier::new(MORE_THAN_IN_A_ROUND);
+    std::thread::scope(|scope| {
+        for _ in 0..MORE_THAN_IN_A_ROUND {
+            scope.spawn(|| {
+                tokio.block_on(async { tokio::time::sleep(10 * MS).await });
+                all.wait();
+            });
+        }
+    });
+}

@@ -51,9 +51,9 @@ fn it_survives_and_returns_to_its_baseline() {
     }));
     // Starts `finish`'s thread, so that it is in the baseline.
     finish(smol::Timer::after(MS));
-    // tokio keeps the descriptors for its signals for good.
     #[cfg(feature = "tokio")]
-    drop(tokio::runtime::Builder::new_current_thread().enable_all().build());
+    guarded::make_what_tokio_keeps();
+    assert_goes_quiet();
     // The first round leaves what is made once for a process.
     let (before, start) = ((threads(), descriptors()), Instant::now());
     let (mut totals, mut heap) = ([0; 4], None);

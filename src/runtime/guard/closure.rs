@@ -27,6 +27,20 @@ struct Waiting<R> {
 
 type Closure = Box<dyn FnOnce() + Send>;
 
+/// Runs a closure when it is dropped, whether tokio has started it or not.
+///
+/// A shutdown gives tokio the closures that wait, and a thread that was idle until then drops all that
+/// are queued. Plain tokio would have had no idle thread beside them, and so would have run them.
+struct Mandatory<F: FnOnce()>(Option<F>);
+
+impl<F: FnOnce()> Drop for Mandatory<F> {
+    fn drop(&mut self) {
+        if let Some(closure) = self.0.take() {
+            closure();
+        }
+    }
+}
+
 /// The runtime that guards `tokio`, if that is the current one.
 pub(crate) fn guard_of(tokio: &tokio::runtime::Handle) -> Option<Handle> {
     let is_it = |ours: &Handle| {
@@ -70,7 +84,10 @@ fn queue(runtime: &Handle, wait: Wait, closure: Closure) -> Arc<Mutex<Option<Clo
             closure();
         }
     };
-    wait.then(Box::new(move |pass: Pass| drop(tokio.spawn_blocking(|| pass.run(run)))));
+    wait.then(Box::new(move |pass: Pass| {
+        let mandatory = Mandatory(Some(|| pass.run(run)));
+        tokio.spawn_blocking(|| drop(mandatory));
+    }));
     closure
 }
 
