@@ -268,13 +268,14 @@ impl<J: Send + 'static> ThreadPool<J> {
     /// Joins a closed pool's threads, other than the caller. Returns how many missed the deadline.
     pub(crate) fn join(&self, deadline: Option<Instant>) -> usize {
         let me = thread::current().id();
-        let state = self.state.lock();
+        let mut state = self.state.lock();
         let inside = state.threads.iter().any(|(_, thread)| thread.handle.thread().id() == me);
         let others = |state: &State<J>| state.threads.len() - usize::from(inside);
-        let mut state = self.exited.wait_until(state, deadline, |state| others(state) == 0);
         // std has no join with a deadline.
         let (mut pause, longest) = JOIN_PAUSES;
         loop {
+            // Each time, since a late job may have started another thread during the pause.
+            state = self.exited.wait_until(state, deadline, |state| others(state) == 0);
             state.join_exited();
             let exiting = state.exiting.iter().filter(|it| it.thread().id() != me).count();
             if exiting == 0 || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
@@ -420,5 +421,34 @@ impl<J> State<J> {
     /// Makes the threads that have been idle longest look at whether they should exit.
     fn unpark_idle(&self, most: usize) {
         self.idle.iter().take(most).for_each(|&key| self.threads[key].handle.thread().unpark());
+    }
+}
+
+#[cfg(all(test, target_os = "linux", not(any(overspill_portable, overspill_loom))))]
+mod tests {
+    use std::cell::OnceCell;
+
+    use super::*;
+
+    const WHILE: Duration = Duration::from_millis(50);
+
+    #[test]
+    fn a_join_waits_for_a_thread_that_starts_while_another_exits() {
+        struct LateJob(Arc<ThreadPool>);
+        impl Drop for LateJob {
+            fn drop(&mut self) {
+                thread::sleep(WHILE);
+                self.0.submit(Box::new(|| thread::sleep(WHILE))).unwrap();
+            }
+        }
+        thread_local!(static AT_EXIT: OnceCell<LateJob> = const { OnceCell::new() });
+        let (name, threads) = ("late".to_owned(), ThreadOptions::new());
+        let options =
+            ThreadPoolOptions { name, threads, capacity: 1, keep_alive: None, spins: false };
+        let pool = ThreadPool::new(options);
+        let late = LateJob(pool.clone());
+        pool.submit(Box::new(|| AT_EXIT.with(|it| _ = it.set(late)))).unwrap();
+        pool.close();
+        assert_eq!(pool.join(None), 0);
     }
 }
