@@ -178,15 +178,16 @@ fn when_the_os_refuses_threads_work_waits_and_rescue_resumes() {
         let stack = 1 << 30;
         let runtime = Runtime::builder().workers(1).stack_size(stack).build().unwrap();
         let (refusal, gate) = (refuse_threads(stack), Gate::default());
-        let blocked = block_at(&runtime, &gate);
+        // Two, since the standby needs no new thread to take over from the first.
+        let blocked = [block_at(&runtime, &gate), block_at(&runtime, &gate)];
         let (task, closure) = (runtime.spawn(async { 1 }), runtime.spawn_blocking(|| 2));
-        eventually("a refusal", || runtime.stats().rescues_refused == 1);
+        eventually("a refusal", || runtime.stats().rescues_refused >= 1);
         assert!(!task.is_finished() && !closure.is_finished());
 
         drop(refusal);
         assert_eq!((finish(task).unwrap(), finish(closure).unwrap()), (1, 2));
         gate.open();
-        blocked.join().unwrap();
+        blocked.into_iter().for_each(|task| task.join().unwrap());
     });
 }
 
