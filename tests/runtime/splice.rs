@@ -29,12 +29,6 @@ fn relay(runtime: &Runtime) -> (TcpStream, TcpStream, JoinHandle<io::Result<(u64
     (left, right, relay)
 }
 
-fn random_bytes(seed: u64, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(seed).fill(&mut bytes);
-    bytes
-}
-
 fn send_all(mut stream: &TcpStream, bytes: &[u8]) {
     stream.write_all(bytes).unwrap();
     stream.shutdown(Shutdown::Write).unwrap();
@@ -49,16 +43,17 @@ fn receive_all(mut stream: &TcpStream) -> Vec<u8> {
 #[test]
 fn relays_that_share_a_pipe_keep_their_bytes_apart_even_when_one_fails() {
     let runtime = &runtime(1);
-    let whole = |seed| {
+    // Each length has a pattern of its own.
+    let whole = |number: usize| {
         let (left, right, relay) = relay(runtime);
-        let (there, back) = (random_bytes(seed, 3 * MIB), random_bytes(!seed, 2 * MIB));
+        let (there, back) = (pattern(3 * MIB + number), pattern(2 * MIB + number));
         thread::scope(|scope| {
             scope.spawn(|| send_all(&left, &there));
             scope.spawn(|| send_all(&right, &back));
             scope.spawn(|| assert!(receive_all(&left) == back));
             assert!(receive_all(&right) == there);
         });
-        assert_eq!(finish(relay).unwrap().unwrap(), (3 << 20, 2 << 20));
+        assert_eq!(finish(relay).unwrap().unwrap(), (there.len() as u64, back.len() as u64));
     };
     let broken = || {
         let (mut left, mut right, relay) = relay(runtime);
@@ -68,8 +63,8 @@ fn relays_that_share_a_pipe_keep_their_bytes_apart_even_when_one_fails() {
         assert!(finish(relay).unwrap().is_err() && sender.join().unwrap().is_err());
     };
     thread::scope(|scope| {
-        for seed in 0..4 {
-            scope.spawn(move || whole(seed));
+        for number in 0..4 {
+            scope.spawn(move || whole(number));
             scope.spawn(broken);
         }
     });
@@ -78,7 +73,7 @@ fn relays_that_share_a_pipe_keep_their_bytes_apart_even_when_one_fails() {
 #[test]
 fn an_urgent_byte_neither_ends_nor_holds_up_the_relay() {
     let runtime = runtime(1);
-    let ((left, right, _relay), bytes) = (relay(&runtime), random_bytes(0, 4 * MIB));
+    let ((left, right, _relay), bytes) = (relay(&runtime), pattern(4 * MIB));
     thread::scope(|scope| {
         scope.spawn(|| {
             (&left).write_all(&bytes[..2 * MIB]).unwrap();

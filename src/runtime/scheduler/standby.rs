@@ -1,7 +1,7 @@
 //! The *standby*: the thread of a worker's [pair](crate::runtime::scheduler::pair) that is not its holder.
 //!
 //! It sleeps until an event comes while the holder is not waiting for one, which is when a stall
-//! begins to matter. So it finds a stall at once, and costs nothing while nobody is held up. It then takes
+//! begins to matter. So it finds a stall at once, and costs nothing while the worker is idle. It then takes
 //! the worker itself, and leaves all that can wait to the watchdog. On a worker that is merely busy its
 //! alarms are false; then it rests, and the watchdog's ticks stand in.
 
