@@ -27,7 +27,7 @@ struct Args {
     /// Where to connect
     #[arg(long, value_name = "ADDR")]
     upstream: String,
-    /// On Linux, pass bulk data on without copying it. On loopback that saves nothing
+    /// On Linux, pass bulk data on without copying it. On loopback that lowers the rate
     #[arg(long)]
     splice: bool,
 }

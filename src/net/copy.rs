@@ -26,6 +26,9 @@ type Splice<F, T> = fn(&mut Context<'_>, &F, &T) -> io::Result<Spliced>;
 /// The end of one's input closes the other's write side, and a slow reader slows its sender. It
 /// reads into its thread's buffer, and holds memory only while a stream refuses what was read.
 ///
+/// As with tokio's, a failure leaves both streams to the caller. Reset them with
+/// [`set_zero_linger`](TcpStream::set_zero_linger), or their peers will take what they got for the whole.
+///
 /// ```
 /// use std::time::Duration;
 ///
@@ -95,7 +98,7 @@ impl<A, B> CopyBidirectional<'_, A, B> {
 
 impl CopyBidirectional<'_, TcpStream, TcpStream> {
     /// On Linux, has the kernel pass bulk data on with `splice`, and so without copying it. On loopback
-    /// that saves nothing, so measure it on your own network.
+    /// that lowers the rate by a tenth, so measure it on your own network.
     ///
     /// Each thread that does so keeps a pipe, up to 64 of them. The program must have SIGPIPE ignored, as a Rust `main` has it.
     pub fn splice(mut self) -> Self {

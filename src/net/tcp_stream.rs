@@ -93,6 +93,12 @@ impl TcpStream {
         self.source.get().set_tcp_nodelay(on)
     }
 
+    /// Makes dropping the stream reset the connection, so that the peer gets an error and not an end of
+    /// input. What has not been sent by then is lost.
+    pub fn set_zero_linger(&self) -> io::Result<()> {
+        self.source.get().set_linger(Some(Duration::ZERO))
+    }
+
     /// Probes the peer after this much silence, in whole seconds; `None` turns that off.
     pub fn set_keepalive(&self, idle: Option<Duration>) -> io::Result<()> {
         match idle {

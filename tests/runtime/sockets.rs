@@ -103,6 +103,18 @@ fn a_relay_streams_both_ways_at_once_and_counts() {
 }
 
 #[test]
+fn dropping_a_stream_with_zero_linger_gives_its_peer_an_error() {
+    run(async {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let mut client = TcpStream::connect(listener.local_addr()?).await?;
+        listener.accept().await?.0.set_zero_linger()?;
+        let error = client.read(&mut [0]).await.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_relay_on_which_nothing_moves_times_out() {
     run(async {
         let ((mut left, mut a), (mut b, _right)) = (UnixStream::pair()?, UnixStream::pair()?);

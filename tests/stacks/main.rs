@@ -21,3 +21,6 @@ mod profile;
 mod sqlite;
 mod strict;
 mod support;
+#[allow(dead_code, reason = "the other test programs use more of it")]
+#[path = "../common/wait.rs"]
+mod wait;

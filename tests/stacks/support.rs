@@ -1,15 +1,13 @@
 use std::hint::black_box;
 use std::process::Command;
-use std::sync::{Arc, Condvar, Mutex, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::mpsc;
+use std::time::Instant;
 use std::{env, thread};
 
 use overspill::runtime::Stall;
 use overspill::{JoinHandle, Runtime};
 
-pub const MS: Duration = Duration::from_millis(1);
-/// Only a failing test waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub use crate::wait::{Gate, MS, PATIENCE};
 
 /// Leaves the return addresses of finished calls where the next frames will be.
 #[inline(never)]
@@ -26,21 +24,6 @@ pub fn until<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
         }
         assert!(start.elapsed() < PATIENCE, "never happened: {what}");
         thread::sleep(MS);
-    }
-}
-
-/// Blocks threads until the test opens it.
-#[derive(Clone, Default)]
-pub struct Gate(Arc<(Mutex<bool>, Condvar)>);
-
-impl Gate {
-    pub fn wait(&self) {
-        drop(self.0.1.wait_timeout_while(self.0.0.lock().unwrap(), PATIENCE, |open| !*open));
-    }
-
-    pub fn open(&self) {
-        *self.0.0.lock().unwrap() = true;
-        self.0.1.notify_all();
     }
 }
 

@@ -5,7 +5,9 @@ use crate::stacks::Frame;
 /// Without the hash, and without type arguments, which can run to pages.
 pub(super) fn demangle(symbol: &str) -> String {
     let full = format!("{:#}", rustc_demangle::demangle(symbol));
-    let full = full.replace("{{closure}}", "{closure}").replace("->", "");
+    // The compiler makes a "synthetic" copy of an async closure's body.
+    let full =
+        full.replace("{{closure}}", "{closure}").replace("::{{synthetic}}", "").replace("->", "");
     let (mut name, mut depth) = (String::new(), 0);
     for (index, character) in full.char_indices() {
         match character {
@@ -62,6 +64,7 @@ fn names_lose_their_hashes_and_type_arguments() {
         ),
         ("<a::B<T> as c::D<fn() -> u8>>::e::<f::G<u8>>", "<a::B as c::D>::e"),
         ("a::<impl b::C for D<T>>::e", "a::<impl b::C for D>::e"),
+        ("a::{{closure}}::{{synthetic}}", "a::{closure}"),
         ("sqlite3_step", "sqlite3_step"),
     ] {
         assert_eq!(demangle(symbol), name);
