@@ -128,7 +128,7 @@ struct Readme;
 #[doc = include_str!("../docs/bulkheads.md")]
 struct Bulkheads;
 
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "http"))]
 #[doc = include_str!("../docs/clients.md")]
 struct Clients;
 
@@ -144,7 +144,7 @@ struct Config;
 #[doc = include_str!("../docs/files/client.md")]
 struct FileClient;
 
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "metrics"))]
 #[doc = include_str!("../docs/operations.md")]
 struct Operations;
 

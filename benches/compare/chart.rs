@@ -65,8 +65,11 @@ fn bars(table: &Table, metrics: usize, path: &Path) -> Result<(), Box<dyn Error>
     let logarithmic = least > 0.0 && most > 100.0 * least;
     let scale = |value: f64| if logarithmic { (2.0 * value / least).ln() } else { value };
     let length = |value| (scale(value) / scale(most)).clamp(0.0, 1.0) * LONGEST_BAR;
-    let axis =
-        table.metrics[..metrics].join("; pale: ") + if logarithmic { " (log scale)" } else { "" };
+    let key = match table.metrics[..metrics] {
+        [solid, pale] => format!("Solid: {solid}. Pale: {pale}. Blue is ours."),
+        _ => table.metrics[0].to_owned(),
+    };
+    let axis = key + if logarithmic { " (log scale)" } else { "" };
 
     let size = (WIDTH as u32, (HEAD + ROW * bars.len() as i32 + 8) as u32);
     let area = SVGBackend::new(path, size).into_drawing_area();

@@ -4,7 +4,7 @@
 #[doc = include_str!("../../docs/getting-started.md")]
 struct GettingStarted;
 
-#[cfg(all(doctest, feature = "metrics"))]
+#[cfg(all(doctest, feature = "metrics", feature = "actix"))]
 #[doc = include_str!("../../docs/tokio.md")]
 struct GuardedTokio;
 
