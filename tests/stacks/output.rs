@@ -70,7 +70,7 @@ fn a_subscriber_gets_fields_and_standard_error_nothing_more() {
     let stderr = stderr_of(child);
     assert_eq!(reports(&stderr), 0, "{stderr}");
     let fields =
-        ["label=\"GET /a\"", "file=\"tests/stacks/support.rs\" line=", "syscall=\"futex\""];
+        ["label=\"GET /a\"", "file=\"tests/stacks/../common/wait.rs\" line=", "syscall=\"futex\""];
     for field in fields.into_iter().chain(["waiter=false", "over=", "duration_ms=", "stack="]) {
         assert!(stderr.contains(field), "{field}: {stderr}");
     }
