@@ -56,10 +56,10 @@ pub(crate) const FOLLOW_BURST: u32 = 16;
 pub(crate) const FOLLOW_PERIOD: Duration = Duration::from_millis(500);
 /// A sweep picks one of each bulkhead's other runs this often, to stand for those that are not sampled.
 pub(crate) const PICK_PERIOD: Duration = Duration::from_millis(100);
-/// The time between a followed run's samples is this part of its age, within these bounds.
+/// The time between a followed run's samples is up to this part of its age, within these bounds.
 pub(crate) const SAMPLING_PARTS: u32 = 8;
 pub(crate) const SAMPLING_GAP: Duration = SWEEP;
-pub(crate) const LONGEST_SAMPLING_GAP: Duration = Duration::from_secs(8);
+pub(crate) const LONGEST_SAMPLING_GAP: Duration = Duration::from_millis(1 << 13);
 /// They bound the time that a round of samples takes from the watching of the workers. A thread that is
 /// still in the same sleep costs a look at its CPU clock, and no stack.
 pub(crate) const LOOKS_PER_SAMPLING: usize = 256;

@@ -365,7 +365,11 @@ fn threads_that_hang_keep_no_descriptor_open_and_nothing_awake() {
     alone(|| {
         let (runtime, database) = (runtime(1), Gate::default());
         let before = descriptors();
-        let query = |gate: Gate| runtime.spawn(async move { gate.wait() });
+        // Runs of different ages must be sampled together too, or the watchdog never rests.
+        let query = |gate: Gate| {
+            thread::sleep(20 * MS);
+            runtime.spawn(async move { gate.wait() })
+        };
         let tasks = Vec::from_iter((0..100).map(|_| query(database.clone())));
         eventually("all hang", || database.arrived() == 100);
         assert_goes_quiet();

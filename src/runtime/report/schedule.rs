@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Incident;
 use crate::runtime::tuning::{LONGEST_SAMPLING_GAP, SAMPLING_GAP, SAMPLING_PARTS};
@@ -24,6 +24,8 @@ struct State {
     alarm: Option<Instant>,
     /// A round that could not look at every run must leave the watchdog time for the workers.
     not_before: Option<Instant>,
+    /// What [`until_next_look`] counts from.
+    epoch: Option<Instant>,
 }
 
 impl Schedule {
@@ -34,9 +36,11 @@ impl Schedule {
     /// For a run that has been looked at `now`. The older it is, the longer until the next look.
     pub(super) fn add(&self, run: Arc<Incident>, now: Instant) {
         let age = now.saturating_duration_since(run.since);
-        let gap = (age / SAMPLING_PARTS).clamp(SAMPLING_GAP, LONGEST_SAMPLING_GAP);
-        let at = now + if run.has_been_looked_at() { gap } else { SAMPLING_GAP };
-        self.change(|state| _ = state.runs.insert((at, run.id()), run));
+        let age = if run.has_been_looked_at() { age } else { Duration::ZERO };
+        self.change(|state| {
+            let since_epoch = now.saturating_duration_since(*state.epoch.get_or_insert(now));
+            state.runs.insert((now + until_next_look(age, since_epoch), run.id()), run);
+        });
     }
 
     pub(super) fn set_alarm(&self, at: Instant) {
@@ -91,5 +95,47 @@ impl State {
             .chain(self.alarm)
             .min()
             .map(|at| self.not_before.map_or(at, |it| it.max(at)))
+    }
+}
+
+/// Looks fall on the multiples of a power of two of milliseconds. So runs of any ages share them, and the
+/// watchdog need not wake for each run that hangs.
+fn until_next_look(age: Duration, since_epoch: Duration) -> Duration {
+    let gap = (age / SAMPLING_PARTS).clamp(SAMPLING_GAP, LONGEST_SAMPLING_GAP);
+    let period = Duration::from_millis(1 << gap.as_millis().ilog2());
+    let past = Duration::from_nanos((since_epoch.as_nanos() % period.as_nanos()) as u64);
+    (period - past).max(SAMPLING_GAP)
+}
+
+#[cfg(all(test, not(overspill_loom)))]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    /// The times of the looks at a run that begins at `start`.
+    fn looks(start: Duration) -> impl Iterator<Item = Duration> {
+        std::iter::successors(Some(start), move |&at| Some(at + until_next_look(at - start, at)))
+    }
+
+    #[test]
+    fn the_time_between_looks_follows_a_runs_age_within_its_bounds() {
+        let start = Duration::from_micros(12_345);
+        let gaps = looks(start).zip(looks(start).skip(1)).map(|(at, next)| (at - start, next - at));
+        for (age, gap) in gaps.take(200) {
+            assert!((SAMPLING_GAP..=SAMPLING_GAP.max(age / SAMPLING_PARTS)).contains(&gap));
+            assert!(age < 2 * MINUTE || gap == LONGEST_SAMPLING_GAP, "{gap:?} at {age:?}");
+        }
+    }
+
+    #[test]
+    fn runs_that_began_at_different_times_share_their_looks() {
+        let in_second_minute =
+            |start| looks(start).skip_while(|at| *at < MINUTE).take_while(|at| *at < 2 * MINUTE);
+        let starts = (0..1000).map(|run| Duration::from_micros(7_321) * run);
+        let all = BTreeSet::from_iter(starts.clone().flat_map(in_second_minute));
+        assert_eq!(all, in_second_minute(starts.max().unwrap()).collect());
     }
 }
